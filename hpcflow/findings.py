@@ -1,0 +1,58 @@
+"""How every check speaks, and the errors that carry what it said."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that a check found: the part it concerns, how bad it is, and what to do about it."""
+
+    part: str
+    severity: Literal["error", "warning", "note"]
+    message: str
+    fix: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.severity}: {self.message}" + (f"\n  fix: {self.fix}" if self.fix else "")
+
+
+def error(part: str, message: str, fix: str | None = None) -> Finding:
+    return Finding(part, "error", message, fix)
+
+
+def warning(part: str, message: str, fix: str | None = None) -> Finding:
+    return Finding(part, "warning", message, fix)
+
+
+def note(part: str, message: str, fix: str | None = None) -> Finding:
+    return Finding(part, "note", message, fix)
+
+
+class HpcflowError(Exception):
+    """The root of hpcflow's errors. `finding` holds the cause and the fix."""
+
+    exit_status = 1
+
+    def __init__(self, part: str, message: str, fix: str | None = None) -> None:
+        super().__init__(part, message, fix)
+        self.finding = error(part, message, fix)
+
+    def __str__(self) -> str:
+        return str(self.finding).removeprefix("error: ")
+
+
+class InputError(HpcflowError):
+    """An option, file or request that cannot be used. Nothing was written."""
+
+    exit_status = 2
+
+
+def choose_from(typed: str, choices: Iterable[str]) -> str:
+    """A fix for a misspelt name: the nearest valid one, or else all of them."""
+    names = list(choices)
+    if nearest := difflib.get_close_matches(typed.lower(), names, n=1):
+        return f"did you mean {nearest[0]}?"
+    return f"choose from {', '.join(names)}" if names else "leave it out"

@@ -1,0 +1,96 @@
+"""TensorFlow 1 and TensorFlow 2 behind the same few calls, so that a workload is written once."""
+
+import os
+from typing import Any, Callable, List, Optional, Sequence, Tuple, Union
+
+import tensorflow as tf
+
+v1 = getattr(tf.compat, "v1", tf)
+
+# The type and shape of one argument of a compiled function.
+Spec = Tuple[Any, Sequence[Optional[int]]]
+Objective = Callable[[], Tuple[Any, Any]]
+
+
+def own_gpu(local_rank: int, visible: int) -> Optional[int]:
+    """Slurm shows a task either all of its node's GPUs, or only the one bound to it."""
+    if visible == 1:
+        return 0
+    return local_rank if local_rank < visible else None
+
+
+class TensorFlow1:
+    def __init__(self, local_rank: int, cores: int) -> None:
+        config = v1.ConfigProto(allow_soft_placement=True, intra_op_parallelism_threads=cores)
+        config.inter_op_parallelism_threads = 2
+        config.gpu_options.allow_growth = True
+        # Asking TensorFlow 1 for its GPUs would take memory on all of them.
+        listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+        index = local_rank if listed is None else own_gpu(local_rank, len(listed.split(",")))
+        if index is None:
+            config.device_count["GPU"] = 0
+        else:
+            config.gpu_options.visible_device_list = str(index)
+        self._session = v1.Session(config=config)
+        has_gpu = any(device.device_type == "GPU" for device in self._session.list_devices())
+        self.gpu = index if has_gpu else None
+
+    def variable(self, value: Any) -> Any:
+        variable = tf.Variable(value)
+        self._session.run(variable.initializer)
+        return variable
+
+    def compile(self, function: Callable[..., Any], *specs: Spec) -> Callable[..., Any]:
+        inputs = [v1.placeholder(dtype, shape) for dtype, shape in specs]
+        outputs = function(*inputs)
+        return lambda *values: self._session.run(outputs, dict(zip(inputs, values)))
+
+    def differentiate(self, objective: Objective, variables: List[Any]) -> Tuple[Any, Any, List[Any]]:
+        loss, extra = objective()
+        return loss, extra, tf.gradients(loss, variables)
+
+
+class TensorFlow2:
+    def __init__(self, local_rank: int, cores: int) -> None:
+        tf.config.threading.set_intra_op_parallelism_threads(cores)
+        tf.config.threading.set_inter_op_parallelism_threads(2)
+        gpus = tf.config.experimental.list_physical_devices("GPU")
+        self.gpu = own_gpu(local_rank, len(gpus))
+        mine = [] if self.gpu is None else [gpus[self.gpu]]
+        tf.config.experimental.set_visible_devices(mine, "GPU")
+        for gpu in mine:
+            tf.config.experimental.set_memory_growth(gpu, True)
+
+    def variable(self, value: Any) -> Any:
+        return tf.Variable(value)
+
+    def compile(self, function: Callable[..., Any], *specs: Spec) -> Callable[..., Any]:
+        signature = [tf.TensorSpec(shape, dtype) for dtype, shape in specs]
+        graph = tf.function(function, input_signature=signature, autograph=False)
+        return lambda *values: tf.nest.map_structure(lambda tensor: tensor.numpy(), graph(*values))
+
+    def differentiate(self, objective: Objective, variables: List[Any]) -> Tuple[Any, Any, List[Any]]:
+        with tf.GradientTape() as tape:
+            loss, extra = objective()
+        return loss, extra, tape.gradient(loss, variables)
+
+
+Framework = Union[TensorFlow1, TensorFlow2]
+
+
+def start(local_rank: int, cores: int) -> Framework:
+    kind = TensorFlow1 if tf.__version__.startswith("1.") else TensorFlow2
+    return kind(local_rank, cores)
+
+
+class Events:
+    """Scalars for TensorBoard."""
+
+    def __init__(self, folder: str) -> None:
+        with tf.Graph().as_default():  # The one writer that every release has refuses eager mode.
+            self._writer = v1.summary.FileWriter(folder)
+
+    def write(self, step: int, **scalars: float) -> None:
+        values = [v1.Summary.Value(tag=name, simple_value=value) for name, value in scalars.items()]
+        self._writer.add_summary(v1.Summary(value=values), step)
+        self._writer.flush()

@@ -1,0 +1,67 @@
+"""The files that a worker leaves in its folder, and how they are written."""
+
+import contextlib
+import json
+import os
+import time
+from pathlib import Path
+from typing import IO, Any, Dict, Iterator
+
+STATUS = "status.json"
+TRAINING = "training.json"
+PROGRESS = "progress.json"
+METRICS = "metrics.jsonl"
+STDOUT = "stdout"
+STDERR = "stderr"
+
+HEARTBEAT_SECONDS = 30
+
+
+def worker_folder(attempt: Path, rank: int) -> Path:
+    return attempt / f"worker_{rank}"
+
+
+def first_to_end_file(attempt: Path) -> Path:
+    return attempt / "first_to_end"
+
+
+def output_folder() -> Path:
+    """This rank's folder, as the supervisor named it to the training process."""
+    return Path(os.environ["HPCFLOW_OUTPUT_DIR"])
+
+
+@contextlib.contextmanager
+def replacing(path: Path, durable: bool = False) -> Iterator[IO[bytes]]:
+    """Write beside `path`, then rename, so that a reader sees the whole file or none of it."""
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            partial.unlink()
+
+
+def write_json(path: Path, value: Dict[str, Any]) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(value, indent=2).encode() + b"\n")
+
+
+def append_metrics(folder: Path, values: Dict[str, Any]) -> None:
+    with (folder / METRICS).open("a") as file:
+        file.write(json.dumps(dict(values, time=time.time())) + "\n")
+
+
+def last_lines(path: Path, count: int) -> str:
+    """The end of a log of any size, without blank lines."""
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - 16384))
+            text = file.read().decode(errors="replace")
+    except OSError:
+        return ""
+    return "\n".join([line for line in text.splitlines() if line.strip()][-count:])

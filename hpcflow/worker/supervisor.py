@@ -1,0 +1,171 @@
+"""Runs one rank's command, keeps its output, and records how it ended.
+
+    python -m hpcflow.worker.supervisor COMMAND...
+
+It never initialises MPI: a step may do that once, and that belongs to the training process.
+"""
+
+import contextlib
+import ctypes
+import os
+import platform
+import resource
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import IO, Any, Dict, List, Optional
+
+from hpcflow.worker import packages, placement, records
+
+STOP_GRACE_SECONDS = 15
+_PR_SET_PDEATHSIG = 1
+
+
+def signal_when_orphaned(number: int) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(number))
+
+
+def _prepare_child() -> None:
+    # USR2 is the usual warning of a time limit, and kills a process that has not asked for it.
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+    signal_when_orphaned(signal.SIGKILL)
+
+
+class Supervisor:
+    def __init__(self, attempt: Path, command: List[str]) -> None:
+        self.command = command
+        self.rank = placement.rank()
+        self.folder = records.worker_folder(attempt, self.rank)
+        self.first_to_end = records.first_to_end_file(attempt)
+        self.under_srun = placement.launcher() == "srun"
+        self.stop_asked_at: Optional[float] = None
+        self.orphaned = False
+        self.overstayed = False
+        self.status: Dict[str, Any] = {
+            "worker": self.rank,
+            "host": placement.host(),
+            "state": "running",
+            "started": time.time(),
+            "visible_gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
+            "versions": _versions(),
+        }
+
+    def run(self) -> int:
+        self._handle_signals()
+        self.folder.mkdir(exist_ok=True)
+        self._record()
+        try:
+            child = self._start()
+        except OSError as problem:
+            return self._finish(127, f"could not start {self.command[0]}: {problem.strerror}")
+        self._record(pid=child.pid, supervisor_pid=os.getpid())
+        with (self.folder / records.STDOUT).open("rb") as output:
+            self._watch(child, output)
+        if child.returncode == -signal.SIGTERM:
+            time.sleep(0.3)  # When a whole step is stopped, the child's signal may arrive before ours.
+        return self._finish(child.returncode)
+
+    def _handle_signals(self) -> None:
+        def note_stop(*_: Any) -> None:
+            self.stop_asked_at = self.stop_asked_at or time.monotonic()
+
+        def note_orphaned(*_: Any) -> None:
+            self.orphaned = self.stop_asked_at is None
+
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, note_stop)
+        signal.signal(signal.SIGINT, note_stop)
+        # MPICH's mpiexec announces with USR1 that another rank has died.
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN if self.under_srun else note_stop)
+        signal.signal(signal.SIGHUP, note_orphaned)
+        signal_when_orphaned(signal.SIGHUP)
+
+    def _start(self) -> "subprocess.Popen[bytes]":
+        environment = dict(os.environ, HPCFLOW_OUTPUT_DIR=str(self.folder.resolve()), PYTHONUNBUFFERED="1")
+        with (self.folder / records.STDOUT).open("ab") as out, (self.folder / records.STDERR).open("ab") as err:
+            # PMI2 hands each task an open descriptor; closing it leaves every rank alone in a world of one.
+            return subprocess.Popen(
+                self.command, stdout=out, stderr=err, env=environment, close_fds=False, preexec_fn=_prepare_child
+            )
+
+    def _watch(self, child: "subprocess.Popen[bytes]", output: IO[bytes]) -> None:
+        while child.returncode is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(timeout=0.25)
+            # A full disk must not cost a run that could still finish.
+            with contextlib.suppress(OSError):
+                if self.rank == 0:
+                    sys.stdout.buffer.write(output.read())
+                    sys.stdout.flush()
+                if time.time() - self.status["updated"] > records.HEARTBEAT_SECONDS:
+                    self._record()
+            if child.returncode is None:
+                self._enforce_stop(child)
+
+    def _enforce_stop(self, child: "subprocess.Popen[bytes]") -> None:
+        if self.orphaned:
+            child.kill()
+        elif self.stop_asked_at is None:
+            # srun ends the other ranks itself; mpiexec does so only for those that have joined MPI.
+            if not self.under_srun and self.first_to_end.exists():
+                self.stop_asked_at = time.monotonic()
+        elif time.monotonic() - self.stop_asked_at > STOP_GRACE_SECONDS:
+            self.overstayed = True
+            child.kill()
+        elif not self.under_srun:  # Slurm signals every process of a step, so forwarding would deliver it twice.
+            child.terminate()
+
+    def _finish(self, code: int, cause: Optional[str] = None) -> int:
+        exit_code = 128 - code if code < 0 else code
+        state = "completed"
+        if code != 0:
+            first = self._claim_first_to_end()
+            # If the whole job had been told to stop, another rank would have ended during this one's grace.
+            if self.stop_asked_at is not None and not (self.overstayed and first):
+                state, cause = "stopped", "told to stop"
+            else:
+                state, cause = "failed", cause or self._cause(code)
+        peak_kib = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+        self._record(
+            state=state, exit_code=exit_code, cause=cause, ended=time.time(), peak_memory_mib=round(peak_kib / 1024)
+        )
+        if state == "failed":
+            line = f"hpcflow: worker {self.rank} failed: {cause} (see {self.folder / records.STDERR})\n"
+            sys.stderr.write(line)
+        return exit_code
+
+    def _claim_first_to_end(self) -> bool:
+        """Nodes' clocks differ, so the file system decides which rank ended badly first."""
+        try:
+            with self.first_to_end.open("x") as file:
+                file.write(f"{self.rank}\n")
+        except OSError:
+            return False
+        return True
+
+    def _cause(self, code: int) -> str:
+        if self.orphaned:
+            return "the process that started it was killed"
+        if self.overstayed:
+            return "its supervisor was told to stop"
+        if code < 0:
+            return "killed by " + next((s.name for s in signal.Signals if s == -code), f"signal {-code}")
+        lines = records.last_lines(self.folder / records.STDERR, 20).splitlines()
+        unindented = [line for line in lines if not line[0].isspace()]
+        return unindented[-1][:500] if unindented else f"exit status {code}"
+
+    def _record(self, **changes: Any) -> None:
+        self.status.update(changes, updated=time.time())
+        records.write_json(self.folder / records.STATUS, self.status)
+
+
+def _versions() -> Dict[str, str]:
+    wanted = ("tensorflow", "tensorflow-cpu", "tensorflow-gpu", "keras", "horovod", "mpi4py")
+    found = {name: version for name, version in packages.installed().items() if name in wanted}
+    return dict(found, python=platform.python_version())
+
+
+if __name__ == "__main__":
+    sys.exit(Supervisor(Path(os.environ["HPCFLOW_ATTEMPT"]), sys.argv[1:]).run())

@@ -1,0 +1,130 @@
+"""The training loop of the built-in workloads."""
+
+import hashlib
+import math
+import time
+from pathlib import Path
+from typing import Any, Dict, Iterable
+
+from hpcflow.worker import checkpoints, frameworks, records, schedule
+from hpcflow.worker.dataset import Dataset
+from hpcflow.worker.engine import Horovod
+from hpcflow.worker.learner import Learner, Model
+from hpcflow.worker.problem import Problem
+
+_PROGRESS_SECONDS = 1.0
+_TEST_BATCH = 500
+
+
+class Training:
+    def __init__(self, engine: Horovod, name: str, model: Model, data: Dataset, settings: schedule.Settings) -> None:
+        self.engine, self.data, self.settings = engine, data, settings
+        self.rank, self.size = engine.world.rank, engine.world.size
+        self.folder = records.output_folder()
+        self.events = frameworks.Events(str(self.folder))
+        seed = settings.seed + self.rank
+        self.learner = Learner(engine, model, data.train_images.shape[1:], settings.momentum, seed)
+        # Named by what it was trained on, so that an edited job neither resumes nor overwrites another training.
+        identity = repr((tuple(settings._replace(epochs=0)), _digest([data.train_labels])))
+        self.checkpoint = Path("checkpoints", f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}.npz")
+        self.facts: Dict[str, Any] = {}
+        self._record(device=engine.device, data=data.name, checkpoint=str(self.checkpoint))
+        self._record(seed=seed, initial_weights=_digest(self.learner.state()))
+        self._progress_at = 0.0
+
+    def run(self) -> None:
+        self._check_data()
+        if self.rank == 0:
+            self._record(world=self.engine.world.members)
+            places = ", ".join(f"{member['worker']} on {member['host']}" for member in self.engine.world.members)
+            self._say(f"workers: {places}")
+            self._say(f"data: {self.data.name}, {len(self.data.train_labels):,} training images")
+        done = self._start_together()
+        self._record(resumed_from_epoch=done)
+        if done >= self.settings.epochs:
+            self._say(f"all epochs are trained already; delete {self.checkpoint} to start again")
+            records.append_metrics(self.folder, self._test())
+        for epoch in range(done + 1, self.settings.epochs + 1):
+            self._finish_epoch(epoch, dict(self._train_epoch(epoch), **self._test()))
+        self._record(final_weights=_digest(self.learner.state()))
+
+    def _check_data(self) -> None:
+        examples = len(self.data.train_labels)
+        if self.engine.total([examples]) != [examples * self.size]:
+            raise Problem("the workers have read different data", "keep the data on a disk that all nodes share")
+        if examples < self.size:
+            raise Problem(f"{self.size} workers cannot share {examples} training images", "use fewer workers")
+
+    def _start_together(self) -> int:
+        """Give every rank the state of rank 0, which alone reads the checkpoint. Returns the epochs done."""
+        saved = checkpoints.load(self.checkpoint) if self.rank == 0 else None
+        done, state = saved or (0, self.learner.state())
+        self.learner.adopt_from_first_rank(*state)
+        if done:
+            self._say(f"resuming after epoch {done}")
+        return int(self.engine.total([done])[0])
+
+    def _train_epoch(self, epoch: int) -> Dict[str, float]:
+        settings, data = self.settings, self.data
+        mine = schedule.shard(len(data.train_labels), settings.seed, epoch, self.rank, self.size)
+        started = time.monotonic()
+        loss, correct, seen = 0.0, 0, 0
+        for first in range(0, len(mine), settings.batch_size):
+            batch = mine[first : first + settings.batch_size]
+            rate = schedule.learning_rate(settings, self.size, epoch - 1 + (first + len(batch) / 2) / len(mine))
+            batch_loss, batch_correct = self.learner.train(data.train_images[batch], data.train_labels[batch], rate)
+            loss += float(batch_loss) * len(batch)
+            correct += int(batch_correct)
+            seen += len(batch)
+            self._show_progress(epoch, seen / len(mine), loss / seen)
+        seconds = time.monotonic() - started
+        return {
+            "loss": loss / seen,
+            "accuracy": correct / seen,
+            "learning_rate": rate,
+            "examples": seen,
+            "epoch_seconds": seconds,
+            "examples_per_second": seen / seconds,
+        }
+
+    def _test(self) -> Dict[str, float]:
+        """Each test image is scored by exactly one rank."""
+        images, labels = (part[self.rank :: self.size] for part in (self.data.test_images, self.data.test_labels))
+        loss, correct = 0.0, 0.0
+        for first in range(0, len(labels), _TEST_BATCH):
+            batch = slice(first, first + _TEST_BATCH)
+            batch_loss, batch_correct = self.learner.score(images[batch], labels[batch])
+            loss += float(batch_loss) * len(labels[batch])
+            correct += int(batch_correct)
+        loss, correct, count = self.engine.total([loss, correct, len(labels)])
+        return {"test_loss": loss / count, "test_accuracy": correct / count, "test_examples": int(count)}
+
+    def _finish_epoch(self, epoch: int, metrics: Dict[str, float]) -> None:
+        records.append_metrics(self.folder, dict(metrics, epoch=epoch))
+        self.events.write(epoch, **metrics)
+        if not math.isfinite(metrics["test_loss"]):
+            raise Problem(f"training diverged in epoch {epoch}: the loss is not finite", "lower --learning-rate")
+        if self.rank == 0:
+            checkpoints.save(self.checkpoint, epoch, self.learner.state())
+        self._say(
+            f"epoch {epoch}/{self.settings.epochs}: loss={metrics['loss']:.4f} accuracy={metrics['accuracy']:.4f} "
+            f"test_accuracy={metrics['test_accuracy']:.4f}"
+        )
+
+    def _show_progress(self, epoch: int, fraction: float, loss: float) -> None:
+        if self.rank == 0 and time.monotonic() - self._progress_at > _PROGRESS_SECONDS:
+            self._progress_at = time.monotonic()
+            progress = {"epoch": epoch, "epochs": self.settings.epochs, "fraction": fraction, "loss": loss}
+            records.write_json(self.folder / records.PROGRESS, progress)
+
+    def _say(self, line: str) -> None:
+        if self.rank == 0:
+            print(line)
+
+    def _record(self, **facts: Any) -> None:
+        self.facts.update(facts)
+        records.write_json(self.folder / records.TRAINING, self.facts)
+
+
+def _digest(arrays: Iterable[Any]) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Handwritten digits, by a small CNN or by logistic regression."""

@@ -1,0 +1,37 @@
+"""One rank of the mnist workload."""
+
+import sys
+from typing import Sequence
+
+from hpcflow.worker import world
+from hpcflow.worker.schedule import Settings
+from hpcflow.worker.workloads.mnist import arguments, staging
+
+
+def main(words: Sequence[str]) -> None:
+    options = arguments.parse(words)
+    everyone = world.join()
+    # TensorFlow takes seconds to import, and a job of the wrong size should not wait for it.
+    from hpcflow.worker.engine import Horovod
+    from hpcflow.worker.training import Training
+    from hpcflow.worker.workloads.mnist import models
+
+    engine = Horovod(everyone, options.allow_cpu)
+    data = staging.load(options.data)
+    cnn = options.model == "cnn"
+    # OSC's example holds back the first 5,000 of the 60,000 training images.
+    train = slice(0 if cnn else len(data.train_labels) // 12, None)
+    test = slice(options.test_examples)
+    data = data._replace(
+        train_images=data.train_images[train],
+        train_labels=data.train_labels[train],
+        test_images=data.test_images[test],
+        test_labels=data.test_labels[test],
+    )
+    settings = Settings(options.epochs, options.batch_size, options.learning_rate, 0.9 if cnn else 0, cnn, options.seed)
+    Training(engine, options.model, models.CNN if cnn else models.SOFTMAX, data, settings).run()
+
+
+if __name__ == "__main__":
+    with world.leaving_at_once_on_failure():
+        main(sys.argv[1:])
