@@ -1,0 +1,1 @@
+"""Which versions of TensorFlow, CUDA and their companions go together."""

@@ -1,0 +1,1 @@
+"""From what was asked and where, to a Plan."""

@@ -1,0 +1,47 @@
+"""Fills in the options that were not given: from the user's config, then the project's, then HPCFLOW_* variables."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from hpcflow.findings import InputError
+from hpcflow.planning.request import Options
+from hpcflow.sites.files import read_toml, validate
+from hpcflow.sites.loading import site_file, user_config_folder
+
+# Workers read HPCFLOW_ALLOW_CPU themselves. Stored in a run folder, it would follow a rehearsal to the real cluster.
+_FROM_VARIABLES = [name for name in Options.model_fields if name != "allow_cpu"]
+
+
+def with_defaults(given: dict[str, Any]) -> Options:
+    layers = [_from_file(path) for path in _config_files()]
+    for name in _FROM_VARIABLES:
+        variable = f"HPCFLOW_{name.upper()}"
+        if value := os.environ.get(variable):
+            layers.append(_checked({name: value}, f"${variable}"))
+    layers.append(_checked({name: value for name, value in given.items() if value is not None}, "options"))
+    return Options(**{name: value for layer in layers for name, value in layer.items()})
+
+
+def _config_files() -> list[Path]:
+    here = Path.cwd()
+    nearest = [path for folder in (here, *here.parents) if os.path.isfile(path := folder / "hpcflow.toml")][:1]
+    return [path for path in (user_config_folder() / "config.toml", *nearest) if os.path.isfile(path)]
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in read_toml(path).items():
+        name = key.lower().replace("-", "_")
+        if name in values:
+            raise InputError("config", f"{path} sets {name} twice, in different spellings", "keep one")
+        values[name] = value
+    values = _checked(values, str(path))
+    if values.get("cluster", "").lower().endswith(".toml"):
+        values["cluster"] = site_file(values["cluster"], beside=path)
+    return _checked(values, str(path))
+
+
+def _checked(values: dict[str, Any], place: str) -> dict[str, Any]:
+    plain = {name: str(value) if isinstance(value, Path) else value for name, value in values.items()}
+    return validate(Options, plain, place).model_dump(exclude_unset=True)

@@ -1,0 +1,46 @@
+"""The Plan: every choice made, as plain data. Nothing else names a resource."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from hpcflow.compat.recipes import Recipe
+from hpcflow.findings import Finding
+
+FORMAT = 1
+
+
+class Plan(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    format: int = FORMAT
+    workload: str
+    arguments: tuple[str, ...]
+    job_name: str
+    site: str
+    site_title: str
+    scheduler: Literal["slurm", "local"]
+    engine: str
+
+    nodes: int
+    workers_per_node: int
+    gpus_per_node: int
+    time_limit_minutes: int | None
+    directives: dict[str, str]  # sbatch's long options, without the dashes
+
+    modules: tuple[str, ...]
+    module_init: str | None
+    variables: dict[str, str]
+    cache_places: tuple[str, ...]  # the first that can be written holds environments and data
+    recipe: Recipe
+    environment_key: str
+
+    launcher: tuple[str, ...]
+    command: tuple[str, ...]
+
+    reasons: dict[str, str]
+    findings: tuple[Finding, ...]
+
+    @property
+    def workers(self) -> int:
+        return self.nodes * self.workers_per_node

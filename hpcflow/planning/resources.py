@@ -1,0 +1,132 @@
+"""Fits a request to a site's nodes and partitions, or refuses it with the nearest that fits."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+
+from hpcflow.findings import InputError, choose_from
+from hpcflow.planning.request import Request
+from hpcflow.sites.schema import NodeType, Partition, Site
+from hpcflow.slurm.times import format_time, parse_time
+
+_UNLIMITED = 10**9
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Named after the flags that set it."""
+
+    nodes: int
+    gpus_per_node: int
+    workers_per_node: int
+    time: timedelta
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One kind of node in one partition."""
+
+    name: str
+    partition: Partition
+    node: NodeType
+    max_nodes: int
+
+    def nearest(self, shape: Shape) -> Shape:
+        """What this offer can do of `shape`, keeping the number of workers where more nodes allow it."""
+        gpus = min(shape.gpus_per_node, self.node.gpus)
+        workers = gpus or min(shape.workers_per_node, self.node.cores or shape.workers_per_node)
+        nodes = max(math.ceil(shape.nodes * shape.workers_per_node / workers), self.partition.min_nodes)
+        if nodes > self.max_nodes:
+            nodes = self.max_nodes
+            if not self.node.cores:  # Off a cluster, the workers can all share the one machine.
+                workers = gpus or shape.nodes * shape.workers_per_node
+        return Shape(nodes, gpus, workers, min(shape.time, self.partition.max_time or shape.time))
+
+
+def fit(request: Request, site: Site) -> tuple[Shape, Offer]:
+    everything = list(_offers(site))
+    named = _named_partition(request, site)
+    offers = [offer for offer in everything if (offer.name == named if named else offer.partition.automatic)]
+    shape = _shape(request, site, offers)
+    # A job without GPUs should not take a GPU node from somebody else.
+    for offer in sorted(offers, key=lambda offer: offer.node.gpus > 0):
+        if offer.nearest(shape) == shape:
+            return shape, offer
+    where = f"{site.title}'s partition {named}" if named else site.title
+    raise InputError("limits", _complaint(shape, offers, where, request), _way_out(shape, offers, everything))
+
+
+def _offers(site: Site) -> Iterator[Offer]:
+    for name, partition in (site.partitions or {"": Partition(node_types=tuple(site.node_types))}).items():
+        nodes = [site.node_types[kind] for kind in partition.node_types]
+        for node in nodes:
+            # A job may span every kind of node in the partition that is at least as well equipped.
+            alike = [other for other in nodes if other.gpus >= node.gpus and (other.cores or 0) >= (node.cores or 0)]
+            existing = sum(other.count or _UNLIMITED for other in alike)
+            yield Offer(name, partition, node, min(existing, partition.max_nodes or _UNLIMITED))
+
+
+def _named_partition(request: Request, site: Site) -> str | None:
+    typed = request.partition or site.defaults.partition
+    if not typed or site.scheduler == "local":
+        return None
+    if typed in site.partitions:
+        return typed
+    raise InputError("limits", f"{site.title} has no partition {typed!r}", choose_from(typed, site.partitions))
+
+
+def _shape(request: Request, site: Site, offers: list[Offer]) -> Shape:
+    gpus, workers = request.gpus_per_node, request.workers_per_node
+    if gpus is None:
+        usual = next((offer.node.gpus for offer in offers if offer.node.gpus), 0)
+        gpus = (workers or usual) if usual else 0
+    if gpus and workers and gpus != workers:
+        raise InputError(
+            "limits",
+            f"each worker takes one GPU, but --workers-per-node is {workers} and --gpus-per-node is {gpus}",
+            "leave out one of the two",
+        )
+    limit = parse_time(request.time) if request.time else site.defaults.time
+    if not request.time:
+        limit = min(limit, max(offer.partition.max_time or limit for offer in offers))
+    return Shape(request.nodes or 1, gpus, workers or gpus or 1, limit)
+
+
+def _complaint(shape: Shape, offers: list[Offer], where: str, request: Request) -> str:
+    most = max(offer.node.gpus for offer in offers)
+    if shape.gpus_per_node > most:
+        has = {0: "no GPUs", 1: "1 GPU per node"}.get(most, f"at most {most} GPUs per node")
+        flag = "--gpus-per-node" if request.gpus_per_node else "each worker takes one and --workers-per-node"
+        return f"{where} has {has}, but {flag} is {shape.gpus_per_node}"
+    offers = [offer for offer in offers if offer.node.gpus >= shape.gpus_per_node]
+    most = max(offer.node.cores or shape.workers_per_node for offer in offers)
+    if shape.workers_per_node > most:
+        return f"{where} has {most} cores per node, but --workers-per-node is {shape.workers_per_node}"
+    offers = [offer for offer in offers if (offer.node.cores or most) >= shape.workers_per_node]
+    sized = [offer for offer in offers if offer.nearest(shape).nodes == shape.nodes]
+    if not sized:
+        closest = min((offer.nearest(shape).nodes for offer in offers), key=lambda nodes: abs(nodes - shape.nodes))
+        bound = "at most" if closest < shape.nodes else "at least"
+        return f"{where} gives such a job {bound} {closest} node{'s' * (closest > 1)}, but --nodes is {shape.nodes}"
+    longest = format_time(max(offer.nearest(shape).time for offer in sized))
+    return f"{where} gives such a job at most {longest}, but --time is {format_time(shape.time)}"
+
+
+def _way_out(shape: Shape, offers: list[Offer], everything: list[Offer]) -> str:
+    def distance(offer: Offer) -> tuple[bool, float]:
+        near = offer.nearest(shape)
+        workers = abs(math.log(near.nodes * near.workers_per_node / (shape.nodes * shape.workers_per_node)))
+        lost_gpus = bool(shape.gpus_per_node) != bool(near.gpus_per_node)
+        return lost_gpus, workers + math.log(shape.time / near.time) + 0.01 * (near.nodes != shape.nodes)
+
+    near = min(offers, key=distance).nearest(shape)
+    changes = {name: value for name, value in vars(near).items() if value != getattr(shape, name)}
+    flags = [
+        f"--{name.replace('_', '-')} {format_time(value) if isinstance(value, timedelta) else value}"
+        for name, value in changes.items()
+    ]
+    ways = [" ".join(flags)]
+    ways += [f"--partition {shlex.quote(other.name)}" for other in everything if other.nearest(shape) == shape][:1]
+    return "use " + ", or ".join(ways)

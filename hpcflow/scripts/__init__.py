@@ -1,0 +1,1 @@
+"""Plan -> job.txt and setup.sh."""

@@ -1,0 +1,47 @@
+"""Fills the templates in jobscripts/ from a Plan."""
+
+import functools
+
+import jinja2
+
+from hpcflow.planning.plan import Plan
+from hpcflow.planning.workloads import module_of
+from hpcflow.scripts import quoting
+from hpcflow.shipped import JOBSCRIPTS
+
+
+def job_script(plan: Plan) -> str:
+    directives = [quoting.directive(name, value) for name, value in plan.directives.items()]
+    return _render("job.txt.j2", plan=plan, directives=directives)
+
+
+def prologue(plan: Plan) -> str:
+    """All that job.txt does between its directives and its launcher."""
+    return _render("prologue.sh.j2", plan=plan)
+
+
+def setup_script(plan: Plan) -> str:
+    staging = ["-m", f"{module_of(plan.workload)}.staging", *plan.arguments]
+    return _render("setup.sh.j2", plan=plan, recipe=plan.recipe, staging=staging)
+
+
+def environment_script(plan: Plan) -> str:
+    """The part of setup.sh that needs no run folder."""
+    return _render("environment.sh.j2", plan=plan, recipe=plan.recipe)
+
+
+def _render(template: str, **values: object) -> str:
+    return _templates().get_template(template).render(values)
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(JOBSCRIPTS),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters.update(word=quoting.word, words=quoting.words)
+    return templates

@@ -1,0 +1,1 @@
+"""A site is data: one TOML file that describes a cluster."""

@@ -1,0 +1,57 @@
+"""Reads the TOML files that people write, and says where they are wrong."""
+
+import tomllib
+import typing
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from hpcflow.findings import InputError, choose_from
+
+LIMIT_BYTES = 2**20
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(LIMIT_BYTES + 1)
+        if len(content) > LIMIT_BYTES:
+            raise InputError("config", f"{path} is larger than the limit of 1 MiB", "check that it is the right file")
+        return tomllib.loads(content.decode("utf-8-sig"))
+    except OSError as failure:
+        raise InputError("config", f"cannot read {path}: {failure.strerror}", "check the path") from None
+    except UnicodeDecodeError:
+        raise InputError("config", f"{path} is not UTF-8 text", "save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as failure:
+        fix = 'write each line as key = "text" or key = 1, with straight quotes; start a comment with #'
+        raise InputError("config", f"{path} is not valid TOML: {failure}", fix) from None
+
+
+def validate(model: type[Model], values: dict[str, Any], place: str) -> Model:
+    try:
+        return model.model_validate(values)
+    except ValidationError as failure:
+        # A misspelt key is also a missing one, and the misspelling is the better clue.
+        first = min(failure.errors(), key=lambda entry: entry["type"] != "extra_forbidden")
+    key = ".".join(f'"{part}"' if "." in str(part) else str(part) for part in first["loc"] if part != "[key]")
+    if first["type"] == "extra_forbidden":
+        fix = choose_from(str(first["loc"][-1]), _keys(model, first["loc"][:-1]))
+        raise InputError("config", f"{place}: unknown key {key}", fix)
+    if first["type"] == "missing":
+        raise InputError("config", f"{place}: {key} is missing", "add it")
+    if first["type"] == "string_type":
+        raise InputError("config", f"{place}: {key} must be text, not {first['input']!r}", "put it in double quotes")
+    complaint = first["msg"].removeprefix("Value error, ")
+    if complaint.startswith("Input should"):
+        complaint = f"{first['input']!r}{complaint.removeprefix('Input')}".replace("valid tuple", "list in [brackets]")
+    raise InputError("config", ": ".join(filter(None, [place, key, complaint])), "correct that value")
+
+
+def _keys(kind: Any, location: Sequence[str | int]) -> list[str]:
+    for part in location:
+        is_table_of = typing.get_origin(kind) is dict
+        kind = typing.get_args(kind)[1] if is_table_of else kind.model_fields[part].annotation
+    return list(kind.model_fields)

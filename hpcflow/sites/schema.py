@@ -1,0 +1,169 @@
+"""What a site file may say. docs/sites.md is the reference."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
+
+from hpcflow.findings import choose_from
+from hpcflow.slurm.times import parse_time
+
+
+def _like(pattern: str, description: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"{text!r} is not {description}")
+        return text
+
+    return AfterValidator(check)
+
+
+# These reach shell scripts and slurm.conf, so their characters are limited.
+Name = Annotated[str, _like(r"\w[\w.+-]*", "a name of letters, digits and . _ + -")]
+Module = Annotated[str, _like(r"\w[\w.+@-]*(/\.?\w[\w.+@-]*)*", "one module, such as cuda/11.8.0")]
+Release = Annotated[str, _like(r"\d+(\.\d+)+", 'a version such as "2.15.1"')]
+Variable = Annotated[str, _like(r"[A-Za-z_]\w*", "the name of a variable")]
+Line = Annotated[str, _like(r"[^\x00-\x1f\x7f]*", "one line of text")]
+Place = Annotated[
+    str, _like(r"(?=[/$])([\w./+@-]|\$[A-Za-z_]|\{account\})+", "an absolute path, with at most $VARIABLE or {account}")
+]
+GpuRequest = Annotated[
+    str, _like(r"([\w.:,&|+-]|\{(per_node|total|type)\})+", "a value with at most {per_node}, {total} or {type}")
+]
+TimeLimit = Annotated[timedelta, BeforeValidator(lambda text: parse_time(str(text)))]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class NodeType(Table):
+    count: PositiveInt | None = None
+    cores: PositiveInt | None = None
+    memory_mib: PositiveInt | None = None
+    gpus: NonNegativeInt = 0
+    gpu_model: Line | None = None
+    gres_type: Name | None = None
+    driver: Release | None = None
+    features: tuple[Name, ...] = ()
+
+
+class Partition(Table):
+    node_types: tuple[Name, ...]
+    max_time: TimeLimit | None = None
+    min_nodes: PositiveInt = 1
+    max_nodes: PositiveInt | None = None
+    automatic: bool = True
+
+
+class Account(Table):
+    required: bool = False
+    example: Name = "PROJECT"
+
+
+class Modules(Table):
+    system: Literal["lmod", "environment-modules", "none"] = "none"
+    init: Place | None = None
+    available: tuple[Module, ...] = ()
+
+
+class Mpi(Table):
+    family: Literal["mpich", "openmpi"]
+    modules: tuple[Module, ...] = ()
+    from_wheel: bool = False
+    launcher: Literal["srun", "mpiexec"] = "srun"
+    pmi: Name | None = None
+
+
+class Storage(Table):
+    project: Place | None = None
+    scratch: Place | None = None
+
+
+class Stack(Table):
+    build: Literal["site", "conda", "wheel"]
+    python: Release
+    python_module: Module | None = None
+    cuda: Release | None = None
+    cudnn: Release | None = None
+    cuda_modules: tuple[Module, ...] = ()
+    modules: tuple[Module, ...] = ()
+
+
+class Defaults(Table):
+    tensorflow: Release
+    time: TimeLimit = timedelta(hours=1)
+    account: Name | None = None
+    partition: Name | None = None
+
+
+class Site(Table):
+    format: Literal[1] = 1
+    name: Name
+    title: Line
+    note: str | None = None
+    sources: tuple[str, ...] = ()
+    scheduler: Literal["slurm", "local"] = "slurm"
+    hostnames: tuple[str, ...] = ()
+    login_host: Name | None = None
+    routes_jobs: bool = False
+    gpu_request: dict[Name, GpuRequest] = {"gpus-per-node": "{per_node}"}
+    account: Account = Account()
+    modules: Modules = Modules()
+    mpi: Mpi
+    storage: Storage = Storage()
+    variables: dict[Variable, Line] = {}
+    defaults: Defaults
+    node_types: dict[Name, NodeType]
+    partitions: dict[Name, Partition] = {}
+    stacks: dict[Release, Stack]
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        _refer("defaults.tensorflow", self.defaults.tensorflow, self.stacks)
+        if self.defaults.partition:
+            _refer("defaults.partition", self.defaults.partition, self.partitions)
+        for name, partition in self.partitions.items():
+            _require(partition.node_types, f"partitions.{name}.node_types is empty")
+            _require(partition.min_nodes <= (partition.max_nodes or 10**9), f"partitions.{name}: min_nodes > max_nodes")
+            for node_type in partition.node_types:
+                _refer(f"partitions.{name}.node_types", node_type, self.node_types)
+        for version, stack in self.stacks.items():
+            _require(stack.python_module or stack.build == "wheel", f'stacks."{version}".python_module is missing')
+        _require(self.modules.system != "none" or not self.all_modules, "modules are named, but modules.system is not")
+        _require(self.node_types, "node_types is empty")
+        if self.scheduler == "local":
+            _require(self.mpi.launcher == "mpiexec", 'mpi.launcher must be "mpiexec" where there is no Slurm')
+            return self
+        _require(any(partition.automatic for partition in self.partitions.values()), "partitions has no automatic one")
+        _require(self.mpi.pmi or self.mpi.launcher != "srun", "mpi.pmi is missing (see `srun --mpi=list`)")
+        typed = "{type}" in "".join(self.gpu_request.values())
+        for name, node in self.node_types.items():
+            _require(node.cores, f"node_types.{name}.cores is missing")
+            _require(node.gres_type or not (typed and node.gpus), f"node_types.{name}.gres_type is missing")
+        return self
+
+    @property
+    def all_modules(self) -> list[str]:
+        named = [*self.modules.available, *self.mpi.modules]
+        for stack in self.stacks.values():
+            named += filter(None, [stack.python_module, *stack.cuda_modules, *stack.modules])
+        return list(dict.fromkeys(named))
+
+
+def _require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise ValueError(complaint)
+
+
+def _refer(key: str, name: str, table: dict[str, NodeType] | dict[str, Partition] | dict[str, Stack]) -> None:
+    _require(name in table, f"{key} names {name!r}, which the file does not define ({choose_from(name, table)})")

@@ -1,0 +1,29 @@
+"""Time limits, as Slurm writes them and as people do."""
+
+import math
+import re
+from datetime import timedelta
+
+_FORMS = [
+    re.compile(form)
+    for form in (
+        r"(?P<minutes>\d+)(?::(?P<seconds>\d+))?",
+        r"(?P<hours>\d+):(?P<minutes>\d+):(?P<seconds>\d+)",
+        r"(?P<days>\d+)-(?P<hours>\d+)(?::(?P<minutes>\d+)(?::(?P<seconds>\d+))?)?",
+        r"(?:(?P<days>\d+) ?d(?:ays?)? ?)?(?:(?P<hours>\d+) ?h(?:ours?)? ?)?(?:(?P<minutes>\d+) ?m(?:in(?:ute)?s?)?)?",
+    )
+]
+
+
+def parse_time(text: str) -> timedelta:
+    """Rounded up to whole minutes, as Slurm does. Raises ValueError."""
+    match = next(filter(None, (form.fullmatch(text.strip().lower()) for form in _FORMS)), None)
+    parts = {unit: int(value) for unit, value in match.groupdict().items() if value} if match else {}
+    if not any(parts.values()) or max(parts.values()) > 10**6:
+        raise ValueError(f"{text!r} is not a time limit such as 30 (minutes), 01:30:00, 2-12:00:00 or 4h")
+    return timedelta(minutes=math.ceil(timedelta(**parts) / timedelta(minutes=1)))
+
+
+def format_time(limit: timedelta) -> str:
+    hours, minutes = divmod(limit.seconds // 60, 60)
+    return (f"{limit.days}-" if limit.days else "") + f"{hours:02}:{minutes:02}:00"
