@@ -1,0 +1,20 @@
+"""Train TensorFlow models on Slurm clusters, with jobs that work the first time."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hpcflow.api import Finding, HpcflowError, Run, open_run, render, run
+
+__all__ = ["Finding", "HpcflowError", "Run", "open_run", "render", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use: every task of a job imports this package, and needs none of it.
+    if name in __all__:
+        return getattr(importlib.import_module("hpcflow.api"), name)
+    raise AttributeError(f"module 'hpcflow' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

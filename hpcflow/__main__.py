@@ -1,0 +1,3 @@
+from hpcflow.cli import main
+
+main()

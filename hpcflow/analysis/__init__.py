@@ -1,0 +1,1 @@
+"""A run folder -> what happened in it."""

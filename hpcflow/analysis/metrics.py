@@ -1,0 +1,73 @@
+"""Reads what a worker logged, across the attempts that make up one training."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hpcflow.runs.folder import Attempt, read_json
+from hpcflow.worker import records
+
+_LINE_LIMIT_BYTES = 2**20
+
+
+@dataclass
+class History:
+    last: dict[str, float] = field(default_factory=dict)
+    epochs: dict[int, dict[str, float]] = field(default_factory=dict)
+    damaged_lines: int = 0
+
+
+def history(attempts: list[Attempt], rank: int) -> History:
+    result = History()
+    for attempt, last_epoch in _chain(attempts):
+        for record in _records(attempt.worker(rank) / records.METRICS):
+            if record is None:
+                result.damaged_lines += 1
+                continue
+            values = {
+                name: value for name, value in record.items() if isinstance(value, int | float) and name != "time"
+            }
+            epoch = values.get("epoch")
+            if isinstance(epoch, int):
+                if last_epoch is not None and epoch > last_epoch:
+                    continue
+                result.epochs.setdefault(epoch, {}).update(values)
+            result.last.update(values)
+    return result
+
+
+def _chain(attempts: list[Attempt]) -> list[tuple[Attempt, int | None]]:
+    """The last attempt, after those that it resumed from, each with the last of its epochs that was kept."""
+    chain: list[tuple[Attempt, int | None]] = []
+    kept: int | None = None
+    for attempt in reversed(attempts):
+        training = read_json(attempt.worker(0) / records.TRAINING) or {}
+        if not chain:
+            checkpoint = training.get("checkpoint")
+        elif training.get("checkpoint") != checkpoint:
+            continue
+        chain.append((attempt, kept))
+        resumed = training.get("resumed_from_epoch")
+        if isinstance(resumed, int):
+            kept = resumed if kept is None else min(kept, resumed)
+        if not kept:
+            break
+    return chain[::-1]
+
+
+def _records(path: Path) -> Iterator[dict[str, Any] | None]:
+    """None stands for a line that cannot be read, such as the half that a killed worker leaves."""
+    try:
+        file = path.open("rb")
+    except OSError:
+        return
+    with file:
+        for line in iter(lambda: file.readline(_LINE_LIMIT_BYTES), b""):
+            if line.strip():
+                try:
+                    record = json.loads(line)
+                except (ValueError, RecursionError):
+                    record = None
+                yield record if isinstance(record, dict) else None

@@ -1,0 +1,109 @@
+"""How a run stands, from its workers' own records and, where they leave it open, from the back end."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hpcflow.backends import backend_of
+from hpcflow.backends.state import JobState
+from hpcflow.runs.folder import Attempt, RunFolder, read_json
+from hpcflow.worker import records
+
+_LAST_WORDS = ("completed", "failed", "stopped")
+_SILENCE_SECONDS = 5 * records.HEARTBEAT_SECONDS
+
+
+@dataclass(frozen=True)
+class Worker:
+    rank: int
+    state: str
+    cause: str | None
+    status: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: str
+    job_id: str | None
+    attempt: Attempt | None
+    workers: list[Worker]
+    culprit: Worker | None = None
+    cause: str | None = None
+    log: Path | None = None  # where to read more about a failure
+
+    @property
+    def finished(self) -> bool:
+        return self.state not in ("pending", "running")
+
+
+def outcome(folder: RunFolder, job: JobState | None = None) -> Outcome:
+    """`job` is the back end's answer, for a caller that has one already."""
+    job_id, attempt = folder.latest()
+    ranks = range((attempt and attempt.workers) or folder.plan.workers)
+    statuses = [read_json(attempt.worker(rank) / records.STATUS) if attempt else None for rank in ranks]
+    if all(status and status.get("state") == "completed" for status in statuses):
+        return Outcome("completed", job_id, attempt, [Worker(r, "completed", None, statuses[r] or {}) for r in ranks])
+    if job_id is None and attempt is None:
+        return Outcome("not_submitted", None, None, [Worker(rank, "not_started", None, {}) for rank in ranks])
+
+    job = job or backend_of(folder).state(folder, job_id or "")
+    phase = _phase_by_files(attempt, statuses) if job.phase == "unknown" else job.phase
+    # A job that has written its exit code has only moments left, unless it is back in the queue.
+    over = phase == "ended" or (phase == "running" and attempt is not None and attempt.ended)
+    workers = [_worker(rank, statuses[rank], attempt, over or phase == "pending") for rank in ranks]
+    if not over:
+        return Outcome(phase, job_id, attempt, workers, cause=job.detail or None)
+
+    if job.detail == "CANCELLED" or (job_id and folder.submission().get("cancelled") == job_id):
+        return Outcome("cancelled", job_id, attempt, workers)
+    if attempt and (culprit := _culprit(workers, attempt)):
+        log = attempt.worker(culprit.rank) / records.STDERR
+        return Outcome("failed", job_id, attempt, workers, culprit, culprit.cause, log)
+    log = folder.job_log(job_id or "")
+    return Outcome("failed", job_id, attempt, workers, None, _cause_of_job(workers, job, log), log)
+
+
+def _phase_by_files(attempt: Attempt | None, statuses: list[dict[str, Any] | None]) -> str:
+    if attempt is None:
+        return "pending"
+    if attempt.ended:
+        return "ended"
+    heard = [status for status in statuses if status]
+    if not heard:  # setup.sh may be building, which leaves no heartbeat.
+        return "running"
+    beats = [status.get("updated") for status in heard if status.get("state") not in _LAST_WORDS]
+    alive = any(isinstance(beat, int | float) and time.time() - beat < _SILENCE_SECONDS for beat in beats)
+    return "running" if alive else "ended"
+
+
+def _worker(rank: int, status: dict[str, Any] | None, attempt: Attempt | None, over: bool) -> Worker:
+    if status is None:
+        if attempt and (attempt.worker(rank) / records.STATUS).exists():
+            return Worker(rank, "unknown", f"its {records.STATUS} is damaged", {})
+        return Worker(rank, "not_started", "it never started" if over and attempt else None, {})
+    if status.get("state") in _LAST_WORDS:
+        return Worker(rank, status["state"], status.get("cause"), status)
+    if over:
+        return Worker(rank, "lost", "it left no last word: its supervisor was killed, or its node went down", status)
+    return Worker(rank, "running", None, status)
+
+
+def _culprit(workers: list[Worker], attempt: Attempt) -> Worker | None:
+    first = attempt.first_to_end
+    failed = sorted((worker for worker in workers if worker.state == "failed"), key=lambda worker: worker.rank != first)
+    if failed and failed[0].rank == first:
+        return failed[0]
+    # Silence singles a worker out only if another had its say.
+    silent = [worker for worker in workers if worker.state in ("lost", "not_started", "unknown")]
+    candidates = (silent if len(silent) < len(workers) else []) + failed
+    return candidates[0] if candidates else None
+
+
+def _cause_of_job(workers: list[Worker], job: JobState, log: Path) -> str:
+    if job.detail not in ("", "FAILED", "COMPLETED"):
+        return f"Slurm ended the job as {job.detail}"
+    if any(worker.state != "not_started" for worker in workers):
+        return "every worker was stopped from outside"
+    errors = [line for line in records.last_lines(log, 30).splitlines() if line.startswith("error: ")]
+    return errors[-1].removeprefix("error: ") if errors else "no worker started"

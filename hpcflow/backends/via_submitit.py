@@ -1,0 +1,49 @@
+"""The Plan as a submitit submission: the same directives, prologue, launcher and command as job.txt."""
+
+import shlex
+import sys
+from pathlib import Path
+
+import submitit
+from submitit.core.utils import FailedJobError, FailedSubmissionError
+
+from hpcflow.backends.submitit_task import Task
+from hpcflow.runs.folder import RunFolder
+from hpcflow.scripts import quoting, render
+from hpcflow.slurm import commands
+
+
+class _Executor(submitit.SlurmExecutor):
+    def _make_submission_command(self, submission_file_path: Path) -> list[str]:
+        return [*commands.sbatch_command(self.parameters["additional_parameters"]), str(submission_file_path)]
+
+
+def submit(folder: RunFolder) -> str:
+    plan = folder.plan
+    directives = plan.directives | {
+        "chdir": str(folder.path),
+        # submitit always asks for a signal before the time limit, and its USR2 kills a task that is still starting.
+        "signal": "B:CONT@1",
+    }
+    # submitit starts a task per rank with srun. Any other launcher becomes part of its single task.
+    use_srun = plan.launcher[0] == "srun"
+    # -E, or the PYTHONPATH of the site's modules would reach this Python.
+    executor = _Executor(folder.submitit, python=f"{shlex.quote(sys.executable)} -E")
+    executor.update_parameters(
+        nodes=plan.nodes,
+        ntasks_per_node=plan.workers_per_node,
+        time=plan.time_limit_minutes,
+        wckey=None,
+        stderr_to_stdout=True,
+        additional_parameters={
+            name.replace("-", "_"): quoting.escaped_for_sbatch(value) for name, value in directives.items()
+        },
+        setup=render.prologue(plan).splitlines(),
+        use_srun=use_srun,
+        srun_args=plan.launcher[1:],
+    )
+    task = Task(plan.command if use_srun else plan.launcher + plan.command)
+    try:
+        return str(executor.submit(task).job_id)
+    except (FailedJobError, FailedSubmissionError) as failure:
+        raise commands.refusal(str(failure)) from None

@@ -1,0 +1,58 @@
+"""The `hpcflow` command. Each subcommand is a module that parses, calls the API and prints."""
+
+import importlib.metadata
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from hpcflow.findings import HpcflowError, error
+
+app = App(
+    name="hpcflow",
+    help="Train TensorFlow models on Slurm clusters, with jobs that work the first time.",
+    version=lambda: importlib.metadata.version("hpcflow"),
+    default_parameter=Parameter(negative=(), show_default=False),
+    result_action="return_value",
+)
+for _name, _summary in {
+    "run": "Plan, check and submit a job.",
+    "render": "Write a run folder, and submit nothing.",
+    "summary": "Tabulate what every worker did.",
+    "sandbox": "Rehearse on a throwaway Slurm that is shaped like a site.",
+    "sites": "List or show the known clusters.",
+}.items():
+    # By name, so that a command loads only what it needs.
+    app.command(f"hpcflow.cli.{_name.replace('-', '_')}:command", name=_name, help=_summary)
+
+
+def execute(words: Sequence[str]) -> int:
+    """Run one command line, and return its exit status."""
+    log, handler = logging.getLogger("hpcflow"), logging.StreamHandler(sys.stderr)
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        return int(app(words, exit_on_error=False, print_error=False) or 0)
+    except CycloptsError as failure:
+        command = " ".join(["hpcflow", *(failure.command_chain or ())])
+        log.error("%s", error("usage", str(failure), f"see `{command} --help`"))
+        return 2
+    except HpcflowError as failure:
+        log.error("%s", failure.finding)
+        return failure.exit_status
+    except BrokenPipeError:  # As in `hpcflow summary | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as failure:
+        log.error("%s", error("system", str(failure), "check the path, its permissions and the free space"))
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        log.removeHandler(handler)
+
+
+def main() -> None:
+    sys.exit(execute(sys.argv[1:]))

@@ -1,0 +1,25 @@
+from typing import Literal
+
+from hpcflow.cli.tables import print_summary
+from hpcflow.runs.finding import find
+
+
+def command(
+    *runs: str,
+    by: Literal["worker", "epoch", "run"] = "worker",
+    format: Literal["table", "csv", "json"] = "table",
+) -> None:
+    """Tabulate what every worker did.
+
+    For example: `hpcflow summary --by epoch --format csv`
+
+    Parameters
+    ----------
+    runs
+        Run folders or job ids. Default: the latest run.
+    by
+        What a row stands for. Default: worker.
+    format
+        Default: table, which shows only the main columns.
+    """
+    print_summary([find(run) for run in runs or [None]], by, format)

@@ -1,0 +1,1 @@
+"""The run folder, which is the only state that hpcflow has."""

@@ -1,0 +1,142 @@
+"""The one object that knows a run folder's paths, and reads what the launcher and job.txt wrote there."""
+
+import json
+import os
+import re
+import shlex
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from hpcflow.findings import InputError
+from hpcflow.planning.plan import FORMAT, Plan
+from hpcflow.worker import records
+
+DEFAULT_PARENT = Path("hpcflow-runs")
+_JSON_LIMIT_BYTES = 2**24
+_WORKERS_LIMIT = 10**6
+
+
+def read_json(path: Path) -> dict[str, Any] | None:
+    """None for a file that is missing, cut short, or not a JSON object."""
+    try:
+        with path.open("rb") as file:
+            value = json.loads(file.read(_JSON_LIMIT_BYTES))
+    except (OSError, ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _numbered(folder: Path, prefix: str) -> dict[int, Path]:
+    found = {path: re.fullmatch(rf"{prefix}_(\d+)", path.name) for path in folder.glob(f"{prefix}_*")}
+    return dict(sorted((int(match[1]), path) for path, match in found.items() if match and path.is_dir()))
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One start of job.txt."""
+
+    path: Path
+    number: int
+
+    @cached_property
+    def _record(self) -> dict[str, Any]:
+        return read_json(self.path / "attempt.json") or {}
+
+    @property
+    def job_id(self) -> str | None:
+        return str(self._record.get("job_id") or "") or None
+
+    @property
+    def workers(self) -> int | None:
+        count = self._record.get("workers")
+        return count if isinstance(count, int) and 0 < count <= _WORKERS_LIMIT else None
+
+    @property
+    def ended(self) -> bool:
+        """False also for a job that was killed too hard to say so."""
+        return (self.path / "exit_code").exists()
+
+    @property
+    def first_to_end(self) -> int | None:
+        text = records.last_lines(records.first_to_end_file(self.path), 1)
+        return int(text) if text.isdecimal() else None
+
+    def worker(self, rank: int) -> Path:
+        return records.worker_folder(self.path, rank)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def job_script(self) -> Path:
+        return self.path / "job.txt"
+
+    @property
+    def setup_script(self) -> Path:
+        return self.path / "setup.sh"
+
+    @property
+    def plan_file(self) -> Path:
+        return self.path / "plan.json"
+
+    @property
+    def runtime(self) -> Path:
+        return self.path / "runtime"
+
+    @property
+    def submitit(self) -> Path:
+        return self.path / "submitit"
+
+    @property
+    def submission_file(self) -> Path:
+        return self.path / "submission.json"
+
+    @property
+    def shell_path(self) -> str:
+        """For a command that the user is to type."""
+        here = Path.cwd()
+        return shlex.quote(str(self.path.relative_to(here) if self.path.is_relative_to(here) else self.path))
+
+    def job_log(self, job_id: str) -> Path:
+        return self.path / ("local.out" if job_id.startswith("local") else f"slurm-{job_id}.out")
+
+    def exists(self) -> bool:
+        return os.path.isfile(self.plan_file)
+
+    @cached_property
+    def plan(self) -> Plan:
+        values = read_json(self.plan_file) or {}
+        if isinstance(values.get("format"), int) and values["format"] > FORMAT:
+            raise InputError("run", f"{self.path} was written by a newer hpcflow", "upgrade hpcflow")
+        try:
+            return Plan.model_validate(values)
+        except ValidationError:
+            raise InputError("run", f"{self.plan_file} is damaged", "copy the run folder again") from None
+
+    def attempts(self) -> list[Attempt]:
+        return [Attempt(path, number) for number, path in _numbered(self.path, "attempt").items()]
+
+    def submission(self) -> dict[str, Any]:
+        """hpcflow's latest submission of this folder. A hand-typed `sbatch job.txt` leaves none."""
+        return read_json(self.submission_file) or {}
+
+    def record_submission(self, job_id: str, attempts_before: int, **more: Any) -> None:
+        record = {"job_id": job_id, "attempts_before": attempts_before, "time": time.time(), **more}
+        records.write_json(self.submission_file, record)
+
+    def record_cancellation(self, job_id: str) -> None:
+        records.write_json(self.submission_file, self.submission() | {"cancelled": job_id})
+
+    def latest(self) -> tuple[str | None, Attempt | None]:
+        """The latest job's id and attempt. It has no attempt until it starts."""
+        attempts, submission = self.attempts(), self.submission()
+        if not attempts or submission.get("attempts_before") == len(attempts):
+            return str(submission.get("job_id") or "") or None, None
+        return attempts[-1].job_id, attempts[-1]

@@ -1,0 +1,1 @@
+"""A throwaway real Slurm on this machine, shaped like a site."""

@@ -1,0 +1,84 @@
+"""Owns a sandbox's daemons, and ends them and all their offspring when its standard input closes.
+
+    python -m hpcflow.sandbox.keeper FOLDER NODE...
+
+It is a process of its own so that the sandbox is cleared away however its owner dies.
+"""
+
+import contextlib
+import ctypes
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from hpcflow.sandbox.machine import program
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def _start(folder: Path, name: str, *arguments: str) -> None:
+    with (folder / "daemons.log").open("ab") as log:
+        subprocess.Popen([str(program(name)), *arguments], stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=folder)
+
+
+def _start_munge(folder: Path) -> None:
+    munge = folder / "munge"
+    munge.mkdir()
+    (munge / "key").touch(0o600)
+    (munge / "key").write_bytes(os.urandom(1024))
+    files = [f"--{kind}-file={munge / kind}" for kind in ("key", "pid", "log", "seed")]
+    # --force, because munged objects to a socket that other users cannot reach, and that is just what is wanted.
+    _start(folder, "munged", "--foreground", "--force", "--origin=127.0.0.1", f"--socket={munge / 'socket'}", *files)
+    deadline = time.monotonic() + 10
+    while not (munge / "socket").exists() and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
+def _end_descendants() -> None:
+    while descendants := psutil.Process().children(recursive=True):
+        for process in descendants:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        psutil.wait_procs(descendants, timeout=1)
+
+
+def _cancel_jobs() -> None:
+    """Gives supervisors a moment to record that they were stopped."""
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        subprocess.run(["scancel", f"--user={os.getuid()}"], capture_output=True, timeout=3)
+        deadline = time.monotonic() + 5
+        while time.monotonic() < deadline and subprocess.run(["squeue", "-h"], capture_output=True, timeout=3).stdout:
+            time.sleep(0.1)
+
+
+def main(folder: Path, nodes: list[str]) -> None:
+    # Job steps detach from slurmd. This makes them, and every other orphan, our children.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    signal.signal(signal.SIGCHLD, lambda *_: _reap())
+    try:
+        _start_munge(folder)
+        _start(folder, "slurmctld", "-D", "-f", str(folder / "slurm.conf"))
+        for node in nodes:
+            _start(folder, "slurmd", "-D", "-f", str(folder / "slurm.conf"), "-N", node)
+        sys.stdin.read()
+        _cancel_jobs()
+    finally:
+        _end_descendants()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _reap() -> None:
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2:])

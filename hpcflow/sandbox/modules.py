@@ -1,0 +1,32 @@
+"""The site's module names, as a real Lmod tree."""
+
+import json
+from pathlib import Path
+
+from hpcflow.sandbox.machine import LMOD
+from hpcflow.sandbox.software import Software
+
+
+def write(tree: Path, names: list[str], software: dict[str, Software]) -> dict[str, str]:
+    """Returns the variables that give any bash below them the `module` command, as a login shell has it."""
+    for name in names:
+        behind = software.get(name, Software())
+        lines = [f"whatis({_lua(f'{name}, as the hpcflow sandbox pretends it')})"]
+        if behind.broken:
+            lines.append(f'if mode() == "load" then LmodError({_lua(behind.broken)}) end')
+        if behind.bin:
+            lines.append(f'prepend_path("PATH", {_lua(str(behind.bin))})')
+        lines += [f"setenv({_lua(key)}, {_lua(value)})" for key, value in behind.variables.items()]
+        path = tree / f"{name}.lua"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("\n".join([*lines, ""]), encoding="utf-8")
+    return {
+        "MODULEPATH": str(tree),
+        "LMOD_CMD": str(LMOD / "libexec" / "lmod"),
+        "LMOD_IGNORE_CACHE": "1",
+        "BASH_FUNC_module%%": '() { eval "$("$LMOD_CMD" bash "$@")"; }',
+    }
+
+
+def _lua(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)

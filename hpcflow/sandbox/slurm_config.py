@@ -1,0 +1,108 @@
+"""A site -> slurm.conf and gres.conf."""
+
+import os
+import pwd
+import socket
+from pathlib import Path
+
+from hpcflow.sandbox import machine
+from hpcflow.sites.schema import NodeType, Site
+from hpcflow.slurm.times import format_time
+
+
+def node_names(site: Site, nodes_per_type: int) -> dict[str, list[str]]:
+    counts = {kind: min(nodes_per_type, node.count or nodes_per_type) for kind, node in site.node_types.items()}
+    return {kind: [f"{kind}-{number:02}" for number in range(1, count + 1)] for kind, count in counts.items()}
+
+
+def write(folder: Path, site: Site, nodes_per_type: int) -> None:
+    names = node_names(site, nodes_per_type)
+    address, user = machine.loopback_address(), pwd.getpwuid(os.getuid()).pw_name
+    ports = machine.free_ports(1 + sum(map(len, names.values())))
+    settings = {
+        "ClusterName": site.name.lower(),
+        "SlurmctldHost": f"{socket.gethostname().partition('.')[0]}({address})",
+        "SlurmctldPort": ports.pop(),
+        "SlurmUser": user,
+        "SlurmdUser": user,
+        "CommunicationParameters": "NoInAddrAny,NoCtldInAddrAny",
+        # A key of its own: no real controller would accept this cluster's messages.
+        "AuthType": "auth/munge",
+        "CredType": "cred/munge",
+        "AuthInfo": f"socket={folder}/munge/socket,cred_expire=5",
+        "StateSaveLocation": folder / "state",
+        "SlurmdSpoolDir": folder / "spool" / "%n",
+        "SlurmctldPidFile": folder / "slurmctld.pid",
+        "SlurmdPidFile": folder / "slurmd-%n.pid",
+        "SlurmctldLogFile": folder / "slurmctld.log",
+        "SlurmdLogFile": folder / "slurmd-%n.log",
+        "TmpFS": folder / "tmp" / "%n",
+        "ProctrackType": "proctrack/linuxproc",
+        "TaskPlugin": "task/none",
+        "MailProg": "/bin/true",
+        "MpiDefault": "none",
+        "SlurmdParameters": "config_overrides",  # Believe the site's cores and memory, not this machine's.
+        "SelectType": "select/cons_tres",
+        "SelectTypeParameters": "CR_Core",
+        "GresTypes": "gpu",
+        "ReturnToService": 2,
+        "EnforcePartLimits": "ALL",
+        "KillWait": 20,
+        "SchedulerParameters": "batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1",
+    }
+    lines, gres = [f"{key}={value}" for key, value in settings.items()], []
+    for kind, node in site.node_types.items():
+        for name in names[kind]:
+            (folder / "spool" / name).mkdir(parents=True)
+            (folder / "tmp" / name).mkdir(parents=True)
+            lines.append(
+                f"NodeName={name} NodeHostname=localhost NodeAddr={address} Port={ports.pop()} {_hardware(node)}"
+            )
+            kind_of_gpu = f" Type={node.gres_type}" if node.gres_type else ""
+            gres += [
+                f"NodeName={name} Name=gpu{kind_of_gpu} File={_device(folder, index)}" for index in range(node.gpus)
+            ]
+    (folder / "state").mkdir()
+    (folder / "slurm.conf").write_text("\n".join([*lines, *_partitions(site, names), ""]))
+    (folder / "gres.conf").write_text("\n".join([*gres, ""]))
+
+
+def _hardware(node: NodeType) -> str:
+    parts = [f"Sockets=1 CoresPerSocket={node.cores} ThreadsPerCore=1 RealMemory={node.memory_mib or 4096}"]
+    if node.gpus:
+        # The weight keeps jobs without GPUs off these nodes while others are free.
+        parts.append(f"Gres={':'.join(filter(None, ['gpu', node.gres_type, str(node.gpus)]))} Weight={1 + node.gpus}")
+    if node.features:
+        parts.append(f"Features={','.join(node.features)}")
+    return " ".join(parts)
+
+
+def _device(folder: Path, index: int) -> Path:
+    """Slurm wants a device file of its own for each GPU."""
+    path = folder / f"gpu{index}"
+    if not path.is_symlink():
+        path.symlink_to(os.devnull)
+    return path
+
+
+def _partitions(site: Site, names: dict[str, list[str]]) -> list[str]:
+    automatic = {name: partition for name, partition in site.partitions.items() if partition.automatic}
+    default = site.defaults.partition or next(iter(automatic))
+    lines = []
+    if site.routes_jobs and not site.defaults.partition:
+        # In place of the site's own routing, one partition takes the jobs that name none.
+        default = "routed"
+        limits = [partition.max_time for partition in automatic.values()]
+        nodes = {
+            node: None for partition in automatic.values() for kind in partition.node_types for node in names[kind]
+        }
+        longest = format_time(max(filter(None, limits))) if all(limits) else "INFINITE"
+        lines.append(f"PartitionName={default} Nodes={','.join(nodes)} MaxTime={longest} Default=YES")
+    for name, partition in site.partitions.items():
+        members = ",".join(node for kind in partition.node_types for node in names[kind])
+        lines.append(
+            f"PartitionName={name} Nodes={members} MinNodes={partition.min_nodes} "
+            f"MaxNodes={partition.max_nodes or 'UNLIMITED'} Default={'YES' if name == default else 'NO'} "
+            f"MaxTime={format_time(partition.max_time) if partition.max_time else 'INFINITE'}"
+        )
+    return lines
