@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from hpcflow.slurm.times import format_time, parse_time
 
+MOST_PER_NODE = 1024
+
 
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
@@ -16,9 +18,9 @@ class Options(BaseModel):
     """A site's name or TOML file. Default: the site that this host belongs to, or else local."""
     nodes: Annotated[int, Field(ge=1, le=100_000)] | None = None
     """Default: 1."""
-    gpus_per_node: Annotated[int, Field(ge=0, le=1024)] | None = None
+    gpus_per_node: Annotated[int, Field(ge=0, le=MOST_PER_NODE)] | None = None
     """Default: one for each worker, or else all that a node has. 0 trains on CPUs."""
-    workers_per_node: Annotated[int, Field(ge=1, le=1024)] | None = None
+    workers_per_node: Annotated[int, Field(ge=1, le=MOST_PER_NODE)] | None = None
     """Default: one for each GPU, or else 1."""
     time: str | None = None
     """The time limit, as sbatch takes it (30, 01:30:00, 2-00:00:00) or as 90m, 4h, 2d."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from hpcflow.findings import InputError, choose_from
-from hpcflow.planning.request import Request
+from hpcflow.planning.request import MOST_PER_NODE, Request
 from hpcflow.sites.schema import NodeType, Partition, Site
 from hpcflow.slurm.times import format_time, parse_time
 
@@ -41,7 +41,7 @@ class Offer:
         if nodes > self.max_nodes:
             nodes = self.max_nodes
             if not self.node.cores:  # Off a cluster, the workers can all share the one machine.
-                workers = gpus or shape.nodes * shape.workers_per_node
+                workers = gpus or min(shape.nodes * shape.workers_per_node, MOST_PER_NODE)
         return Shape(nodes, gpus, workers, min(shape.time, self.partition.max_time or shape.time))
 
 

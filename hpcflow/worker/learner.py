@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from hpcflow.worker.engine import Horovod
+from hpcflow.worker.schedule import Settings
 
 
 class Model(NamedTuple):
@@ -16,8 +17,10 @@ class Model(NamedTuple):
 class Learner:
     """Gradient descent with momentum. It is spelled out because no Keras optimizer spans TensorFlow 1.3 to 2."""
 
-    def __init__(self, engine: Horovod, model: Model, image_shape: Sequence[int], momentum: float, seed: int) -> None:
-        self._engine, self._model, self._momentum = engine, model, momentum
+    def __init__(
+        self, engine: Horovod, model: Model, image_shape: Sequence[int], settings: Settings, seed: int
+    ) -> None:
+        self._engine, self._model, self._settings = engine, model, settings
         framework = engine.framework
         values = [value.astype("float32") for value in model.initial_weights(np.random.RandomState(seed))]
         self._weights = [framework.variable(value) for value in values]
@@ -46,10 +49,12 @@ class Learner:
         framework = self._engine.framework
         loss, correct, gradients = framework.differentiate(lambda: self._score(images, labels), self._weights)
         gradients = self._engine.average(gradients)
+        if self._settings.gradient_limit:
+            gradients, _ = tf.clip_by_global_norm(gradients, self._settings.gradient_limit)
         # TensorFlow 1 runs a graph in any order, so all reading must be made to finish before any weight changes.
         with tf.control_dependencies([loss, correct, *gradients]):
             updates = [
-                weight.assign_sub(learning_rate * velocity.assign(self._momentum * velocity + gradient))
+                weight.assign_sub(learning_rate * velocity.assign(self._settings.momentum * velocity + gradient))
                 for weight, velocity, gradient in zip(self._weights, self._velocities, gradients)
             ]
         with tf.control_dependencies(updates):

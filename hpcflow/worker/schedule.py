@@ -10,9 +10,10 @@ class Settings(NamedTuple):
     epochs: int
     batch_size: int  # for each worker
     learning_rate: float  # for one worker
-    momentum: float
-    anneal: bool
     seed: int
+    momentum: float = 0.0
+    anneal: bool = False
+    gradient_limit: float = 0.0  # on the norm; it keeps the high rate of many workers stable
 
 
 def shard(examples: int, seed: int, epoch: int, rank: int, size: int) -> Any:

@@ -23,7 +23,7 @@ class Training:
         self.folder = records.output_folder()
         self.events = frameworks.Events(str(self.folder))
         seed = settings.seed + self.rank
-        self.learner = Learner(engine, model, data.train_images.shape[1:], settings.momentum, seed)
+        self.learner = Learner(engine, model, data.train_images.shape[1:], settings, seed)
         # Named by what it was trained on, so that an edited job neither resumes nor overwrites another training.
         identity = repr((tuple(settings._replace(epochs=0)), _digest([data.train_labels])))
         self.checkpoint = Path("checkpoints", f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}.npz")

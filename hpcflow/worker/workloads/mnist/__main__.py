@@ -1,5 +1,6 @@
 """One rank of the mnist workload."""
 
+import os
 import sys
 from typing import Sequence
 
@@ -11,6 +12,7 @@ from hpcflow.worker.workloads.mnist import arguments, staging
 def main(words: Sequence[str]) -> None:
     options = arguments.parse(words)
     everyone = world.join()
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # Faster CPU convolutions, which are off on many processors.
     # TensorFlow takes seconds to import, and a job of the wrong size should not wait for it.
     from hpcflow.worker.engine import Horovod
     from hpcflow.worker.training import Training
@@ -28,7 +30,9 @@ def main(words: Sequence[str]) -> None:
         test_images=data.test_images[test],
         test_labels=data.test_labels[test],
     )
-    settings = Settings(options.epochs, options.batch_size, options.learning_rate, 0.9 if cnn else 0, cnn, options.seed)
+    settings = Settings(options.epochs, options.batch_size, options.learning_rate, options.seed)
+    if cnn:
+        settings = settings._replace(momentum=0.9, anneal=True, gradient_limit=2.0)
     Training(engine, options.model, models.CNN if cnn else models.SOFTMAX, data, settings).run()
 
 

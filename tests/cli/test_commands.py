@@ -1,0 +1,69 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+def test_without_slurm_the_folder_is_written_and_nothing_is_submitted(cli):
+    result = cli("run", "mnist", "--cluster", "owens")
+    (folder,) = Path("hpcflow-runs").iterdir()
+    assert result.returncode == 1
+    for words in ("nothing was submitted", str(folder), "sbatch job.txt", "hpcflow sandbox --cluster owens"):
+        assert words in result.stderr
+    assert sorted(os.listdir(folder)) == ["job.txt", "plan.json", "runtime", "setup.sh"]
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("run mnist --cluster owens --gpus-per-node 2", "1 GPU per node"),
+        ("run mnist --cluster owns", "did you mean owens?"),
+        ("run minst", "did you mean mnist?"),
+        ("run mnist --nodes 0", "nodes"),
+        ("run mnist --nodes two", "--nodes"),
+        ("run mnist --time soon", "not a time limit"),
+        ("run mnist --epochs 3", "--epochs"),
+        ("run mnist -- --epochs 0", "--epochs"),
+        ("run mnist -- --model resnet", "invalid choice"),
+        ("run mnist -- --data nowhere", "nowhere does not exist"),
+        ("render mnist --cluster owens --out 50%j", "%"),
+        ("summary", "there is no run"),
+        ("summary 4242", "neither a run folder nor"),
+        ("sandbox --cluster local", "no Slurm"),
+        ("sites show nowhere.toml", "cannot read"),
+        ("rnu", "run"),
+    ],
+)
+def test_bad_input_gets_one_message_and_writes_nothing(cli, words, said):
+    result = cli(*words.split())
+    assert (result.returncode, result.stdout, os.listdir()) == (2, "", [])
+    assert result.stderr.startswith("error: ")
+    assert result.stderr.count("\n  fix: ") == 1
+    assert said in result.stderr
+
+
+def test_data_that_is_only_on_the_cluster_warns_and_relative_paths_are_anchored(cli, tmp_path):
+    result = cli("render", "mnist", "--cluster", "owens", "--out", "run", "--", "--data=mnist")
+    assert result.returncode == 0
+    assert "warning: --data" in result.stderr
+    assert json.loads(Path("run/plan.json").read_text())["arguments"] == ["--data", str(tmp_path / "mnist")]
+
+
+def test_an_existing_folder_takes_no_new_options(cli):
+    cli("render", "mnist", "--cluster", "owens", "--out", "run")
+    assert "takes no nodes" in cli("run", "run", "--nodes", "2").stderr
+
+
+def test_sites_are_listed_and_shown(cli):
+    assert [line.split()[0] for line in cli("sites", "list").stdout.splitlines()[2:]][:2] == ["local", "owens"]
+    assert "python/3.6-conda5.2" in cli("sites", "show", "owens").stdout
+
+
+def test_rendering_loads_neither_tensorflow_nor_pandas_nor_submitit():
+    code = (
+        "import sys, hpcflow; hpcflow.render('mnist'); print({'tensorflow', 'pandas', 'submitit'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -1,0 +1,99 @@
+import json
+import logging
+import os
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import Shell, start_sandbox
+
+from hpcflow.cli import execute
+from hpcflow.sandbox import software
+from hpcflow.sites.loading import load_site
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """In CI everything is installed, so a skip would hide a fault."""
+    report = yield
+    if report.skipped and os.environ.get("HPCFLOW_TESTS_NO_SKIP") and "needs a GPU" not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"skipped where nothing may be: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def apart_from_the_user(tmp_path_factory):
+    """No config of the developer's, no real Slurm and no internet. Built environments are kept between test runs."""
+    cache = os.environ.get("HPCFLOW_TESTS_CACHE") or software.cache_folder() / "tests"
+    with pytest.MonkeyPatch.context() as patch, socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        for name in list(os.environ):
+            if name.startswith(("HPCFLOW_", "SLURM", "SBATCH_")) and not name.startswith("HPCFLOW_TESTS_"):
+                patch.delenv(name)
+        patch.setenv("HPCFLOW_CACHE_DIR", str(cache))
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        patch.setenv("HPCFLOW_MNIST_MIRROR", f"http://127.0.0.1:{refusing.getsockname()[1]}/")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def in_a_fresh_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@dataclass
+class Result:
+    returncode: int
+    stdout: str
+    stderr: str
+
+    def json(self):
+        return json.loads(self.stdout)
+
+
+@pytest.fixture
+def cli(capfd, monkeypatch):
+    """The command line, in this process, on a machine without Slurm."""
+    monkeypatch.setattr("hpcflow.slurm.commands.available", lambda: False)
+    monkeypatch.setattr(logging.getLogger("hpcflow"), "propagate", False)
+
+    def call(*words):
+        capfd.readouterr()
+        return Result(execute([str(word) for word in words]), *capfd.readouterr())
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def worker_environment():
+    return software.local_stack(load_site("local"))[1]
+
+
+@pytest.fixture
+def laptop(worker_environment):
+    return Shell(dict(os.environ))
+
+
+@pytest.fixture(scope="session")
+def owens():
+    yield from start_sandbox("owens")
+
+
+@pytest.fixture(scope="session")
+def pitzer():
+    yield from start_sandbox("pitzer")
+
+
+@pytest.fixture(scope="session")
+def full_mnist():
+    folder = Path(os.environ.get("HPCFLOW_TESTS_MNIST", "/nonexistent"))
+    if not folder.is_dir():
+        pytest.skip("needs full MNIST: set HPCFLOW_TESTS_MNIST to a folder with its four files")
+    return folder

@@ -1,0 +1,200 @@
+"""Real Slurm, Lmod, MPI, Horovod and TensorFlow, in the sandbox."""
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from support import assert_one_model, eventually, finish, record, start_sandbox
+
+ROUTES = ["submitit", "sbatch"]
+SHORT = ["--", "--epochs", "1"]
+LONG = ["--", "--model", "softmax", "--epochs", "100000"]
+
+
+def run_words(cluster, *more):
+    return ["hpcflow", "run", "mnist", "--cluster", cluster, "--nodes", "2", "--out", "run", *more]
+
+
+def assert_trained_on_two_nodes(shell, run, per_node):
+    rows = shell.summary(run)
+    assert [row["state"] for row in rows] == ["completed"] * 2 * per_node
+    hosts = [row["host"] for row in rows]
+    assert hosts == [hosts[0]] * per_node + [hosts[-1]] * per_node
+    assert hosts[0] != hosts[-1]
+    assert_one_model(run, 2 * per_node)
+
+
+@pytest.mark.parametrize(("cluster", "per_node"), [("owens", 1), ("pitzer", 2)])
+def test_submitit_trains_one_model_on_two_nodes(request, cluster, per_node):
+    shell = request.getfixturevalue(cluster)
+    assert "through submitit" in shell(*run_words(cluster, "--wait", *SHORT)).stderr
+    assert len(list(Path("run/submitit").glob("*_result.pkl"))) == 2 * per_node
+    assert_trained_on_two_nodes(shell, "run", per_node)
+
+
+@pytest.mark.parametrize(("cluster", "per_node"), [("owens", 1), ("pitzer", 2)])
+def test_a_moved_folder_trains_with_sbatch_alone(request, tmp_path, cluster, per_node):
+    shell = request.getfixturevalue(cluster)
+    shell("hpcflow", "render", "mnist", "--cluster", cluster, "--nodes", "2", "--out", "run", *SHORT)
+    moved = shutil.move("run", tmp_path / "some where: else")
+    (tmp_path / "home").mkdir()
+    stranger = shell.changed(HOME=tmp_path / "home", PATH="/usr/bin:/bin", HPCFLOW_CACHE_DIR=None, XDG_CACHE_HOME=None)
+    stranger("sbatch", "--wait", "job.txt", cwd=moved)
+    assert_trained_on_two_nodes(shell, moved, per_node)
+
+
+def test_without_leave_to_use_the_cpu_the_job_fails(owens):
+    result = owens.changed(HPCFLOW_ALLOW_CPU=None)(*run_words("owens", "--wait"), status=1)
+    assert "GPUs were asked for, but TensorFlow 2.15.1 sees none" in result.stderr
+    assert owens.summary("run", "epoch") == []
+
+
+def test_the_allow_cpu_flag_gives_that_leave(owens):
+    owens.changed(HPCFLOW_ALLOW_CPU=None)(*run_words("owens", "--allow-cpu", "--wait", *SHORT))
+    assert [row["device"] for row in owens.summary("run")] == ["CPU", "CPU"]
+
+
+def test_ranks_that_mpi_leaves_alone_do_not_train(owens):
+    Path("site.toml").write_text('extends = "owens"\nmpi.pmi = "none"')
+    result = owens(*run_words("site.toml", "--wait"), status=1)
+    assert "MPI joined 1 of this job's workers, but 2 were planned" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("module", "said"),
+    [("cuda/0.1", "a module did not load"), ("python/3.6", "python/3.6-conda5.2 did not stay loaded")],
+)
+def test_a_module_that_does_not_load_stops_the_job(owens, module, said):
+    Path("site.toml").write_text(f'extends = "owens"\nstacks."1.9.0".modules = ["{module}"]')
+    assert "nothing was submitted" in owens(*run_words("site.toml"), status=1).stderr
+    owens("sbatch", "--wait", "run/job.txt", cwd=".", status=1)  # From outside, too, it finds its folder.
+    shutil.move(next(Path().glob("slurm-*.out")), "run")
+    (whole,) = owens.summary("run", "run")
+    assert whole["state"] == "failed"
+    assert said in whole["note"]
+    assert [row["state"] for row in owens.summary("run")] == ["not_started"] * 2
+
+
+def assert_worker_1_is_blamed(shell, process, state, cause):
+    result = finish(process, status=1, seconds=30)
+    assert f"worker 1 failed: {cause}" in result.stderr
+    assert [row["state"] for row in shell.summary("run")] == ["stopped", state]
+    (whole,) = shell.summary("run", "run")
+    assert (whole["state"], whole["failed_worker"]) == ("failed", 1)
+    assert "ExitCode=1:0" in shell("scontrol", "show", "job", whole["job_id"]).stdout
+
+
+@pytest.mark.parametrize(
+    ("via", "victim", "state", "cause"),
+    [
+        ("submitit", "worker", "failed", "killed by SIGKILL"),
+        ("sbatch", "worker", "failed", "killed by SIGKILL"),
+        ("sbatch", "supervisor", "lost", "it left no last word"),
+        ("submitit", "task", "failed", "the process that started it was killed"),
+    ],
+)
+def test_a_killed_rank_fails_the_run_and_is_named(owens, via, victim, state, cause):
+    process = owens.start(*run_words("owens", "--via", via, "--wait", *LONG))
+    eventually(Path("run/attempt_1/worker_1/metrics.jsonl").exists)
+    worker = psutil.Process(record("run", 1, "status.json")["pid"])
+    {"worker": worker, "supervisor": worker.parent(), "task": worker.parent().parent()}[victim].kill()
+    assert_worker_1_is_blamed(owens, process, state, cause)
+
+
+@pytest.mark.parametrize("via", ROUTES)
+def test_an_exception_in_one_rank_fails_the_run_and_is_named(owens, via):
+    process = owens.start(*run_words("owens", "--via", via, "--wait", *LONG))
+    metrics = Path("run/attempt_1/worker_1/metrics.jsonl")
+    eventually(metrics.exists)
+    Path("trap").symlink_to("/dev/full")
+    os.replace("trap", metrics)  # Rank 1's disk fills up.
+    eventually(lambda: record("run", 1, "status.json")["state"] == "failed", 30)
+    metrics.unlink()
+    assert_worker_1_is_blamed(owens, process, "failed", "OSError: [Errno 28] No space left")
+
+
+@contextlib.contextmanager
+def everything_pending(shell):
+    shell("scontrol", "update", "PartitionName=gpudebug", "State=DOWN")
+    try:
+        yield
+    finally:
+        shell("scancel", "--partition=gpudebug")
+        shell("scontrol", "update", "PartitionName=gpudebug", "State=UP")
+
+
+def test_both_routes_ask_slurm_for_the_same(owens):
+    name = 'it\'s "my" 50% \\ $(job) #1'
+    options = ["--nodes", "2", "-p", "gpudebug", "-A", "PAS1", "--time", "45", "--job-name", name]
+    meddling = owens.changed(SBATCH_TIMELIMIT="5", SBATCH_ACCOUNT="other", SLURM_NTASKS="9")
+    asked, launched = {}, {}
+    with everything_pending(owens):
+        for via in ROUTES:
+            folder = f"{via}'s $(run)"
+            meddling("hpcflow", "run", "mnist", *options, "--via", via, "--out", folder)
+            (whole,) = owens.summary(folder, "run")
+            assert whole["state"] == "pending"
+            shown = owens("scontrol", "show", "job", whole["job_id"]).stdout
+            assert f"JobName={name}\n" in shown
+            fields = dict(re.findall(r"(\S+?)=(\S*)", shown))
+            asked[via] = {key: value for key, value in fields.items() if not re.match(ITS_OWN, key)}
+            script = owens("scontrol", "write", "batch_script", whole["job_id"], "-").stdout
+            words = shlex.split(re.search(r"(?m)^srun .*?python", script.replace("\\\n", ""))[0])
+            launched[via] = {word for word in words if word.startswith("--")} - {"--unbuffered", "--output"}
+    assert asked["submitit"] == asked["sbatch"]
+    assert launched["submitit"] == launched["sbatch"] >= {"--mpi=pmi2", "--kill-on-bad-exit=1", "--cpus-per-task=28"}
+    wanted = {"NumCPUs": "56", "NumTasks": "2", "TimeLimit": "00:45:00", "Account": "pas1", "TresPerNode": "gres:gpu:1"}
+    got = {key: asked["sbatch"][key].lower().replace("gres/", "gres:") for key in wanted}
+    assert got == wanted
+
+
+ITS_OWN = (
+    r"JobId|Priority|Reason|AllocNode|Command|WorkDir|Std|(Submit|Eligible|Accrue|Start|End)Time|LastSched|Scheduler"
+)
+
+
+def test_a_waiting_job_can_be_cancelled_from_python(owens):
+    code = "import hpcflow; r = hpcflow.run('mnist', partition='gpudebug'); print(r.state); r.cancel()"
+    code += "; print(r.wait().state)"
+    with everything_pending(owens):
+        assert owens(sys.executable, "-c", code).stdout.split() == ["pending", "cancelled"]
+
+
+def test_ctrl_c_leaves_a_cluster_job_alone(owens):
+    with everything_pending(owens):
+        process = owens.start(*run_words("owens", "-p", "gpudebug", "--wait"))
+        eventually(lambda: "waiting" in process.stderr.readline())
+        process.send_signal(signal.SIGINT)
+        assert "The job goes on" in finish(process, status=130).stderr
+        assert owens.summary("run", "run")[0]["state"] == "pending"
+
+
+@pytest.mark.parametrize("via", ROUTES)
+def test_slurms_own_refusal_is_passed_on_once(owens, via):
+    Path("site.toml").write_text('extends = "owens"\nnode_types.gpu.gpus = 8')
+    result = owens(*run_words("site.toml", "--via", via), status=1)
+    assert result.stderr.count("node configuration is not available") == 1
+    assert "Traceback" not in result.stderr
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("mpi", "via"),
+    [
+        ('launcher = "mpiexec"', "submitit"),
+        ('launcher = "mpiexec"', "sbatch"),
+        ('family = "openmpi"\npmi = "pmix"\nmodules = ["openmpi/5.0.2"]', "submitit"),
+    ],
+)
+def test_other_launchers_and_mpis_train_too(mpi, via):
+    Path("site.toml").write_text(f'extends = "owens"\n[mpi]\n{mpi}')
+    with contextlib.contextmanager(start_sandbox)("site.toml") as shell:
+        shell(*run_words("site.toml", "--via", via, "--wait", *SHORT))
+        assert_trained_on_two_nodes(shell, "run", 1)

@@ -1,0 +1,124 @@
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import ROOT, plan_for
+
+from hpcflow.findings import InputError
+from hpcflow.sites.loading import load_site
+
+
+@pytest.mark.parametrize(
+    ("cluster", "options", "tasks", "cores", "gpus"),
+    [
+        ("owens", {}, "1", "28", "1"),
+        ("owens", {"gpus_per_node": 0, "workers_per_node": 4}, "4", "7", None),
+        ("pitzer", {"nodes": 2}, "2", "20", "2"),
+        ("pitzer", {"workers_per_node": 1}, "1", "20", "1"),
+        ("pitzer", {"gpus_per_node": 4}, "4", "12", "4"),
+        ("pitzer-rhel9", {"partition": "gpu-exp"}, "2", "24", "2"),
+        ("pitzer-rhel9", {"partition": "cpu"}, "1", "40", None),
+    ],
+)
+def test_one_task_per_gpu_with_its_share_of_the_cores(cluster, options, tasks, cores, gpus):
+    directives = plan_for(cluster, **options).directives
+    assert [directives.get(key) for key in ("ntasks-per-node", "cpus-per-task", "gpus-per-node")] == [
+        tasks,
+        cores,
+        gpus,
+    ]
+    assert directives.get("partition") == options.get("partition")
+
+
+@pytest.mark.parametrize(
+    ("cluster", "options", "cause", "fix"),
+    [
+        ("owens", {"gpus_per_node": 2}, "Owens has 1 GPU per node", "--nodes 2 --gpus-per-node 1"),
+        ("owens", {"workers_per_node": 2}, "--workers-per-node is 2", "--nodes 2"),
+        ("owens", {"nodes": 9}, "at most 8 nodes", "--nodes 8, or --partition gpubackfill-parallel"),
+        ("owens", {"nodes": 2, "time": "5d"}, "at most 4-00:00:00", "use --time 4-00:00:00"),
+        ("owens", {"time": "8d", "gpus_per_node": 0}, "at most 7-00:00:00", "--partition longserial"),
+        ("owens", {"partition": "gpuparalel"}, "no partition", "gpuparallel"),
+        ("owens", {"partition": "gpuparallel"}, "at least 2 nodes", "--nodes 2, or --partition gpuserial"),
+        ("owens", {"partition": "serial", "gpus_per_node": 1}, "has no GPUs", "--partition gpuserial"),
+        ("pitzer", {"tensorflow": "1.3"}, "no TensorFlow 1.3", "--tensorflow 1.9.0"),
+        ("pitzer", {"gpus_per_node": 4, "nodes": 3}, "at most 2 nodes", "--nodes 6 --gpus-per-node 2"),
+        ("pitzer", {"gpus_per_node": 2, "workers_per_node": 40}, "each worker takes one GPU", "leave out"),
+        ("local", {"nodes": 2}, "at most 1 node", "--nodes 1 --workers-per-node 2"),
+        ("local", {"gpus_per_node": 1}, "has no GPUs", "--gpus-per-node 0"),
+    ],
+)
+def test_what_a_site_cannot_do_is_refused_with_the_nearest_that_it_can(cluster, options, cause, fix):
+    with pytest.raises(InputError) as refusal:
+        plan_for(cluster, **options)
+    assert cause in refusal.value.finding.message
+    assert fix in refusal.value.finding.fix
+
+
+@settings(max_examples=300)
+@given(
+    cluster=st.sampled_from(["owens", "pitzer", "pitzer-rhel9", "local"]),
+    size=st.sampled_from(["gpus_per_node", "workers_per_node"]),
+    count=st.integers(1, 9) | st.just(100),
+    nodes=st.integers(1, 12) | st.just(500),
+    hours=st.integers(1, 400),
+    data=st.data(),
+)
+def test_every_way_out_of_a_refusal_is_accepted(cluster, size, count, nodes, hours, data):
+    partition = data.draw(st.sampled_from([None, *load_site(cluster).partitions]))
+    options = {size: count, "nodes": nodes, "time": f"{hours}h", "partition": partition}
+    try:
+        assert plan_for(cluster, **options).workers == nodes * count
+    except InputError as refusal:
+        for way in refusal.finding.fix.split(", or "):
+            changes = {flag.replace("-", "_"): value for flag, value in re.findall(r"--(\S+) (\S+)", way)}
+            assert changes
+            assert plan_for(cluster, **options | changes).workers >= 1
+
+
+@pytest.mark.parametrize(("typed", "chosen"), [(None, "1.9.0"), ("1.3", "1.3.0"), ("2", "2.0.0"), ("v2.0.0", "2.0.0")])
+def test_a_version_may_be_shortened(typed, chosen):
+    assert plan_for("owens", tensorflow=typed).recipe.tensorflow == chosen
+
+
+def test_a_missing_account_only_warns():
+    assert [found.severity for found in plan_for("owens").findings if found.part == "account"] == ["warning"]
+    plan = plan_for("owens", account="PAS1")
+    assert not [found for found in plan.findings if found.part == "account"]
+    assert plan.cache_places == ("/fs/ess/PAS1", "/fs/scratch/PAS1")
+
+
+def test_minutes_and_seconds_are_pointed_out():
+    assert any("00:02:00" in found.message for found in plan_for("owens", time="1:30").findings)
+
+
+def test_how_gpus_are_asked_for_is_the_sites_business():
+    Path("site.toml").write_text('extends = "pitzer"\nroutes_jobs = false\ngpu_request = { gpus = "{type}:{total}" }')
+    directives = plan_for("site.toml", nodes=3).directives
+    assert (directives["gpus"], directives["partition"]) == ("v100:6", "gpuparallel-40core")
+    assert "gpus-per-node" not in directives
+
+
+def test_runs_share_an_environment_only_if_it_is_the_same():
+    key = plan_for("owens").environment_key
+    assert plan_for("owens", nodes=2, job_name="other").environment_key == key
+    assert key not in (plan_for("owens", tensorflow="2").environment_key, plan_for("pitzer").environment_key)
+
+
+def test_gpu_jobs_get_a_gpu_wheel_and_cuda_from_one_place():
+    def wheel(**options):
+        plan = plan_for("pitzer-rhel9", **options)
+        return next(p for p in plan.recipe.packages if p.startswith("tensorflow")), "cuda/11.8.0" in plan.modules
+
+    assert wheel() == ("tensorflow[and-cuda]==2.15.1", False)
+    assert wheel(tensorflow="2.14") == ("tensorflow==2.14.1", True)
+    assert wheel(tensorflow="2.14", gpus_per_node=0) == ("tensorflow-cpu==2.14.1", False)
+
+
+def test_the_worker_extra_names_what_a_local_worker_gets():
+    extra = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]["worker"]
+    recipe = plan_for("local").recipe
+    assert {line.partition(";")[0] for line in extra} <= {*recipe.packages, *recipe.mpi4py, recipe.horovod}

@@ -1,0 +1,136 @@
+"""Rendered scripts, as ShellCheck, bash and the real sbatch take them."""
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from support import Shell, eventually, finish, start_sandbox
+
+import hpcflow
+from hpcflow.scripts import quoting
+from hpcflow.sites.loading import load_site, site_files
+
+PIECES = [*" \t\n\r'\"\\%#;&|*~!-é\u201c\u2019", "%j", "$(touch pwned)", "`touch pwned`", "$HOME", "\n#SBATCH -N1", "a", "hetjob"]
+NASTY = st.lists(st.sampled_from(PIECES), min_size=1, max_size=6).map("".join)
+
+
+def assert_shellcheck_passes(*runs):
+    if not shutil.which("shellcheck"):
+        pytest.skip("needs shellcheck")
+    scripts = [run.path / name for run in runs for name in ("job.txt", "setup.sh")]
+    result = subprocess.run(["shellcheck", *scripts], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
+
+
+def every_job(cluster):
+    site = load_site(cluster)
+    choices = [{"tensorflow": version, "account": "PAS1234"} for version in site.stacks]
+    if site.scheduler == "slurm":
+        choices += [{"nodes": 2}, {"nodes": 2, "gpus_per_node": 0, "workers_per_node": 4, "time": "4d"}]
+        choices += [{"partition": name, "nodes": p.min_nodes} for name, p in site.partitions.items()]
+    return [hpcflow.render("mnist", cluster=cluster, **options) for options in choices]
+
+
+@pytest.mark.parametrize("cluster", site_files())
+def test_every_script_passes_shellcheck(cluster):
+    assert_shellcheck_passes(*every_job(cluster))
+
+
+@pytest.mark.parametrize("cluster", sorted(set(site_files()) - {"local"}))
+def test_every_job_passes_sbatch(cluster):
+    with contextlib.contextmanager(start_sandbox)(cluster) as shell:
+        for run in every_job(cluster):
+            assert "to start at" in shell("sbatch", "--test-only", "job.txt", cwd=run.path).stderr
+
+
+@given(st.lists(NASTY | st.text(st.characters(codec="utf-8", exclude_characters="\0")), min_size=1, max_size=4))
+def test_bash_reads_back_any_word(texts):
+    line = quoting.words(texts)
+    assert line.isprintable()
+    assert subprocess.check_output(["bash", "-c", f"printf '%s\\0' {line}"]).decode().split("\0")[:-1] == texts
+
+
+@pytest.fixture(scope="module")
+def echoing_python(tmp_path_factory):
+    """An environment whose Python only writes down its arguments."""
+    python = tmp_path_factory.mktemp("environment") / "bin" / "python"
+    python.parent.mkdir()
+    python.write_text('#!/bin/bash\nprintf "%s\\0" "$@" > "arguments-of-$2"\n')
+    python.chmod(0o755)
+    return python.parent.parent
+
+
+@settings(max_examples=40)
+@given(name=NASTY, folder=NASTY, argument=NASTY)
+@example(name='it\'s "50%" \\ #1 $(touch pwned)', folder="a b'\"$(touch pwned)", argument="x\r\n#SBATCH -N1 %j")
+def test_names_paths_and_arguments_arrive_as_text_or_are_refused(owens, echoing_python, name, folder, argument):
+    base = Path(tempfile.mkdtemp(dir=".")).absolute()
+    arguments = ["--data", f"/data/{argument}x"]
+    try:
+        run = hpcflow.render("mnist", arguments, cluster="owens", job_name=name, out=base / folder)
+    except hpcflow.HpcflowError:
+        assert re.search(r"[\t\n\r]", name + folder) or re.search(r"[%\\]", folder) or not name.strip()
+        assert os.listdir(base) == []
+        return
+    assert_shellcheck_passes(run)
+    # The modules would bring the real Python, so this job names its own after them.
+    for script in (run.path / "job.txt", run.path / "setup.sh"):
+        chosen = f"\nHPCFLOW_ENVIRONMENT={echoing_python}\nenvironment="
+        script.write_text(script.read_text().replace("\nenvironment=", chosen))
+    job_id = owens("sbatch", "--parsable", "job.txt", cwd=run.path).stdout.strip()
+    assert owens("squeue", "-h", "--states=all", "-j", job_id, "-o", "%j").stdout == f"{name}\n"
+    eventually(lambda: (run.path / "attempt_1" / "exit_code").exists())
+    for module in ("supervisor", "workloads.mnist.staging"):
+        received = (run.path / f"arguments-of-hpcflow.worker.{module}").read_bytes().decode().split("\0")
+        assert received[-3:-1] == arguments
+    assert not list(Path().rglob("pwned"))
+
+
+def test_a_missing_compiler_says_what_to_install(tmp_path):
+    run = hpcflow.render("mnist")
+    shell = Shell(dict(os.environ)).changed(HPCFLOW_CACHE_DIR=tmp_path / "cache", CXX="no-such-compiler")
+    result = shell("hpcflow", "run", run.path, status=1)
+    assert "no C++ compiler" in result.stderr
+    assert "apt install g++" in result.stderr
+    assert not (tmp_path / "cache").exists()
+
+
+@pytest.fixture
+def slow_installer(tmp_path):
+    """Stands in for uv, whose real work takes minutes, and notes each environment that it is asked to make."""
+    installer = tmp_path / "uv"
+    installer.write_text(
+        '#!/bin/bash\n[[ $1 == venv ]] || exit "${INSTALL_STATUS:-0}"\n'
+        f'echo made >> {tmp_path}/made; sleep 1; mkdir -p "$5/bin"; ln -s /bin/true "$5/bin/python"\n'
+    )
+    installer.chmod(0o755)
+    return Shell(dict(os.environ)).changed(HPCFLOW_CACHE_DIR=tmp_path / "cache", HPCFLOW_UV=installer, CXX="true")
+
+
+def test_runs_that_start_together_build_once(slow_installer):
+    processes = [slow_installer.start("bash", hpcflow.render("mnist").path / "setup.sh") for _ in range(3)]
+    said = "".join(finish(process).stderr for process in processes)
+    assert Path("made").read_text() == "made\n"
+    assert said.count("compiling Horovod") == 1
+    assert slow_installer("bash", hpcflow.render("mnist").path / "setup.sh").stderr == ""
+
+
+def test_a_build_that_fails_on_a_compute_node_says_so_and_is_made_again(slow_installer):
+    setup = hpcflow.render("mnist").path / "setup.sh"
+    result = slow_installer.changed(INSTALL_STATUS=1, SLURM_JOB_ID=1)("bash", setup, status=1)
+    assert "failed on a compute node" in result.stderr
+    slow_installer("bash", setup)
+    assert Path("made").read_text() == "made\nmade\n"
+
+
+def test_a_cluster_job_does_not_run_on_a_login_node():
+    run = hpcflow.render("mnist", cluster="owens")
+    assert "sbatch job.txt" in Shell(dict(os.environ))("bash", "job.txt", cwd=run.path, status=1).stderr
+    assert not list(run.path.glob("attempt*"))

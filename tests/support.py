@@ -1,0 +1,113 @@
+"""What the tests share that is not a fixture."""
+
+import gzip
+import json
+import struct
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hpcflow.planning.request import Request
+from hpcflow.planning.resolve import resolve
+from hpcflow.sandbox import machine
+from hpcflow.sandbox.cluster import sandbox
+from hpcflow.sites.loading import load_site
+from hpcflow.worker.workloads.mnist import reading
+
+ROOT = Path(__file__).resolve().parent.parent
+HPCFLOW = [sys.executable, "-m", "hpcflow"]
+
+
+@dataclass
+class Shell:
+    """Runs commands as a user would, with the variables of a laptop or of a sandbox's login node."""
+
+    variables: dict
+
+    def changed(self, **changes):
+        return Shell({name: str(value) for name, value in (self.variables | changes).items() if value is not None})
+
+    def start(self, *words, cwd=None):
+        command = [*HPCFLOW, *words[1:]] if words[0] == "hpcflow" else words
+        pipe = subprocess.PIPE
+        return subprocess.Popen(
+            list(map(str, command)),
+            env=self.variables,
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=pipe,
+            stderr=pipe,
+            errors="replace",
+        )
+
+    def __call__(self, *words, cwd=None, status=0):
+        return finish(self.start(*words, cwd=cwd), status)
+
+    def summary(self, run, by="worker"):
+        return json.loads(self("hpcflow", "summary", run, "--by", by, "--format", "json").stdout)
+
+
+def finish(process, status=0, seconds=None):
+    stdout, stderr = process.communicate(timeout=seconds)
+    assert status is None or process.returncode == status, f"exit status {process.returncode}\n{stdout}\n{stderr}"
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def need_slurm():
+    if missing := machine.missing_packages():
+        pytest.skip(f"needs Debian's {', '.join(missing)}")
+
+
+def start_sandbox(cluster, **options):
+    need_slurm()
+    with sandbox(str(cluster), **options) as variables:
+        yield Shell(variables)
+
+
+def plan_for(cluster, **options):
+    return resolve(Request(workload="mnist", **options), load_site(cluster))
+
+
+def eventually(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.1)
+    return value
+
+
+def record(run, rank, name, attempt=1):
+    return json.loads(Path(run, f"attempt_{attempt}", f"worker_{rank}", name).read_text())
+
+
+def sample_arrays():
+    with np.load(reading.SAMPLE_FILE) as arrays:
+        return dict(arrays)
+
+
+def write_idx(folder, arrays, rename=str, pack=bytes):
+    folder.mkdir(parents=True, exist_ok=True)
+    for key, name in reading.IDX_NAMES.items():
+        header = struct.pack(f">{1 + arrays[key].ndim}I", 2048 + arrays[key].ndim, *arrays[key].shape)
+        path = folder / rename(name)
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(pack(header + arrays[key].tobytes()))
+    return folder
+
+
+def write_gzipped_idx(folder, arrays):
+    return write_idx(folder, arrays, lambda name: f"{name}.gz", lambda content: gzip.compress(content, 1))
+
+
+def assert_one_model(run, workers):
+    """Ranks that started apart and saw different examples ended with the very same weights."""
+    ranks = [record(run, rank, "training.json") for rank in range(workers)]
+    assert len({rank["seed"] for rank in ranks}) == len({rank["initial_weights"] for rank in ranks}) == workers
+    assert len({rank["final_weights"] for rank in ranks}) == 1
+    assert ranks[0]["final_weights"] != ranks[0]["initial_weights"]
+    assert [member["worker"] for member in ranks[0]["world"]] == list(range(workers))

@@ -1,0 +1,92 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from support import eventually, record
+
+SLEEPER = "import time; print('up'); time.sleep(600)"
+
+
+def supervise(*command, launcher="srun", **options):
+    Path("attempt_1").mkdir()
+    variables = {"HPCFLOW_ATTEMPT": "attempt_1", "HPCFLOW_LAUNCHER": launcher, "SLURM_PROCID": "0", "PMI_RANK": "0"}
+    words = [sys.executable, "-m", "hpcflow.worker.supervisor", *command]
+    return subprocess.Popen(words, env=os.environ | variables | {"SLURMD_NODENAME": "n7"}, **options)
+
+
+def python(code, **options):
+    return supervise(sys.executable, "-c", code, **options)
+
+
+def running(code=SLEEPER, **options):
+    process, output = python(code, **options), Path("attempt_1/worker_0/stdout")
+    eventually(lambda: output.exists() and output.read_text() and "pid" in status())
+    return process
+
+
+def status():
+    return record(".", 0, "status.json")
+
+
+def test_output_node_and_memory_are_recorded():
+    process = python(
+        "import sys; x = b'x' * 2**28; print('out'); print('err', file=sys.stderr)", stdout=subprocess.PIPE
+    )
+    assert (process.communicate()[0], process.returncode) == (b"out\n", 0)
+    assert [Path("attempt_1/worker_0", name).read_text() for name in ("stdout", "stderr")] == ["out\n", "err\n"]
+    assert (status()["state"], status()["host"], status()["exit_code"]) == ("completed", "n7", 0)
+    assert status()["peak_memory_mib"] >= 256
+
+
+@pytest.mark.parametrize(
+    ("code", "exit_code", "cause"),
+    [
+        ("raise KeyError('lr')", 1, "KeyError: 'lr'"),
+        ("raise SystemExit(3)", 3, "exit status 3"),
+        ("import os; os.kill(os.getpid(), 9)", 137, "killed by SIGKILL"),
+        ("import os; os.kill(os.getpid(), 15)", 143, "killed by SIGTERM"),
+    ],
+)
+def test_a_failure_is_recorded_with_its_cause(code, exit_code, cause):
+    assert python(code).wait() == exit_code
+    assert (status()["state"], status()["exit_code"], status()["cause"]) == ("failed", exit_code, cause)
+    assert Path("attempt_1/first_to_end").read_text() == "0\n"
+
+
+def test_a_missing_program_is_a_failure_with_a_name():
+    assert supervise("no-such-program").wait() == 127
+    assert "could not start no-such-program" in status()["cause"]
+
+
+def test_the_launchers_descriptor_reaches_the_child():
+    reader, writer = os.pipe()
+    assert python(f"import os; os.write({writer}, b'pmi')", pass_fds=[writer]).wait() == 0
+    assert os.read(reader, 3) == b"pmi"
+
+
+def test_a_step_wide_warning_does_no_harm_and_a_stop_is_no_failure():
+    process = running(start_new_session=True)
+    os.killpg(process.pid, signal.SIGUSR2)
+    os.killpg(process.pid, signal.SIGTERM)
+    assert process.wait() == 143
+    assert status()["state"] == "stopped"
+
+
+def test_without_srun_another_ranks_failure_stops_this_one():
+    process = running(launcher="mpich")
+    Path("attempt_1/first_to_end").write_text("1\n")
+    assert process.wait() == 143
+    assert status()["state"] == "stopped"
+
+
+def test_a_killed_supervisor_takes_its_child_along_and_leaves_its_first_word():
+    process = running()
+    child = psutil.Process(status()["pid"])
+    process.kill()
+    process.wait()
+    eventually(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE, 10)
+    assert status()["state"] == "running"
