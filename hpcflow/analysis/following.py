@@ -13,6 +13,7 @@ from hpcflow.runs.folder import Attempt, RunFolder, read_json
 from hpcflow.worker import records
 
 _FILE_SECONDS = 0.3
+_SETTLING_SECONDS = 3
 # The controller is shared by everybody on the cluster, so questions to it thin out.
 _FIRST_QUESTION_SECONDS, _LAST_QUESTION_SECONDS = 2.0, 60.0
 
@@ -36,11 +37,20 @@ def follow(folder: RunFolder, timeout_seconds: float | None, progress: bool) -> 
                     # While Slurm still holds a job that did not complete, it may yet requeue it.
                     if result.state == "completed" or (result.finished and job.phase != "running"):
                         display.show(attempt, job)
-                        return result
+                        return _settled(folder, job, result)
             display.show(attempt, job)
             if deadline is not None and time.monotonic() > deadline:
                 raise TimeoutError(f"{folder.path} has not finished after {timeout_seconds} seconds")
             time.sleep(_FILE_SECONDS)
+
+
+def _settled(folder: RunFolder, job: JobState, result: Outcome) -> Outcome:
+    """A worker's last word can arrive just after its job has ended."""
+    deadline = time.monotonic() + _SETTLING_SECONDS
+    while any(worker.state == "lost" for worker in result.workers) and time.monotonic() < deadline:
+        time.sleep(_FILE_SECONDS)
+        result = outcome(folder, job)
+    return result
 
 
 class _Display(Live):

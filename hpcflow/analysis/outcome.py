@@ -1,7 +1,8 @@
 """How a run stands, from its workers' own records and, where they leave it open, from the back end."""
 
+import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,11 @@ from hpcflow.worker import records
 
 _LAST_WORDS = ("completed", "failed", "stopped")
 _SILENCE_SECONDS = 5 * records.HEARTBEAT_SECONDS
+# What Horovod, MPI and its transports say in a rank whose peer has died.
+_ECHO = re.compile(
+    r"Horovod has been shut down|Fatal error in (?:internal_|P?MPI_)|MPI_\w+ failed|An error occurred in MPI_"
+    r"|process_vm_(?:read|write)v|Connection reset by (?:remote )?peer.*(?:UCX|btl)|(?:UCX|btl).*Connection reset"
+)
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,8 @@ def outcome(folder: RunFolder, job: JobState | None = None) -> Outcome:
 
     if job.detail == "CANCELLED" or (job_id and folder.submission().get("cancelled") == job_id):
         return Outcome("cancelled", job_id, attempt, workers)
-    if attempt and (culprit := _culprit(workers, attempt)):
+    workers, culprit = _blame(workers, attempt) if attempt else (workers, None)
+    if attempt and culprit:
         log = attempt.worker(culprit.rank) / records.STDERR
         return Outcome("failed", job_id, attempt, workers, culprit, culprit.cause, log)
     log = folder.job_log(job_id or "")
@@ -89,15 +96,20 @@ def _worker(rank: int, status: dict[str, Any] | None, attempt: Attempt | None, o
     return Worker(rank, "running", None, status)
 
 
-def _culprit(workers: list[Worker], attempt: Attempt) -> Worker | None:
+def _blame(workers: list[Worker], attempt: Attempt) -> tuple[list[Worker], Worker | None]:
+    """The worker that brought the job down, and the workers with mere echoes of it shown as stopped."""
     first = attempt.first_to_end
     failed = sorted((worker for worker in workers if worker.state == "failed"), key=lambda worker: worker.rank != first)
-    if failed and failed[0].rank == first:
-        return failed[0]
+    echoes = {w.rank for w in failed if _ECHO.search(records.last_lines(attempt.worker(w.rank) / records.STDERR, 60))}
     # Silence singles a worker out only if another had its say.
     silent = [worker for worker in workers if worker.state in ("lost", "not_started", "unknown")]
-    candidates = (silent if len(silent) < len(workers) else []) + failed
-    return candidates[0] if candidates else None
+    suspects = [w for w in failed if w.rank not in echoes] + (silent if len(silent) < len(workers) else []) + failed
+    if not suspects:
+        return workers, None
+    culprit = suspects[0]
+    echoes.discard(culprit.rank)
+    cause = f"it lost contact with worker {culprit.rank}"
+    return [replace(w, state="stopped", cause=cause) if w.rank in echoes else w for w in workers], culprit
 
 
 def _cause_of_job(workers: list[Worker], job: JobState, log: Path) -> str:

@@ -1,5 +1,7 @@
 """The Plan as a submitit submission: the same directives, prologue, launcher and command as job.txt."""
 
+import contextlib
+import io
 import shlex
 import sys
 from pathlib import Path
@@ -44,6 +46,7 @@ def submit(folder: RunFolder) -> str:
     )
     task = Task(plan.command if use_srun else plan.launcher + plan.command)
     try:
-        return str(executor.submit(task).job_id)
+        with contextlib.redirect_stderr(io.StringIO()):  # submitit prints a refusal as well as raising it.
+            return str(executor.submit(task).job_id)
     except (FailedJobError, FailedSubmissionError) as failure:
         raise commands.refusal(str(failure)) from None

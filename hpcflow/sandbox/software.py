@@ -74,7 +74,14 @@ def _python(python: str, tensorflow: str | None) -> Path:
     def build(path: Path) -> None:
         _uv("venv", "--no-project", "--python", _interpreter(python), path)
         if tensorflow:
-            _uv("pip", "install", "--compile-bytecode", "--python", path, *tensorflow_requirements(tensorflow, gpus=False))
+            _uv(
+                "pip",
+                "install",
+                "--compile-bytecode",
+                "--python",
+                path,
+                *tensorflow_requirements(tensorflow, gpus=False),
+            )
 
     return _once(f"python{python}" + (f"-tensorflow{tensorflow}" if tensorflow else ""), build) / "bin"
 

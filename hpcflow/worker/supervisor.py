@@ -79,7 +79,7 @@ class Supervisor:
         signal.signal(signal.SIGINT, note_stop)
         # MPICH's mpiexec announces with USR1 that another rank has died.
         signal.signal(signal.SIGUSR1, signal.SIG_IGN if self.under_srun else note_stop)
-        signal.signal(signal.SIGHUP, note_orphaned)
+        signal.signal(signal.SIGHUP, note_orphaned if self.under_srun else note_stop)
         signal_when_orphaned(signal.SIGHUP)
 
     def _start(self) -> "subprocess.Popen[bytes]":
@@ -167,5 +167,23 @@ def _versions() -> Dict[str, str]:
     return dict(found, python=platform.python_version())
 
 
+def _step_out_of_reach() -> None:
+    """When a rank dies by a signal, mpiexec kills every other's process group, and with it all last words.
+
+    So the process that it started stays behind as a decoy, and supervising goes on in a session of its own.
+    """
+    supervisor = os.fork()
+    if supervisor == 0:
+        os.setsid()
+        return
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
+        signal.signal(number, lambda received, _: os.kill(supervisor, received))
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+    status = os.waitpid(supervisor, 0)[1]
+    os._exit(128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status))
+
+
 if __name__ == "__main__":
+    if placement.launcher() != "srun":
+        _step_out_of_reach()
     sys.exit(Supervisor(Path(os.environ["HPCFLOW_ATTEMPT"]), sys.argv[1:]).run())

@@ -84,6 +84,16 @@ def test_a_worker_that_vanished_is_blamed_and_not_those_that_were_stopped(run):
     assert run.summary("run").loc[0, ["state", "failed_worker"]].tolist() == ["failed", 2]
 
 
+@pytest.mark.parametrize("state", ["running", "failed"])
+def test_a_rank_that_only_lost_its_peer_is_not_blamed_even_if_it_ended_first(run, state):
+    folder = attempt(run, first_to_end=0)
+    (worker(folder, 0, "failed") / "stderr").write_text("UnknownError: Horovod has been shut down.")
+    for rank in (1, 2, 3):
+        worker(folder, rank, state if rank == 3 else "stopped")
+    assert run.summary("run").loc[0, "failed_worker"] == 3
+    assert run.summary().loc[0, ["state", "note"]].tolist() == ["stopped", "it lost contact with worker 3"]
+
+
 def test_a_job_that_exits_well_has_not_succeeded_unless_every_worker_says_so(run):
     worker(attempt(run), 0)
     assert run.state == "failed"

@@ -1,5 +1,6 @@
 """Real TensorFlow, Horovod and MPI on this machine."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -55,11 +56,16 @@ def test_a_second_start_goes_on_from_the_checkpoint(laptop):
     assert epochs["loss"].is_monotonic_decreasing
 
 
-@pytest.mark.parametrize(("victim", "state"), [("pid", "failed"), ("supervisor_pid", "lost")])
-def test_a_killed_rank_ends_the_run_and_is_named(laptop, victim, state):
+@pytest.mark.parametrize(("processes", "state"), [(1, "failed"), (3, "lost")])
+def test_a_killed_rank_ends_the_run_and_is_named(laptop, processes, state):
     process = laptop.start("hpcflow", "run", "mnist", "--workers-per-node", "2", "--out", "run", "--", *LONG)
     eventually(Path("run/attempt_1/worker_1/metrics.jsonl").exists)
-    os.kill(record("run", 1, "status.json")[victim], signal.SIGKILL)
+    worker = psutil.Process(record("run", 1, "status.json")["pid"])
+    victims = [worker, *worker.parents()][:processes]
+    for signal_number in (signal.SIGSTOP, signal.SIGKILL):
+        for victim in victims:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                victim.send_signal(signal_number)
     assert "worker 1 failed" in finish(process, status=1, seconds=30).stderr
     assert [row["state"] for row in laptop.summary("run")] == ["stopped", state]
 

@@ -13,6 +13,8 @@ import psutil
 import pytest
 from support import assert_one_model, eventually, finish, record, start_sandbox
 
+import hpcflow
+
 ROUTES = ["submitit", "sbatch"]
 SHORT = ["--", "--epochs", "1"]
 LONG = ["--", "--model", "softmax", "--epochs", "100000"]
@@ -46,7 +48,8 @@ def test_a_moved_folder_trains_with_sbatch_alone(request, tmp_path, cluster, per
     moved = shutil.move("run", tmp_path / "some where: else")
     (tmp_path / "home").mkdir()
     stranger = shell.changed(HOME=tmp_path / "home", PATH="/usr/bin:/bin", HPCFLOW_CACHE_DIR=None, XDG_CACHE_HOME=None)
-    stranger("sbatch", "--wait", "job.txt", cwd=moved)
+    stranger("sbatch", "job.txt", cwd=moved)
+    assert hpcflow.open_run(moved).wait(timeout=300).state == "completed"
     assert_trained_on_two_nodes(shell, moved, per_node)
 
 

@@ -17,7 +17,16 @@ import hpcflow
 from hpcflow.scripts import quoting
 from hpcflow.sites.loading import load_site, site_files
 
-PIECES = [*" \t\n\r'\"\\%#;&|*~!-é\u201c\u2019", "%j", "$(touch pwned)", "`touch pwned`", "$HOME", "\n#SBATCH -N1", "a", "hetjob"]
+PIECES = [
+    *" \t\n\r'\"\\%#;&|*~!-é\u201c\u2019",
+    "%j",
+    "$(touch pwned)",
+    "`touch pwned`",
+    "$HOME",
+    "\n#SBATCH -N1",
+    "a",
+    "hetjob",
+]
 NASTY = st.lists(st.sampled_from(PIECES), min_size=1, max_size=6).map("".join)
 
 

@@ -1,0 +1,30 @@
+"""hpcflow as users install it: outside the checkout, from a wheel or from git."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT
+from uv import find_uv_bin
+
+pytestmark = pytest.mark.full
+
+
+def python_3_13():
+    found = [*Path.home().glob(".pyenv/versions/3.13.*/bin/python"), shutil.which("python3.13")]
+    return found[0] or pytest.skip("needs Python 3.13")
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_main_job_runs_from_an_installed_copy(laptop, source):
+    if source == "wheel":
+        laptop(find_uv_bin(), "build", "--out-dir", "dist", ROOT)  # By way of the source archive.
+        python, package = python_3_13(), next(Path("dist").glob("*.whl"))
+    else:
+        python, package = sys.executable, f"git+{ROOT.as_uri()}"
+    laptop(python, "-m", "venv", "venv")
+    laptop("venv/bin/pip", "install", package)
+    assert "completed, 2 workers" in laptop("venv/bin/hpcflow", "run", "mnist", "--workers-per-node", "2").stdout
+    laptop("venv/bin/hpcflow", "render", "mnist", "--cluster", "owens", "--out", "owens")
+    assert "module load" in Path("owens/job.txt").read_text()
