@@ -3,13 +3,13 @@
 import functools
 import hashlib
 import tomllib
-from pathlib import Path
 from typing import Any, Literal
 
-from packaging.specifiers import SpecifierSet
-from packaging.version import Version
 from pydantic import BaseModel, ConfigDict
 
+from hpcflow.compat import tables
+from hpcflow.compat.combination import package_name
+from hpcflow.compat.numbers import Number
 from hpcflow.findings import InputError
 from hpcflow.sites.schema import Mpi, Stack
 
@@ -45,7 +45,7 @@ def recipe_for(tensorflow: str, stack: Stack, mpi: Mpi, gpus: bool) -> Recipe:
         raise InputError("horovod", f"no Horovod release supports TensorFlow {tensorflow}", "use TensorFlow 2.15.1")
     packages = [*python["tools"], *release.get("build_tools", [])]
     if stack.build == "wheel":
-        packages += tensorflow_requirements(tensorflow, gpus, own_cuda=not stack.cuda_modules)
+        packages += tensorflow_requirements(tensorflow, gpus, own_cuda=not (stack.cuda_modules or stack.cuda))
     if mpi.from_wheel:
         packages.append(mpi_wheel(mpi))
     return Recipe(
@@ -68,19 +68,16 @@ def mpi_wheel(mpi: Mpi) -> str:
 
 def tensorflow_requirements(tensorflow: str, gpus: bool, own_cuda: bool = False) -> list[str]:
     """The official wheel, whose name has changed twice, and the pins without which it does not import."""
-    if Version(tensorflow) < Version("2.1"):
-        name = "tensorflow-gpu" if gpus else "tensorflow"
-    elif gpus:
-        name = "tensorflow[and-cuda]" if own_cuda and Version(tensorflow) >= Version("2.14") else "tensorflow"
-    else:
-        name = "tensorflow-cpu"
+    version = Number(tensorflow)
+    extra = own_cuda and version >= tables.FIRST_WITH_EXTRA
+    name = package_name(version, ("and-cuda" if extra else "gpu") if gpus else "cpu")
     return [f"{name}=={tensorflow}", *_row("tensorflow", tensorflow).get("pins", [])]
 
 
 def _row(table: str, version: str) -> dict[str, Any]:
-    return next((row for row in _tables()[table] if Version(version) in SpecifierSet(row["versions"])), {})
+    return next((row for row in _tables()[table] if Number(version).matches(row["versions"])), {})
 
 
 @functools.cache
 def _tables() -> dict[str, Any]:
-    return tomllib.loads((Path(__file__).with_name("data") / "recipes.toml").read_text(encoding="utf-8"))
+    return tomllib.loads((tables.DATA / "recipes.toml").read_text(encoding="utf-8"))

@@ -10,7 +10,7 @@ from hpcflow.sites.files import read_toml, validate
 from hpcflow.sites.loading import site_file, user_config_folder
 
 # Workers read HPCFLOW_ALLOW_CPU themselves. Stored in a run folder, it would follow a rehearsal to the real cluster.
-_FROM_VARIABLES = [name for name in Options.model_fields if name != "allow_cpu"]
+_FROM_VARIABLES = [name for name in Options.model_fields if name not in ("allow_cpu", "force")]
 
 
 def with_defaults(given: dict[str, Any]) -> Options:

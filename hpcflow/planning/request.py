@@ -32,12 +32,16 @@ class Options(BaseModel):
     """Default: the workload's name."""
     tensorflow: str | None = None
     """One of the site's TensorFlow versions."""
+    cuda: str | None = None
+    """One of the site's CUDA versions. Default: the one that fits the TensorFlow."""
     engine: Literal["horovod"] | None = None
     """What distributes the training."""
     via: Literal["submitit", "sbatch"] | None = None
     """How to hand the job to Slurm. Default: submitit."""
     allow_cpu: bool = False
     """Train even if GPUs were asked for and TensorFlow sees none."""
+    force: bool = False
+    """Go on even though the versions clash."""
 
     @field_validator("time", mode="before")
     @classmethod

@@ -10,7 +10,7 @@ from hpcflow.planning import workloads
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.request import Request
 from hpcflow.planning.resources import Offer, Shape, fit
-from hpcflow.planning.stacks import choose_tensorflow
+from hpcflow.planning.stacks import choose_stack
 from hpcflow.sites.schema import Site
 from hpcflow.slurm.times import format_time
 
@@ -18,9 +18,9 @@ from hpcflow.slurm.times import format_time
 def resolve(request: Request, site: Site) -> Plan:
     workload_module = workloads.module_of(request.workload)
     shape, offer = fit(request, site)
-    tensorflow = choose_tensorflow(request.tensorflow, site)
-    stack = site.stacks[tensorflow]
-    recipe = recipe_for(tensorflow, stack, site.mpi, gpus=shape.gpus_per_node > 0)
+    setup, compatibility = choose_stack(request, site, offer.node if shape.gpus_per_node else None)
+    stack = setup.stack
+    recipe = recipe_for(setup.tensorflow, stack, site.mpi, gpus=shape.gpus_per_node > 0)
     # A site's own TensorFlow may not even import without its CUDA, so only a CPU wheel does without.
     cuda_modules = stack.cuda_modules if shape.gpus_per_node or stack.build != "wheel" else ()
     modules = tuple(filter(None, [*site.mpi.modules, stack.python_module, *cuda_modules, *stack.modules]))
@@ -57,7 +57,7 @@ def resolve(request: Request, site: Site) -> Plan:
         launcher=_launcher(site, shape, offer),
         command=("python", "-m", "hpcflow.worker.supervisor", "python", "-m", workload_module, *request.arguments),
         reasons=_reasons(request, site, shape, offer),
-        findings=tuple(_remarks(request, site, shape, account)),
+        findings=(*_remarks(request, site, shape, account), *compatibility),
     )
 
 
@@ -118,6 +118,7 @@ def _reasons(request: Request, site: Site, shape: Shape, offer: Offer) -> dict[s
         ),
         "workers_per_node": reason(request.workers_per_node, "one for each GPU, and at least one"),
         "tensorflow": reason(request.tensorflow, "the site's default"),
+        "cuda": reason(request.cuda, "as the site's table says, or else as this TensorFlow needs"),
         "engine": reason(request.engine, "Horovod supports this TensorFlow"),
     }
     if site.scheduler == "slurm":

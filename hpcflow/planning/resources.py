@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
 from hpcflow.findings import InputError, choose_from
 from hpcflow.planning.request import MOST_PER_NODE, Request
@@ -47,7 +48,7 @@ class Offer:
 
 def fit(request: Request, site: Site) -> tuple[Shape, Offer]:
     everything = list(_offers(site))
-    named = _named_partition(request, site)
+    named = _named_partition(request.partition, site)
     offers = [offer for offer in everything if (offer.name == named if named else offer.partition.automatic)]
     shape = _shape(request, site, offers)
     # A job without GPUs should not take a GPU node from somebody else.
@@ -56,6 +57,20 @@ def fit(request: Request, site: Site) -> tuple[Shape, Offer]:
             return shape, offer
     where = f"{site.title}'s partition {named}" if named else site.title
     raise InputError("limits", _complaint(shape, offers, where, request), _way_out(shape, offers, everything))
+
+
+def probe_options(site: Site, partition: str | None) -> dict[str, Any]:
+    """The smallest job that tries every GPU of a node and has two workers for an allreduce."""
+    named = _named_partition(partition, site)
+    offers = [o for o in _offers(site) if o.node.gpus and (o.name == named if named else o.partition.automatic)]
+    if not offers:
+        where = f"{site.title}'s partition {named}" if named else site.title
+        raise InputError("limits", f"{where} has no GPUs to probe", "name a --cluster, and any --partition, with GPUs")
+    gpus = offers[0].node.gpus
+    sizes = [offer.nearest(Shape(1 if gpus > 1 else 2, gpus, gpus, timedelta(minutes=10))) for offer in offers]
+    shape = next((size for size in sizes if size.nodes * size.gpus_per_node > 1), sizes[0])
+    time = {"time": format_time(shape.time)} if site.scheduler == "slurm" else {}
+    return {"job_name": "probe", "nodes": shape.nodes, "gpus_per_node": gpus, "workers_per_node": gpus, **time}
 
 
 def _offers(site: Site) -> Iterator[Offer]:
@@ -68,8 +83,8 @@ def _offers(site: Site) -> Iterator[Offer]:
             yield Offer(name, partition, node, min(existing, partition.max_nodes or _UNLIMITED))
 
 
-def _named_partition(request: Request, site: Site) -> str | None:
-    typed = request.partition or site.defaults.partition
+def _named_partition(asked: str | None, site: Site) -> str | None:
+    typed = asked or site.defaults.partition
     if not typed or site.scheduler == "local":
         return None
     if typed in site.partitions:

@@ -21,6 +21,11 @@ def module_of(workload: str) -> str:
     return f"{workloads.__name__}.{workload}"
 
 
+def staging_arguments(workload: str, arguments: Sequence[str]) -> list[str]:
+    """What Python is given to put the workload's data in place. Empty if it has none."""
+    return ["-m", f"{module_of(workload)}.staging", *arguments] if workload in workloads.WITH_DATA else []
+
+
 def checked_arguments(workload: str, arguments: Sequence[str]) -> tuple[str, ...]:
     if sum(map(len, arguments)) > _ARGUMENTS_LIMIT or any("\0" in word for word in arguments):
         raise InputError("workload", "the arguments hold a NUL or exceed 64,000 characters", "shorten or retype them")
@@ -31,6 +36,8 @@ def checked_arguments(workload: str, arguments: Sequence[str]) -> tuple[str, ...
 
 
 def check_inputs(workload: str, arguments: Sequence[str]) -> None:
+    if workload not in workloads.WITH_DATA:
+        return
     try:
         _arguments_module(workload).check_inputs(arguments)
     except Problem as problem:

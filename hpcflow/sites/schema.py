@@ -94,6 +94,7 @@ class Stack(Table):
     python: Release
     python_module: Module | None = None
     cuda: Release | None = None
+    oldest_cuda: Release | None = None
     cudnn: Release | None = None
     cuda_modules: tuple[Module, ...] = ()
     modules: tuple[Module, ...] = ()
