@@ -4,9 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hpcflow.api import Finding, HpcflowError, Run, open_run, render, run
+    from hpcflow.api import CudaReport, Finding, HpcflowError, Run, check_cuda, open_run, render, run
 
-__all__ = ["Finding", "HpcflowError", "Run", "open_run", "render", "run"]
+__all__ = ["CudaReport", "Finding", "HpcflowError", "Run", "check_cuda", "open_run", "render", "run"]
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,7 @@ import json
 import logging
 import os
 import socket
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +38,7 @@ def apart_from_the_user(tmp_path_factory):
         for name in list(os.environ):
             if name.startswith(("HPCFLOW_", "SLURM", "SBATCH_")) and not name.startswith("HPCFLOW_TESTS_"):
                 patch.delenv(name)
+        patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         patch.setenv("HPCFLOW_CACHE_DIR", str(cache))
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
         patch.setenv("HPCFLOW_MNIST_MIRROR", f"http://127.0.0.1:{refusing.getsockname()[1]}/")
@@ -89,6 +91,21 @@ def owens():
 @pytest.fixture(scope="session")
 def pitzer():
     yield from start_sandbox("pitzer")
+
+
+@pytest.fixture
+def nvidia_smi(tmp_path, monkeypatch):
+    """Puts a stand-in on the PATH. Call it with the GPUs and driver, or with the failure to act out."""
+    program = tmp_path / "driver" / "nvidia-smi"
+    program.parent.mkdir()
+    monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
+
+    def install(**machine):
+        source = Path(__file__).with_name("nvidia_smi.py").read_text()
+        program.write_text(f"#!{sys.executable}\n{source}\nmain(**{machine!r})\n")
+        program.chmod(0o755)
+
+    return install
 
 
 @pytest.fixture(scope="session")

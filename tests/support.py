@@ -90,6 +90,14 @@ def sample_arrays():
         return dict(arrays)
 
 
+def shared_library(path, soname=None, *flags):
+    """A real, empty library, for the loader's search to find."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    command = ["c++", "-shared", "-o", path, "-x", "c++", "/dev/null", "-x", "none", "-Wl,--no-as-needed", *flags]
+    subprocess.run([*command, f"-Wl,-soname,{soname or Path(path).name}"], check=True)
+    return Path(path)
+
+
 def write_idx(folder, arrays, rename=str, pack=bytes):
     folder.mkdir(parents=True, exist_ok=True)
     for key, name in reading.IDX_NAMES.items():

@@ -20,6 +20,7 @@ app = App(
 for _name, _summary in {
     "run": "Plan, check and submit a job.",
     "render": "Write a run folder, and submit nothing.",
+    "check-cuda": "Will TensorFlow use the GPU, here or on a site?",
     "summary": "Tabulate what every worker did.",
     "sandbox": "Rehearse on a throwaway Slurm that is shaped like a site.",
     "sites": "List or show the known clusters.",

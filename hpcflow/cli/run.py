@@ -1,6 +1,7 @@
 import sys
 
 from hpcflow import api
+from hpcflow.analysis.examining import examine_worker
 from hpcflow.analysis.outcome import Outcome, outcome
 from hpcflow.cli.options import Arguments, Flags, Out, given
 from hpcflow.cli.tables import print_summary
@@ -39,7 +40,21 @@ def command(workload: str, /, *args: Arguments, flags: Flags = None, out: Out = 
     print_summary([folder], "worker")
     result = outcome(folder)
     if result.state != "completed":
+        if folder.plan.gpus_per_node:
+            _print_clashes(result)
         raise _failure(result)
+
+
+def _print_clashes(result: Outcome) -> None:
+    """Where TensorFlow had no GPU or did not get as far, the node's examination may say why."""
+    if (
+        result.attempt
+        and result.culprit
+        and not (result.attempt.worker(result.culprit.rank) / records.TRAINING).exists()
+    ):
+        report = examine_worker(result.attempt, result.culprit.rank)
+        if errors := [found for found in (report.findings if report else []) if found.severity == "error"]:
+            print("\nOn that worker's node:", *errors, sep="\n", file=sys.stderr)
 
 
 def _failure(result: Outcome) -> HpcflowError:

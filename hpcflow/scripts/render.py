@@ -5,7 +5,7 @@ import functools
 import jinja2
 
 from hpcflow.planning.plan import Plan
-from hpcflow.planning.workloads import module_of
+from hpcflow.planning.workloads import staging_arguments
 from hpcflow.scripts import quoting
 from hpcflow.shipped import JOBSCRIPTS
 
@@ -21,7 +21,7 @@ def prologue(plan: Plan) -> str:
 
 
 def setup_script(plan: Plan) -> str:
-    staging = ["-m", f"{module_of(plan.workload)}.staging", *plan.arguments]
+    staging = staging_arguments(plan.workload, plan.arguments)
     return _render("setup.sh.j2", plan=plan, recipe=plan.recipe, staging=staging)
 
 

@@ -45,6 +45,6 @@ class Horovod:
 
 def _without_gpu(allow_cpu: bool) -> None:
     message = f"GPUs were asked for, but TensorFlow {tf.__version__} sees none for this worker on {placement.host()}"
-    if not allow_cpu and os.environ.get("HPCFLOW_ALLOW_CPU", "").lower() not in ("1", "true", "yes"):
+    if not allow_cpu and not placement.cpu_allowed():
         raise Problem(message, "load the CUDA module that this TensorFlow was built for, or pass --allow-cpu")
     print(f"warning: {message}; training on the CPU, as allowed", file=sys.stderr)

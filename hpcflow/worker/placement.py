@@ -22,6 +22,10 @@ def planned_gpus_per_node() -> int:
     return int(os.environ["HPCFLOW_NODE_GPUS"])
 
 
+def cpu_allowed() -> bool:
+    return os.environ.get("HPCFLOW_ALLOW_CPU", "").lower() in ("1", "true", "yes")
+
+
 def host() -> str:
     # Several Slurm nodes can share one host name, as they do in the sandbox.
     return os.environ.get("SLURMD_NODENAME") or socket.gethostname()

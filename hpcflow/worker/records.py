@@ -9,6 +9,7 @@ from typing import IO, Any, Dict, Iterator
 
 STATUS = "status.json"
 TRAINING = "training.json"
+PROBE = "probe.json"
 PROGRESS = "progress.json"
 METRICS = "metrics.jsonl"
 STDOUT = "stdout"

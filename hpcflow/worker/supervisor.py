@@ -17,7 +17,8 @@ import time
 from pathlib import Path
 from typing import IO, Any, Dict, List, Optional
 
-from hpcflow.worker import packages, placement, records
+from hpcflow.worker import placement, probe, records
+from hpcflow.worker.probe import packages
 
 STOP_GRACE_SECONDS = 15
 _PR_SET_PDEATHSIG = 1
@@ -56,6 +57,7 @@ class Supervisor:
         self._handle_signals()
         self.folder.mkdir(exist_ok=True)
         self._record()
+        self._examine()
         try:
             child = self._start()
         except OSError as problem:
@@ -81,6 +83,12 @@ class Supervisor:
         signal.signal(signal.SIGUSR1, signal.SIG_IGN if self.under_srun else note_stop)
         signal.signal(signal.SIGHUP, note_orphaned if self.under_srun else note_stop)
         signal_when_orphaned(signal.SIGHUP)
+
+    def _examine(self) -> None:
+        try:
+            records.write_json(self.folder / records.PROBE, probe.observe())
+        except Exception as failure:  # No oddity of a node's should cost a job that has waited hours for it.
+            sys.stderr.write(f"hpcflow: worker {self.rank} could not examine its node: {failure!r}\n")
 
     def _start(self) -> "subprocess.Popen[bytes]":
         environment = dict(os.environ, HPCFLOW_OUTPUT_DIR=str(self.folder.resolve()), PYTHONUNBUFFERED="1")

@@ -1,5 +1,7 @@
 """The Python and TensorFlow versions that OSC names, with Horovod built over them by the rendered setup.sh."""
 
+import json
+
 import pytest
 from support import assert_one_model, record, start_sandbox
 
@@ -22,6 +24,12 @@ def test_two_nodes_train_on_the_sites_own_versions(real_owens, tensorflow, pytho
     assert (versions["tensorflow"], versions["horovod"], versions["python"][:3]) == (tensorflow, horovod, python)
     assert_one_model("run", 2)
     assert real_owens.summary("run", "run")[0]["test_accuracy"] > 0.93
+
+    probed = json.loads(
+        real_owens("hpcflow", "check-cuda", "--probe", "--tensorflow", tensorflow, "--json", status=3).stdout
+    )
+    assert [(row["convolution"], row["allreduce"]) for row in probed["workers"]] == [(True, True)] * 2
+    assert probed["workers"][0]["machine"]["tensorflow"]["version"] == tensorflow
 
     refused = real_owens.changed(HPCFLOW_ALLOW_CPU=None)(*words, status=1)
     assert f"TensorFlow {tensorflow} sees none" in refused.stderr

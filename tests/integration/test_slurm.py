@@ -1,6 +1,7 @@
 """Real Slurm, Lmod, MPI, Horovod and TensorFlow, in the sandbox."""
 
 import contextlib
+import json
 import os
 import re
 import shlex
@@ -31,6 +32,7 @@ def assert_trained_on_two_nodes(shell, run, per_node):
     assert hosts == [hosts[0]] * per_node + [hosts[-1]] * per_node
     assert hosts[0] != hosts[-1]
     assert_one_model(run, 2 * per_node)
+    assert "cuda/9.2.88" in record(run, 1, "probe.json")["modules"]
 
 
 @pytest.mark.parametrize(("cluster", "per_node"), [("owens", 1), ("pitzer", 2)])
@@ -57,11 +59,30 @@ def test_without_leave_to_use_the_cpu_the_job_fails(owens):
     result = owens.changed(HPCFLOW_ALLOW_CPU=None)(*run_words("owens", "--wait"), status=1)
     assert "GPUs were asked for, but TensorFlow 2.15.1 sees none" in result.stderr
     assert owens.summary("run", "epoch") == []
+    assert "On that worker's node" in result.stderr
+    assert "CPU-only build" in result.stderr
 
 
 def test_the_allow_cpu_flag_gives_that_leave(owens):
     owens.changed(HPCFLOW_ALLOW_CPU=None)(*run_words("owens", "--allow-cpu", "--wait", *SHORT))
     assert [row["device"] for row in owens.summary("run")] == ["CPU", "CPU"]
+
+
+@pytest.mark.parametrize(("cluster", "hosts"), [("owens", 2), ("pitzer", 1)])
+def test_the_probe_tries_a_convolution_and_an_allreduce_on_compute_nodes(request, cluster, hosts):
+    result = request.getfixturevalue(cluster)(
+        "hpcflow", "check-cuda", "--cluster", cluster, "--probe", "--json", status=3
+    )
+    report = json.loads(result.stdout)
+    assert [(row["convolution"], row["allreduce"]) for row in report["workers"]] == [(True, True)] * 2
+    assert len({row["host"] for row in report["workers"]}) == hosts
+    assert report["workers"][0]["machine"]["tensorflow"]["version"] == "2.15.1"
+    assert "shows nothing of GPUs" in report["findings"][-1]["message"]
+
+
+def test_a_probe_that_finds_no_gpu_says_no(owens):
+    result = owens.changed(HPCFLOW_ALLOW_CPU=None)("hpcflow", "check-cuda", "--probe", status=1)
+    assert "error: TensorFlow saw no GPU for worker 1" in result.stdout
 
 
 def test_ranks_that_mpi_leaves_alone_do_not_train(owens):

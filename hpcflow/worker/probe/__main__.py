@@ -1,0 +1,5 @@
+import json
+
+from hpcflow.worker.probe import observe
+
+print(json.dumps(observe()))

@@ -1,0 +1,1 @@
+"""Tries each GPU and the network between the workers, for `hpcflow check-cuda --probe`."""
