@@ -1,6 +1,7 @@
 """The `hpcflow` command. Each subcommand is a module that parses, calls the API and prints."""
 
 import importlib.metadata
+import io
 import logging
 import os
 import sys
@@ -56,4 +57,6 @@ def execute(words: Sequence[str]) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A login node's locale may be plain ASCII.
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(execute(sys.argv[1:]))

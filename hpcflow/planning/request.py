@@ -14,7 +14,7 @@ MOST_PER_NODE = 1024
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
 
-    cluster: str | None = None
+    cluster: Annotated[str, Field(min_length=1)] | None = None
     """A site's name or TOML file. Default: the site that this host belongs to, or else local."""
     nodes: Annotated[int, Field(ge=1, le=100_000)] | None = None
     """Default: 1."""

@@ -67,3 +67,10 @@ def test_rendering_loads_neither_tensorflow_nor_pandas_nor_submitit():
         "import sys, hpcflow; hpcflow.render('mnist'); print({'tensorflow', 'pandas', 'submitit'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_an_ascii_locale_is_no_obstacle():
+    Path("site.toml").write_text('extends = "owens"\ntitle = "Zo\\u00eb"')
+    variables = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-m", "hpcflow", "sites", "show", "site.toml"]
+    assert subprocess.check_output(command, env=variables).startswith(b"Zo\\xeb")
