@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import signal
 import struct
 import subprocess
 import sys
@@ -43,6 +44,7 @@ class Shell:
             stdout=pipe,
             stderr=pipe,
             errors="replace",
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background test run ignores it.
         )
 
     def __call__(self, *words, cwd=None, status=0):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from hpcflow.findings import HpcflowError, InputError, warning
 from hpcflow.sandbox import machine, modules, slurm_config, software
-from hpcflow.sites.loading import load_site, site_file
+from hpcflow.sites.loading import load_site, site_file, site_files
 from hpcflow.sites.schema import Site
 from hpcflow.worker import records
 
@@ -57,7 +57,7 @@ def sandbox(cluster: str, nodes_per_type: int = 2, real_stacks: bool = False) ->
         variables |= {
             "SLURM_CONF": str(folder / "slurm.conf"),
             "HPCFLOW_ALLOW_CPU": "1",
-            "HPCFLOW_CLUSTER": str(site_file(cluster).absolute()),
+            "HPCFLOW_CLUSTER": cluster if cluster.lower() in site_files() else str(site_file(cluster).absolute()),
             "PATH": _with_this_hpcflow(variables.get("PATH", os.defpath), folder),
             # What is built over pretend modules must never be taken for the real cluster's.
             "HPCFLOW_CACHE_DIR": str(software.cache_folder() / "sandbox" if real_stacks else software.cache_folder()),

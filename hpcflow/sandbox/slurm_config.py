@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import random
 import socket
 from pathlib import Path
 
@@ -23,6 +24,8 @@ def write(folder: Path, site: Site, nodes_per_type: int) -> None:
         "ClusterName": site.name.lower(),
         "SlurmctldHost": f"{socket.gethostname().partition('.')[0]}({address})",
         "SlurmctldPort": ports.pop(),
+        # MPICH names shared memory after the job, so two sandboxes must not both have a job 1.
+        "FirstJobId": random.randrange(1_000_000, 9_000_000),
         "SlurmUser": user,
         "SlurmdUser": user,
         "CommunicationParameters": "NoInAddrAny,NoCtldInAddrAny",

@@ -19,6 +19,7 @@ from typing import IO, Any, Dict, List, Optional
 
 from hpcflow.worker import placement, probe, records
 from hpcflow.worker.probe import packages
+from hpcflow.worker.traces import Traces
 
 STOP_GRACE_SECONDS = 15
 _PR_SET_PDEATHSIG = 1
@@ -99,7 +100,9 @@ class Supervisor:
             )
 
     def _watch(self, child: "subprocess.Popen[bytes]", output: IO[bytes]) -> None:
+        traces = Traces(child.pid)
         while child.returncode is None:
+            traces.look()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(timeout=0.25)
             # A full disk must not cost a run that could still finish.
@@ -111,6 +114,7 @@ class Supervisor:
                     self._record()
             if child.returncode is None:
                 self._enforce_stop(child)
+        traces.remove_shared_memory()
 
     def _enforce_stop(self, child: "subprocess.Popen[bytes]") -> None:
         if self.orphaned:

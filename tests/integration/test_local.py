@@ -61,6 +61,7 @@ def test_a_killed_rank_ends_the_run_and_is_named(laptop, processes, state):
     process = laptop.start("hpcflow", "run", "mnist", "--workers-per-node", "2", "--out", "run", "--", *LONG)
     eventually(Path("run/attempt_1/worker_1/metrics.jsonl").exists)
     worker = psutil.Process(record("run", 1, "status.json")["pid"])
+    segments = [found.path for found in worker.memory_maps() if "mpich_shm" in found.path]
     victims = [worker, *worker.parents()][:processes]
     for signal_number in (signal.SIGSTOP, signal.SIGKILL):
         for victim in victims:
@@ -68,6 +69,8 @@ def test_a_killed_rank_ends_the_run_and_is_named(laptop, processes, state):
                 victim.send_signal(signal_number)
     assert "worker 1 failed" in finish(process, status=1, seconds=30).stderr
     assert [row["state"] for row in laptop.summary("run")] == ["stopped", state]
+    assert segments
+    assert not any(map(os.path.exists, segments))
 
 
 def test_ctrl_c_stops_a_local_run_and_leaves_no_worker(laptop):
