@@ -1,5 +1,31 @@
-"""What runs inside a job.
+"""What runs inside a job. A user's script may call `log`, `output_dir` and `keras_callback`, also outside a run.
 
 This package is copied into every run folder and runs on the site's Python, so it keeps to Python 3.6 and imports
 nothing from the rest of hpcflow.
 """
+
+from pathlib import Path
+from typing import Any
+
+from hpcflow.worker import records
+
+__all__ = ["keras_callback", "log", "output_dir"]
+
+
+def output_dir() -> Path:
+    """This worker's own folder in the run. Outside a run, the current folder."""
+    return records.output_folder() if records.in_a_run() else Path.cwd()
+
+
+def log(**metrics: Any) -> None:
+    """Record numbers for the summary. Give `epoch`, counted from 1, to have them by epoch too."""
+    numbers = {name: int(value) if name == "epoch" else float(value) for name, value in metrics.items()}
+    if records.in_a_run():
+        records.append_metrics(records.output_folder(), numbers)
+
+
+def keras_callback(checkpoint: bool = True) -> Any:
+    """Logs each epoch and, with `checkpoint`, lets `fit` survive time limits and preemption."""
+    from hpcflow.worker.callback import Callback  # Imports TensorFlow.
+
+    return Callback(checkpoint)

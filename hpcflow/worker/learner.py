@@ -5,7 +5,7 @@ from typing import Any, Callable, List, NamedTuple, Sequence, Tuple
 import numpy as np
 import tensorflow as tf
 
-from hpcflow.worker.engine import Horovod
+from hpcflow.worker.engines import Engine
 from hpcflow.worker.schedule import Settings
 
 
@@ -17,9 +17,7 @@ class Model(NamedTuple):
 class Learner:
     """Gradient descent with momentum. It is spelled out because no Keras optimizer spans TensorFlow 1.3 to 2."""
 
-    def __init__(
-        self, engine: Horovod, model: Model, image_shape: Sequence[int], settings: Settings, seed: int
-    ) -> None:
+    def __init__(self, engine: Engine, model: Model, image_shape: Sequence[int], settings: Settings, seed: int) -> None:
         self._engine, self._model, self._settings = engine, model, settings
         framework = engine.framework
         values = [value.astype("float32") for value in model.initial_weights(np.random.RandomState(seed))]
@@ -32,13 +30,13 @@ class Learner:
 
         batch = (tf.uint8, [None, *image_shape]), (tf.int64, [None])
         #: (images, labels, learning rate) -> (mean loss, correct answers)
-        self.train = framework.compile(self._train, *batch, (tf.float32, []))
+        self.train = engine.compile(self._train, *batch, (tf.float32, []))
         #: (images, labels) -> (mean loss, correct answers)
         self.score = framework.compile(self._score, *batch)
         #: () -> the weights, then the optimizer's state
         self.state = framework.compile(lambda: [tf.identity(variable) for variable in state])
         #: Every rank takes the state that rank 0 passes.
-        self.adopt_from_first_rank = framework.compile(adopt, *[(tf.float32, value.shape) for value in values * 2])
+        self.adopt_from_first_rank = engine.compile(adopt, *[(tf.float32, value.shape) for value in values * 2])
 
     def _score(self, images: Any, labels: Any) -> Tuple[Any, Any]:
         logits = self._model.logits(self._weights, tf.cast(images, tf.float32) / 255)

@@ -2,8 +2,16 @@
 
 import os
 import socket
+import sys
 
-_RANK_VARIABLES = {"srun": "SLURM_PROCID", "mpich": "PMI_RANK", "openmpi": "OMPI_COMM_WORLD_RANK"}
+from hpcflow.worker.problem import Problem
+
+_RANK_VARIABLES = {
+    "srun": "SLURM_PROCID",
+    "mpich": "PMI_RANK",
+    "openmpi": "OMPI_COMM_WORLD_RANK",
+    "spawn": "HPCFLOW_RANK",
+}
 
 
 def launcher() -> str:
@@ -14,6 +22,15 @@ def rank() -> int:
     return int(os.environ[_RANK_VARIABLES[launcher()]])
 
 
+def local_rank() -> int:
+    """Under srun or spawn, which are the launchers of the tf engine."""
+    return int(os.environ["SLURM_LOCALID"]) if launcher() == "srun" else rank()
+
+
+def engine() -> str:
+    return os.environ.get("HPCFLOW_ENGINE", "horovod")
+
+
 def planned_workers() -> int:
     return int(os.environ["HPCFLOW_WORKERS"])
 
@@ -22,8 +39,25 @@ def planned_gpus_per_node() -> int:
     return int(os.environ["HPCFLOW_NODE_GPUS"])
 
 
+def check_size(joiner: str, size: int) -> None:
+    if size != planned_workers():
+        raise Problem(
+            f"{joiner} joined {size} of this job's workers, but {planned_workers()} were planned",
+            "if you changed the number of tasks, change HPCFLOW_WORKERS in job.txt too; if not, the launcher does not "
+            "suit this MPI: compare mpi.pmi in the site file with `srun --mpi=list`",
+        )
+
+
 def cpu_allowed() -> bool:
     return os.environ.get("HPCFLOW_ALLOW_CPU", "").lower() in ("1", "true", "yes")
+
+
+def without_gpu(tensorflow: str, allow_cpu: bool = False) -> None:
+    """Stop, unless the CPU is allowed."""
+    message = f"GPUs were asked for, but TensorFlow {tensorflow} sees none for this worker on {host()}"
+    if not (allow_cpu or cpu_allowed()):
+        raise Problem(message, "load the CUDA module that this TensorFlow was built for, or pass --allow-cpu")
+    print(f"warning: {message}; training on the CPU, as allowed", file=sys.stderr)
 
 
 def host() -> str:

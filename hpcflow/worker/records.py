@@ -12,6 +12,8 @@ TRAINING = "training.json"
 PROBE = "probe.json"
 PROGRESS = "progress.json"
 METRICS = "metrics.jsonl"
+INTERRUPTED = "interrupted.json"
+COLLECTED = "collected"
 STDOUT = "stdout"
 STDERR = "stderr"
 
@@ -24,6 +26,15 @@ def worker_folder(attempt: Path, rank: int) -> Path:
 
 def first_to_end_file(attempt: Path) -> Path:
     return attempt / "first_to_end"
+
+
+def requeue_file(attempt: Path) -> Path:
+    """Asks job.txt to put the job back in the queue."""
+    return attempt / "requeue"
+
+
+def in_a_run() -> bool:
+    return "HPCFLOW_OUTPUT_DIR" in os.environ
 
 
 def output_folder() -> Path:
@@ -50,6 +61,19 @@ def replacing(path: Path, durable: bool = False) -> Iterator[IO[bytes]]:
 def write_json(path: Path, value: Dict[str, Any]) -> None:
     with replacing(path) as file:
         file.write(json.dumps(value, indent=2).encode() + b"\n")
+
+
+def read_own_json(path: Path) -> Dict[str, Any]:
+    """Empty if it has not been written."""
+    return dict(json.loads(path.read_text())) if path.exists() else {}
+
+
+def training_facts() -> Dict[str, Any]:
+    return read_own_json(output_folder() / TRAINING)
+
+
+def add_training_facts(**facts: Any) -> None:
+    write_json(output_folder() / TRAINING, dict(training_facts(), **facts))
 
 
 def append_metrics(folder: Path, values: Dict[str, Any]) -> None:

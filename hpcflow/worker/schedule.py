@@ -16,13 +16,13 @@ class Settings(NamedTuple):
     gradient_limit: float = 0.0  # on the norm; it keeps the high rate of many workers stable
 
 
-def shard(examples: int, seed: int, epoch: int, rank: int, size: int) -> Any:
-    """This rank's part of an order that all ranks agree on.
+def shard(examples: int, seed: int, epoch: int, rank: int, size: int, done: int = 0) -> Any:
+    """This rank's part of an order that all ranks agree on, after the first `done` of it.
 
     Parts are of equal length, or one rank would wait for ever for a step that the others do not take.
     """
-    order = np.random.RandomState([seed, epoch]).permutation(examples)
-    return order[: examples - examples % size][rank::size]
+    order = np.random.RandomState([seed, epoch]).permutation(examples)[done:]
+    return order[: len(order) - len(order) % size][rank::size]
 
 
 def learning_rate(settings: Settings, workers: int, epochs_done: float) -> float:

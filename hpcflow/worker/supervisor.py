@@ -17,11 +17,12 @@ import time
 from pathlib import Path
 from typing import IO, Any, Dict, List, Optional
 
-from hpcflow.worker import placement, probe, records
+from hpcflow.worker import placement, probe, records, rendezvous
 from hpcflow.worker.probe import packages
+from hpcflow.worker.problem import Problem
 from hpcflow.worker.traces import Traces
 
-STOP_GRACE_SECONDS = 15
+STOP_GRACE_SECONDS = 18  # to save a checkpoint in; Slurm's KillWait is 30 by default
 _PR_SET_PDEATHSIG = 1
 
 
@@ -44,7 +45,7 @@ class Supervisor:
         self.under_srun = placement.launcher() == "srun"
         self.stop_asked_at: Optional[float] = None
         self.orphaned = False
-        self.overstayed = False
+        self.forwarded = False
         self.status: Dict[str, Any] = {
             "worker": self.rank,
             "host": placement.host(),
@@ -61,6 +62,9 @@ class Supervisor:
         self._examine()
         try:
             child = self._start()
+        except Problem as problem:
+            (self.folder / records.STDERR).write_text(f"{problem}\n")
+            return self._finish(1)
         except OSError as problem:
             return self._finish(127, f"could not start {self.command[0]}: {problem.strerror}")
         self._record(pid=child.pid, supervisor_pid=os.getpid())
@@ -93,27 +97,34 @@ class Supervisor:
 
     def _start(self) -> "subprocess.Popen[bytes]":
         environment = dict(os.environ, HPCFLOW_OUTPUT_DIR=str(self.folder.resolve()), PYTHONUNBUFFERED="1")
+        environment["HPCFLOW_RUN_DIR"] = str(self.folder.resolve().parents[1])
+        if placement.engine() == "tf":
+            environment.update(rendezvous.meet(self.folder.parent, self._told_to_stop))
         with (self.folder / records.STDOUT).open("ab") as out, (self.folder / records.STDERR).open("ab") as err:
             # PMI2 hands each task an open descriptor; closing it leaves every rank alone in a world of one.
             return subprocess.Popen(
                 self.command, stdout=out, stderr=err, env=environment, close_fds=False, preexec_fn=_prepare_child
             )
 
+    def _told_to_stop(self) -> bool:
+        return self.stop_asked_at is not None or self.orphaned or self.first_to_end.exists()
+
     def _watch(self, child: "subprocess.Popen[bytes]", output: IO[bytes]) -> None:
-        traces = Traces(child.pid)
+        traces = Traces(child.pid, self.folder)
         while child.returncode is None:
             traces.look()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(timeout=0.25)
-            # A full disk must not cost a run that could still finish.
             with contextlib.suppress(OSError):
                 if self.rank == 0:
                     sys.stdout.buffer.write(output.read())
                     sys.stdout.flush()
                 if time.time() - self.status["updated"] > records.HEARTBEAT_SECONDS:
                     self._record()
+                    traces.collect_logs()
             if child.returncode is None:
                 self._enforce_stop(child)
+        traces.collect_logs()
         traces.remove_shared_memory()
 
     def _enforce_stop(self, child: "subprocess.Popen[bytes]") -> None:
@@ -123,19 +134,31 @@ class Supervisor:
             # srun ends the other ranks itself; mpiexec does so only for those that have joined MPI.
             if not self.under_srun and self.first_to_end.exists():
                 self.stop_asked_at = time.monotonic()
-        elif time.monotonic() - self.stop_asked_at > STOP_GRACE_SECONDS:
-            self.overstayed = True
+        elif time.monotonic() - self.stop_asked_at > STOP_GRACE_SECONDS or self._a_peer_has_failed():
             child.kill()
-        elif not self.under_srun:  # Slurm signals every process of a step, so forwarding would deliver it twice.
+        elif not (self.under_srun or self.forwarded):  # Slurm signals every process of a step itself.
+            self.forwarded = True
             child.terminate()
+
+    def _a_peer_has_failed(self) -> bool:
+        """Then this rank waits for it in a collective, and will save nothing however long it is given."""
+        first = records.last_lines(self.first_to_end, 1)
+        peer = records.worker_folder(self.folder.parent, int(first)) if first.isdecimal() else None
+        return peer is not None and records.read_own_json(peer / records.STATUS).get("state") == "failed"
 
     def _finish(self, code: int, cause: Optional[str] = None) -> int:
         exit_code = 128 - code if code < 0 else code
-        state = "completed"
-        if code != 0:
-            first = self._claim_first_to_end()
-            # If the whole job had been told to stop, another rank would have ended during this one's grace.
-            if self.stop_asked_at is not None and not (self.overstayed and first):
+        state, saved = "completed", records.read_own_json(self.folder / records.INTERRUPTED)
+        if saved.get("signal") == "SIGTERM" and self.stop_asked_at is None:
+            # Somebody killed this rank alone, and the others stopped with it.
+            code, exit_code, saved = -signal.SIGTERM, 128 + signal.SIGTERM, {}
+        if saved:
+            state, cause = "interrupted", "saved its work when told to stop"
+            if saved["signal"] == "SIGUSR2":
+                records.requeue_file(self.folder.parent).touch()
+        elif code != 0:
+            self._claim_first_to_end()
+            if self.stop_asked_at is not None:
                 state, cause = "stopped", "told to stop"
             else:
                 state, cause = "failed", cause or self._cause(code)
@@ -146,22 +169,16 @@ class Supervisor:
         if state == "failed":
             line = f"hpcflow: worker {self.rank} failed: {cause} (see {self.folder / records.STDERR})\n"
             sys.stderr.write(line)
-        return exit_code
+        return 0 if saved else exit_code  # Or srun would stop the ranks that are still leaving.
 
-    def _claim_first_to_end(self) -> bool:
+    def _claim_first_to_end(self) -> None:
         """Nodes' clocks differ, so the file system decides which rank ended badly first."""
-        try:
-            with self.first_to_end.open("x") as file:
-                file.write(f"{self.rank}\n")
-        except OSError:
-            return False
-        return True
+        with contextlib.suppress(OSError), self.first_to_end.open("x") as file:
+            file.write(f"{self.rank}\n")
 
     def _cause(self, code: int) -> str:
         if self.orphaned:
             return "the process that started it was killed"
-        if self.overstayed:
-            return "its supervisor was told to stop"
         if code < 0:
             return "killed by " + next((s.name for s in signal.Signals if s == -code), f"signal {-code}")
         lines = records.last_lines(self.folder / records.STDERR, 20).splitlines()
@@ -170,7 +187,11 @@ class Supervisor:
 
     def _record(self, **changes: Any) -> None:
         self.status.update(changes, updated=time.time())
-        records.write_json(self.folder / records.STATUS, self.status)
+        try:
+            records.write_json(self.folder / records.STATUS, self.status)
+        except OSError as failure:  # A full disk must not cost a run that could still finish.
+            with contextlib.suppress(OSError):
+                os.write(2, f"hpcflow: worker {self.rank} cannot write its status: {failure}\n".encode())
 
 
 def _versions() -> Dict[str, str]:
@@ -196,6 +217,6 @@ def _step_out_of_reach() -> None:
 
 
 if __name__ == "__main__":
-    if placement.launcher() != "srun":
+    if placement.launcher() in ("mpich", "openmpi"):
         _step_out_of_reach()
     sys.exit(Supervisor(Path(os.environ["HPCFLOW_ATTEMPT"]), sys.argv[1:]).run())

@@ -3,12 +3,12 @@
 import hashlib
 import math
 import time
-from pathlib import Path
 from typing import Any, Dict, Iterable
 
-from hpcflow.worker import checkpoints, frameworks, records, schedule
+from hpcflow.worker import checkpoints, frameworks, interruption, records, schedule
+from hpcflow.worker.checkpoints import Position
 from hpcflow.worker.dataset import Dataset
-from hpcflow.worker.engine import Horovod
+from hpcflow.worker.engines import Engine
 from hpcflow.worker.learner import Learner, Model
 from hpcflow.worker.problem import Problem
 
@@ -17,7 +17,7 @@ _TEST_BATCH = 500
 
 
 class Training:
-    def __init__(self, engine: Horovod, name: str, model: Model, data: Dataset, settings: schedule.Settings) -> None:
+    def __init__(self, engine: Engine, name: str, model: Model, data: Dataset, settings: schedule.Settings) -> None:
         self.engine, self.data, self.settings = engine, data, settings
         self.rank, self.size = engine.world.rank, engine.world.size
         self.folder = records.output_folder()
@@ -26,27 +26,30 @@ class Training:
         self.learner = Learner(engine, model, data.train_images.shape[1:], settings, seed)
         # Named by what it was trained on, so that an edited job neither resumes nor overwrites another training.
         identity = repr((tuple(settings._replace(epochs=0)), _digest([data.train_labels])))
-        self.checkpoint = Path("checkpoints", f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}.npz")
-        self.facts: Dict[str, Any] = {}
-        self._record(device=engine.device, data=data.name, checkpoint=str(self.checkpoint))
-        self._record(seed=seed, initial_weights=_digest(self.learner.state()))
+        self.checkpoint = checkpoints.path_of(f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}")
+        records.add_training_facts(device=engine.device, data=data.name, checkpoint=self.checkpoint.name)
+        records.add_training_facts(seed=seed, initial_weights=_digest(self.learner.state()))
         self._progress_at = 0.0
+        self._steps = 0
 
     def run(self) -> None:
         self._check_data()
         if self.rank == 0:
-            self._record(world=self.engine.world.members)
+            records.add_training_facts(world=self.engine.world.members)
             places = ", ".join(f"{member['worker']} on {member['host']}" for member in self.engine.world.members)
             self._say(f"workers: {places}")
             self._say(f"data: {self.data.name}, {len(self.data.train_labels):,} training images")
-        done = self._start_together()
-        self._record(resumed_from_epoch=done)
-        if done >= self.settings.epochs:
+        start = self._start_together()
+        records.add_training_facts(resumed_from_epoch=start.epoch)
+        if start.epoch >= self.settings.epochs:
             self._say(f"all epochs are trained already; delete {self.checkpoint} to start again")
             records.append_metrics(self.folder, self._test())
-        for epoch in range(done + 1, self.settings.epochs + 1):
-            self._finish_epoch(epoch, dict(self._train_epoch(epoch), **self._test()))
-        self._record(final_weights=_digest(self.learner.state()))
+        self.listener = interruption.Listener()
+        for epoch in range(start.epoch + 1, self.settings.epochs + 1):
+            self._finish_epoch(epoch, dict(self._train_epoch(start), **self._test()))
+            start = Position(epoch)
+        records.add_training_facts(final_weights=_digest(self.learner.state()))
+        self.engine.total([0])  # Nobody leaves while rank 0 is still saving.
 
     def _check_data(self) -> None:
         examples = len(self.data.train_labels)
@@ -55,37 +58,55 @@ class Training:
         if examples < self.size:
             raise Problem(f"{self.size} workers cannot share {examples} training images", "use fewer workers")
 
-    def _start_together(self) -> int:
-        """Give every rank the state of rank 0, which alone reads the checkpoint. Returns the epochs done."""
+    def _start_together(self) -> Position:
+        """Give every rank the state and position of rank 0, which alone reads the checkpoint."""
         saved = checkpoints.load(self.checkpoint) if self.rank == 0 else None
-        done, state = saved or (0, self.learner.state())
+        position, state = saved or (Position(), self.learner.state())
         self.learner.adopt_from_first_rank(*state)
-        if done:
-            self._say(f"resuming after epoch {done}")
-        return int(self.engine.total([done])[0])
+        if saved:
+            self._say(f"resuming after epoch {position.epoch} and {position.examples:,} examples")
+        epoch, examples, loss, correct = self.engine.total(position)
+        return Position(int(epoch), int(examples), loss, correct)
 
-    def _train_epoch(self, epoch: int) -> Dict[str, float]:
-        settings, data = self.settings, self.data
-        mine = schedule.shard(len(data.train_labels), settings.seed, epoch, self.rank, self.size)
+    def _train_epoch(self, start: Position) -> Dict[str, float]:
+        settings, data, epoch = self.settings, self.data, start.epoch + 1
+        mine = schedule.shard(len(data.train_labels), settings.seed, epoch, self.rank, self.size, start.examples)
         started = time.monotonic()
-        loss, correct, seen = 0.0, 0, 0
+        # What an earlier attempt did of this epoch is shared out evenly.
+        seen, loss, correct = (total / self.size for total in start[1:])
+        share, rate = seen + len(mine), 0.0
         for first in range(0, len(mine), settings.batch_size):
+            self._steps += 1
+            if self._steps % interruption.STEPS_BETWEEN_QUESTIONS == 0:
+                self._stop_if_told(start.epoch, seen, loss, correct)
             batch = mine[first : first + settings.batch_size]
-            rate = schedule.learning_rate(settings, self.size, epoch - 1 + (first + len(batch) / 2) / len(mine))
+            rate = schedule.learning_rate(settings, self.size, start.epoch + (seen + len(batch) / 2) / share)
             batch_loss, batch_correct = self.learner.train(data.train_images[batch], data.train_labels[batch], rate)
             loss += float(batch_loss) * len(batch)
             correct += int(batch_correct)
             seen += len(batch)
-            self._show_progress(epoch, seen / len(mine), loss / seen)
+            self._show_progress(epoch, seen / share, loss / seen)
         seconds = time.monotonic() - started
         return {
             "loss": loss / seen,
             "accuracy": correct / seen,
             "learning_rate": rate,
-            "examples": seen,
+            "examples": round(seen),
             "epoch_seconds": seconds,
-            "examples_per_second": seen / seconds,
+            "examples_per_second": len(mine) / seconds,
         }
+
+    def _stop_if_told(self, epochs_done: int, seen: float, loss: float, correct: float) -> None:
+        """Signals reach the ranks at different steps, so all stop at the first step at which any has heard."""
+        told, examples, loss, correct = self.engine.total([bool(self.listener.heard), seen, loss, correct])
+        if not told:
+            return
+        if self.rank == 0:
+            position = Position(epochs_done, round(examples), loss, correct)
+            checkpoints.save(self.checkpoint, position, self.learner.state())
+        self._say(f"told to stop: saved after epoch {epochs_done} and {round(examples):,} examples")
+        self.engine.total([0])  # Nobody leaves before the checkpoint is written.
+        self.listener.leave()
 
     def _test(self) -> Dict[str, float]:
         """Each test image is scored by exactly one rank."""
@@ -105,7 +126,7 @@ class Training:
         if not math.isfinite(metrics["test_loss"]):
             raise Problem(f"training diverged in epoch {epoch}: the loss is not finite", "lower --learning-rate")
         if self.rank == 0:
-            checkpoints.save(self.checkpoint, epoch, self.learner.state())
+            checkpoints.save(self.checkpoint, Position(epoch), self.learner.state())
         self._say(
             f"epoch {epoch}/{self.settings.epochs}: loss={metrics['loss']:.4f} accuracy={metrics['accuracy']:.4f} "
             f"test_accuracy={metrics['test_accuracy']:.4f}"
@@ -120,10 +141,6 @@ class Training:
     def _say(self, line: str) -> None:
         if self.rank == 0:
             print(line)
-
-    def _record(self, **facts: Any) -> None:
-        self.facts.update(facts)
-        records.write_json(self.folder / records.TRAINING, self.facts)
 
 
 def _digest(arrays: Iterable[Any]) -> str:

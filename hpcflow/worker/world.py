@@ -1,4 +1,4 @@
-"""Joins the ranks over MPI, and checks that they are the job that was planned."""
+"""Joins the ranks, and checks that they are the job that was planned."""
 
 import contextlib
 import os
@@ -6,7 +6,8 @@ import sys
 import traceback
 from typing import Any, Dict, Iterator, List, NamedTuple
 
-from hpcflow.worker import placement
+from hpcflow.worker import placement, records, rendezvous
+from hpcflow.worker.interruption import Interrupted
 from hpcflow.worker.problem import Problem
 
 
@@ -17,16 +18,13 @@ class World(NamedTuple):
 
 
 def join() -> World:
+    if placement.engine() == "tf":  # The supervisors have met already.
+        members = rendezvous.members(records.output_folder().parent)
+        return World(placement.rank(), len(members), members)
     from mpi4py import MPI  # Importing it initialises MPI.
 
     everyone = MPI.COMM_WORLD
-    planned = placement.planned_workers()
-    if everyone.size != planned:
-        raise Problem(
-            f"MPI joined {everyone.size} of this job's workers, but {planned} were planned",
-            "if you changed the number of tasks, change HPCFLOW_WORKERS in job.txt too; if not, the launcher does not "
-            "suit this MPI: compare mpi.pmi in the site file with `srun --mpi=list`",
-        )
+    placement.check_size("MPI", everyone.size)
     members = everyone.allgather({"worker": everyone.rank, "host": placement.host(), "pid": os.getpid()})
     return World(everyone.rank, everyone.size, members)
 
@@ -39,13 +37,22 @@ def leaving_at_once_on_failure() -> Iterator[None]:
     """
     try:
         yield
+    except Interrupted:  # All ranks are leaving together.
+        raise
     except BaseException as failure:
-        try:
-            if isinstance(failure, Problem):
-                print(failure, file=sys.stderr)
-            else:
-                traceback.print_exc()
-            sys.stdout.flush()
-            sys.stderr.flush()
-        finally:
-            os._exit(1)
+        leave_at_once(failure)
+
+
+def leave_at_once(failure: BaseException) -> None:
+    code = failure.code if isinstance(failure, SystemExit) else 1
+    if code in (0, None):
+        raise failure
+    try:
+        if not isinstance(failure, (Problem, SystemExit)):
+            traceback.print_exception(type(failure), failure, failure.__traceback__)
+        elif isinstance(failure, Problem) or not isinstance(code, int):
+            print(failure, file=sys.stderr)
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(code if isinstance(code, int) else 1)

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import Sequence
 
-from hpcflow.worker import world
+from hpcflow.worker import engines, world
 from hpcflow.worker.schedule import Settings
 from hpcflow.worker.workloads.mnist import arguments, staging
 
@@ -14,11 +14,10 @@ def main(words: Sequence[str]) -> None:
     everyone = world.join()
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # Faster CPU convolutions, which are off on many processors.
     # TensorFlow takes seconds to import, and a job of the wrong size should not wait for it.
-    from hpcflow.worker.engine import Horovod
     from hpcflow.worker.training import Training
     from hpcflow.worker.workloads.mnist import models
 
-    engine = Horovod(everyone, options.allow_cpu)
+    engine = engines.start(everyone, options.allow_cpu)
     data = staging.load(options.data)
     cnn = options.model == "cnn"
     # OSC's example holds back the first 5,000 of the 60,000 training images.

@@ -4,7 +4,7 @@ from typing import Any, Callable, Dict
 
 import numpy as np
 
-from hpcflow.worker import placement, records, world
+from hpcflow.worker import engines, placement, records, world
 
 
 def _convolution(engine: Any) -> bool:
@@ -22,15 +22,13 @@ def _convolution(engine: Any) -> bool:
 def _allreduce(engine: Any) -> bool:
     import tensorflow as tf
 
-    average = engine.framework.compile(lambda values: engine.average([values * 1.0])[0], (tf.float32, [1024]))
+    average = engine.compile(lambda values: engine.average([values * 1.0])[0], (tf.float32, [1024]))
     return bool(np.allclose(average(np.full(1024, engine.world.rank, "float32")), (engine.world.size - 1) / 2))
 
 
 def main() -> None:
     everyone = world.join()
-    from hpcflow.worker.engine import Horovod
-
-    engine = Horovod(everyone, allow_cpu=True)  # A missing GPU is one of the probe's answers.
+    engine = engines.start(everyone, allow_cpu=True)  # A missing GPU is one of the probe's answers.
     facts: Dict[str, Any] = {"device": engine.device, "cpu_allowed": placement.cpu_allowed(), "checks": {}}
     checks: Dict[str, Callable[[Any], bool]] = {"convolution": _convolution, "allreduce": _allreduce}
     for name, check in checks.items():

@@ -1,0 +1,56 @@
+"""What distributes a built-in workload: Horovod, or TensorFlow's own MultiWorkerMirroredStrategy."""
+
+import abc
+import os
+from typing import TYPE_CHECKING, Any, Callable, List, Sequence
+
+from hpcflow.worker import placement
+from hpcflow.worker.world import World
+
+if TYPE_CHECKING:
+    from hpcflow.worker.frameworks import Framework, Spec
+
+
+class Engine(abc.ABC):
+    """One device for this rank, and the collectives between ranks. Those work only inside `compile`d functions."""
+
+    def __init__(self, world: World, framework: "Framework") -> None:
+        self.world, self.framework = world, framework
+        self.device = "CPU" if framework.gpu is None else f"GPU:{framework.gpu}"
+        self._total = self.compile(self._sum, ("float64", [None]))
+
+    def compile(self, function: Callable[..., Any], *specs: "Spec") -> Callable[..., Any]:
+        return self.framework.compile(function, *specs)
+
+    def total(self, values: Sequence[float]) -> List[float]:
+        """Each value summed over all ranks."""
+        values = [float(value) for value in values]
+        return values if self.world.size == 1 else [float(value) for value in self._total(values)]
+
+    @abc.abstractmethod
+    def average(self, gradients: List[Any]) -> List[Any]: ...
+
+    @abc.abstractmethod
+    def from_first_rank(self, tensor: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def _sum(self, values: Any) -> Any: ...
+
+
+def start(world: World, allow_cpu: bool) -> Engine:
+    wants_gpu = placement.planned_gpus_per_node() > 0
+    if not wants_gpu:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    import tensorflow as tf
+
+    if placement.engine() == "tf":
+        from hpcflow.worker.engines.with_strategy import Strategy
+
+        engine: Engine = Strategy(world)
+    else:
+        from hpcflow.worker.engines.with_horovod import Horovod
+
+        engine = Horovod(world)
+    if wants_gpu and engine.framework.gpu is None:
+        placement.without_gpu(tf.__version__, allow_cpu)
+    return engine

@@ -1,0 +1,97 @@
+"""Runs a user's script unchanged, with the guards that built-in workloads have.
+
+python -m hpcflow.worker.script code/SCRIPT.py ARGUMENT...
+"""
+
+import os
+import runpy
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+from typing import List
+
+from hpcflow.worker import placement, records, workdir, world
+from hpcflow.worker.interruption import Interrupted
+from hpcflow.worker.problem import Problem
+
+_GPU_QUESTION = (
+    "import tensorflow as tf; from tensorflow.python.client import device_lib;"
+    "print(tf.__version__, any(device.device_type == 'GPU' for device in device_lib.list_local_devices()))"
+)
+
+
+def _settle_device() -> None:
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpus = listed.split(",") if listed is not None else list(map(str, range(placement.planned_gpus_per_node())))
+    several_workers = placement.planned_workers() > int(os.environ.get("SLURM_NNODES", 1))
+    if not placement.planned_gpus_per_node():
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        records.add_training_facts(device="CPU")
+        return
+    if placement.engine() == "tf" and several_workers and len(gpus) > 1:
+        # A Horovod script picks its GPU, but a strategy takes all that it sees.
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpus[placement.local_rank() % len(gpus)]
+    # In a process of its own, so that the script still finds TensorFlow unimported and its GPUs unclaimed.
+    variables = dict(os.environ, TF_FORCE_GPU_ALLOW_GROWTH="true", TF_CPP_MIN_LOG_LEVEL="1")
+    answer = subprocess.run([sys.executable, "-c", _GPU_QUESTION], stdout=subprocess.PIPE, env=variables)
+    if answer.returncode:
+        raise Problem(
+            "TensorFlow does not import on this node", "see the lines above, and try: hpcflow check-cuda --probe"
+        )
+    version, found = answer.stdout.decode().split()[-2:]
+    if found != "True":
+        placement.without_gpu(version)
+    records.add_training_facts(device="GPU" if found == "True" else "CPU")
+
+
+def _watch_world() -> None:
+    """Once the script has started Horovod, it must have found all the workers."""
+    with world.leaving_at_once_on_failure():
+        while True:
+            time.sleep(0.2)
+            try:
+                size = sys.modules["horovod.tensorflow"].size()
+            except (KeyError, AttributeError, ValueError):  # Not imported yet, or not started.
+                continue
+            placement.check_size("Horovod", size)
+            return
+
+
+def _without_our_frames(failure: BaseException, script: str) -> BaseException:
+    frames = failure.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename != script:
+        frames = frames.tb_next
+    return failure.with_traceback(frames)
+
+
+def main(words: List[str]) -> None:
+    run = Path(os.environ["HPCFLOW_RUN_DIR"])
+    script = str(run / words[0])
+    # The script's own child processes should find `hpcflow` and its modules too, wherever they start.
+    paths = [str(run / "runtime"), *os.environ.get("PYTHONPATH", "").split(os.pathsep)[1:]]
+    os.environ["PYTHONPATH"] = os.pathsep.join(paths)
+    with world.leaving_at_once_on_failure():
+        _settle_device()
+        os.chdir(str(workdir.of_script(run)))
+    if placement.planned_workers() > 1 and placement.engine() == "horovod":
+        threading.Thread(target=_watch_world, daemon=True).start()
+    sys.path[0], sys.argv = os.path.dirname(script), [script, *words[1:]]
+    try:
+        runpy.run_path(script, run_name="__main__")
+    except Interrupted:
+        raise
+    except BaseException as failure:
+        shown = _without_our_frames(failure, script)
+        if placement.planned_workers() > 1 or isinstance(failure, Problem):
+            world.leave_at_once(shown)
+        if isinstance(failure, SystemExit):
+            raise
+        traceback.print_exception(type(shown), shown, shown.__traceback__)
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
