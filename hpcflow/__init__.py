@@ -4,9 +4,35 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hpcflow.api import CudaReport, Finding, HpcflowError, Run, check_cuda, open_run, render, run
+    from hpcflow.api import (
+        CudaReport,
+        Finding,
+        HpcflowError,
+        Run,
+        Sweep,
+        check_cuda,
+        create_environment,
+        list_runs,
+        open_run,
+        render,
+        run,
+        sweep,
+    )
 
-__all__ = ["CudaReport", "Finding", "HpcflowError", "Run", "check_cuda", "open_run", "render", "run"]
+__all__ = [
+    "CudaReport",
+    "Finding",
+    "HpcflowError",
+    "Run",
+    "Sweep",
+    "check_cuda",
+    "create_environment",
+    "list_runs",
+    "open_run",
+    "render",
+    "run",
+    "sweep",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -31,11 +31,11 @@ runpy.run_module("hpcflow.worker.probe", run_name="__main__")
 def examine_here(python: str | None, site: Site | None) -> CudaReport:
     """Without `python`, the one on the PATH, unless only the one that runs hpcflow has a TensorFlow."""
     if python:
-        return check_observed(_observe(os.path.expanduser(python)), site)
+        return check_observed(observe(os.path.expanduser(python)), site)
     observations = []
     for candidate in dict.fromkeys(filter(None, [shutil.which("python"), shutil.which("python3"), sys.executable])):
         try:
-            observations.append(_observe(candidate))
+            observations.append(observe(candidate))
         except HpcflowError:  # `python` is Python 2 on many clusters.
             if candidate == sys.executable:
                 raise
@@ -44,7 +44,7 @@ def examine_here(python: str | None, site: Site | None) -> CudaReport:
     return check_observed(observations[0], site)
 
 
-def _observe(python: str) -> dict[str, Any]:
+def observe(python: str) -> dict[str, Any]:
     try:
         command = [python, "-B", "-c", _BOOTSTRAP, str(shipped.PACKAGE)]
         result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")

@@ -1,13 +1,17 @@
 """Waits for a run, and shows how far it is."""
 
+import collections
+import math
 import time
+from collections.abc import Callable, Sequence
 
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from hpcflow.analysis.outcome import Outcome, outcome
-from hpcflow.backends import backend_of
+from hpcflow.analysis.logs import Tail, as_last_drawn
+from hpcflow.analysis.outcome import Outcome, outcome, outcomes
+from hpcflow.backends import state_of
 from hpcflow.backends.state import JobState
 from hpcflow.runs.folder import Attempt, RunFolder, read_json
 from hpcflow.worker import records
@@ -15,33 +19,81 @@ from hpcflow.worker import records
 _FILE_SECONDS = 0.3
 _SETTLING_SECONDS = 3
 # The controller is shared by everybody on the cluster, so questions to it thin out.
-_FIRST_QUESTION_SECONDS, _LAST_QUESTION_SECONDS = 2.0, 60.0
+FIRST_QUESTION_SECONDS, LAST_QUESTION_SECONDS = 5.0, 60.0
 
 
 def follow(folder: RunFolder, timeout_seconds: float | None, progress: bool) -> Outcome:
     """Returns when the run has finished, or raises TimeoutError."""
-    deadline = None if timeout_seconds is None else time.monotonic() + timeout_seconds
-    backend, local = backend_of(folder), folder.plan.scheduler == "local"
-    job, seen, pause, ask_at = JobState("unknown"), None, 0.0, 0.0
     with _Display(Console(stderr=True, quiet=not progress)) as display:
-        while True:
-            job_id, attempt = folder.latest()
-            ended = bool(attempt and attempt.ended)
-            if (attempt, ended) != seen:
-                seen, pause, ask_at = (attempt, ended), _FIRST_QUESTION_SECONDS, 0.0
-            if local or time.monotonic() >= ask_at:
-                job = backend.state(folder, job_id or "")
-                ask_at, pause = time.monotonic() + pause, min(pause * 1.5, _LAST_QUESTION_SECONDS)
-                if ended or job.phase in ("ended", "unknown"):
-                    result = outcome(folder, job)
-                    # While Slurm still holds a job that did not complete, it may yet requeue it.
-                    if result.state == "completed" or (result.finished and job.phase != "running"):
-                        display.show(attempt, job)
-                        return _settled(folder, job, result)
-            display.show(attempt, job)
-            if deadline is not None and time.monotonic() > deadline:
-                raise TimeoutError(f"{folder.path} has not finished after {timeout_seconds} seconds")
-            time.sleep(_FILE_SECONDS)
+        return watch(folder, timeout_seconds, display.show)
+
+
+def watch(
+    folder: RunFolder, timeout_seconds: float | None, show: Callable[[Attempt | None, JobState], None]
+) -> Outcome:
+    """Calls `show` a few times a second, and once more at the end."""
+    pace, job, seen = _Pace(folder, timeout_seconds), JobState("unknown"), None
+    while True:
+        job_id, attempt = folder.latest()
+        ended = bool(attempt and attempt.ended)
+        if (attempt, ended) != seen:
+            seen = attempt, ended
+            if ended:
+                pace.hurry()
+            elif attempt and job.phase == "pending":
+                job = JobState("running")
+        if pace.due():
+            job = state_of(folder, job_id)
+            if ended or job.phase in ("ended", "unknown"):
+                result = outcome(folder, job)
+                # While Slurm still holds a job that did not complete, it may yet requeue it.
+                if result.state == "completed" or (result.finished and job.phase != "running"):
+                    show(attempt, job)
+                    return _settled(folder, job, result)
+        show(attempt, job)
+        pace.sleep()
+
+
+def follow_all(folders: Sequence[RunFolder], timeout_seconds: float | None, progress: bool) -> None:
+    pace, console, said, quiet = _Pace(folders[0], timeout_seconds), Console(stderr=True, quiet=not progress), "", False
+    waiting, finished = list(folders), collections.Counter[str]()
+    while waiting:
+        was_quiet, quiet = quiet, all((attempt := folder.latest()[1]) and attempt.ended for folder in waiting)
+        if quiet and not was_quiet:
+            pace.hurry()
+        if pace.due():
+            results = list(zip(waiting, outcomes(waiting), strict=True))
+            finished.update(result.state for _, result in results if result.finished)
+            waiting = [folder for folder, result in results if not result.finished]
+            counts = finished + collections.Counter(result.state for _, result in results if not result.finished)
+            if (line := ", ".join(f"{count} {state}" for state, count in counts.items())) != said:
+                console.print(said := line)
+        if waiting:
+            pace.sleep()
+
+
+class _Pace:
+    """When to ask the back end next."""
+
+    def __init__(self, folder: RunFolder, timeout_seconds: float | None) -> None:
+        self._local = folder.plan.scheduler == "local"
+        self._deadline = math.inf if timeout_seconds is None else time.monotonic() + timeout_seconds
+        self._pause, self._ask_at = FIRST_QUESTION_SECONDS, 0.0
+
+    def hurry(self) -> None:
+        """The files show that the job is ending."""
+        self._pause, self._ask_at = FIRST_QUESTION_SECONDS / 2, 0.0
+
+    def due(self) -> bool:
+        if time.monotonic() < self._ask_at and not self._local:
+            return False
+        self._ask_at, self._pause = time.monotonic() + self._pause, min(self._pause * 2, LAST_QUESTION_SECONDS)
+        return True
+
+    def sleep(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise TimeoutError("the run has not finished in time")
+        time.sleep(_FILE_SECONDS)
 
 
 def _settled(folder: RunFolder, job: JobState, result: Outcome) -> Outcome:
@@ -58,33 +110,21 @@ class _Display(Live):
 
     def __init__(self, console: Console) -> None:
         super().__init__(console=console, transient=True, auto_refresh=False, redirect_stdout=False)
-        self._offsets: dict[Attempt, int] = {}
+        self._tail = Tail()
         self._waiting = ""
 
     def show(self, attempt: Attempt | None, job: JobState) -> None:
-        line = f"waiting ({job.detail})" if job.phase != "running" and job.detail else ""
-        if line and line != self._waiting and not self.console.is_terminal and job.phase != "ended":
+        line = f"waiting: {job.detail}" if job.phase in ("pending", "unknown") and job.detail else ""
+        line += f"; expected to start at {job.expected_start}" if line and job.expected_start else ""
+        if line and line != self._waiting and not self.console.is_terminal:
             self.console.print(Text(line))
         self._waiting = line
-        if attempt:
-            self._relay(attempt)
-        self.update(Text(line or (attempt and _progress(attempt)) or "starting"), refresh=True)
-
-    def _relay(self, attempt: Attempt) -> None:
-        offset = self._offsets.get(attempt, 0)
-        try:
-            with (attempt.worker(0) / records.STDOUT).open("rb") as file:
-                file.seek(offset)
-                block = file.read(2**20)
-        except OSError:
-            return
-        whole_lines = block[: block.rfind(b"\n") + 1] or (block if len(block) == 2**20 else b"")
-        self._offsets[attempt] = offset + len(whole_lines)
-        if whole_lines:
-            self.console.print(Text.from_ansi(whole_lines.decode(errors="replace").rstrip("\n")), soft_wrap=True)
+        if attempt and (lines := self._tail.new_lines(attempt.worker(0) / records.STDOUT).rstrip("\n")):
+            self.console.print(Text.from_ansi(as_last_drawn(lines)), soft_wrap=True)
+        self.update(Text(line or (attempt and progress_line(attempt)) or "starting"), refresh=True)
 
 
-def _progress(attempt: Attempt) -> str | None:
+def progress_line(attempt: Attempt) -> str | None:
     now = read_json(attempt.worker(0) / records.PROGRESS) or {}
     try:
         bar = "#" * round(20 * now["fraction"])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hpcflow.analysis import foreign
 from hpcflow.runs.folder import Attempt, read_json
 from hpcflow.worker import records
 
@@ -19,10 +20,12 @@ class History:
     damaged_lines: int = 0
 
 
-def history(attempts: list[Attempt], rank: int) -> History:
+def history(attempts: list[Attempt], rank: int, guess: bool) -> History:
+    """With `guess`, a worker that logged nothing through hpcflow has its other logs read."""
     result = History()
     for attempt, last_epoch in _chain(attempts):
-        for record in _records(attempt.worker(rank) / records.METRICS):
+        logged = attempt.worker(rank) / records.METRICS
+        for record in foreign.records_of(logged.parent) if guess and not logged.exists() else _records(logged):
             if record is None:
                 result.damaged_lines += 1
                 continue
@@ -52,7 +55,7 @@ def _chain(attempts: list[Attempt]) -> list[tuple[Attempt, int | None]]:
         resumed = training.get("resumed_from_epoch")
         if isinstance(resumed, int):
             kept = resumed if kept is None else min(kept, resumed)
-        if not kept:
+        if not kept and (len(chain) == 1 or isinstance(resumed, int)):
             break
     return chain[::-1]
 

@@ -2,16 +2,17 @@
 
 import re
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hpcflow.backends import backend_of
+from hpcflow.backends import backend_of, state_of
 from hpcflow.backends.state import JobState
 from hpcflow.runs.folder import Attempt, RunFolder, read_json
 from hpcflow.worker import records
 
-_LAST_WORDS = ("completed", "failed", "stopped")
+_LAST_WORDS = ("completed", "failed", "stopped", "interrupted")
 _SILENCE_SECONDS = 5 * records.HEARTBEAT_SECONDS
 # What Horovod, MPI and its transports say in a rank whose peer has died.
 _ECHO = re.compile(
@@ -37,6 +38,7 @@ class Outcome:
     culprit: Worker | None = None
     cause: str | None = None
     log: Path | None = None  # where to read more about a failure
+    job: JobState | None = None  # the back end's answer, where it was needed
 
     @property
     def finished(self) -> bool:
@@ -53,13 +55,13 @@ def outcome(folder: RunFolder, job: JobState | None = None) -> Outcome:
     if job_id is None and attempt is None:
         return Outcome("not_submitted", None, None, [Worker(rank, "not_started", None, {}) for rank in ranks])
 
-    job = job or backend_of(folder).state(folder, job_id or "")
+    job = job or state_of(folder, job_id)
     phase = _phase_by_files(attempt, statuses) if job.phase == "unknown" else job.phase
     # A job that has written its exit code has only moments left, unless it is back in the queue.
-    over = phase == "ended" or (phase == "running" and attempt is not None and attempt.ended)
+    over = phase == "ended" or (phase == "running" and attempt is not None and attempt.ended and not attempt.requeued)
     workers = [_worker(rank, statuses[rank], attempt, over or phase == "pending") for rank in ranks]
     if not over:
-        return Outcome(phase, job_id, attempt, workers, cause=job.detail or None)
+        return Outcome(phase, job_id, attempt, workers, cause=job.detail or None, job=job)
 
     if job.detail == "CANCELLED" or (job_id and folder.submission().get("cancelled") == job_id):
         return Outcome("cancelled", job_id, attempt, workers)
@@ -71,11 +73,23 @@ def outcome(folder: RunFolder, job: JobState | None = None) -> Outcome:
     return Outcome("failed", job_id, attempt, workers, None, _cause_of_job(workers, job, log), log)
 
 
+def outcomes(folders: Sequence[RunFolder]) -> list[Outcome]:
+    """With at most one question to each back end."""
+    results = [outcome(folder, JobState("unknown")) for folder in folders]
+    open_ones = [index for index, result in enumerate(results) if result.job_id and result.state != "completed"]
+    for scheduler in {folders[index].plan.scheduler for index in open_ones}:
+        indexes = [index for index in open_ones if folders[index].plan.scheduler == scheduler]
+        jobs = [(folders[index], str(results[index].job_id)) for index in indexes]
+        for index, job in zip(indexes, backend_of(jobs[0][0]).states(jobs), strict=True):
+            results[index] = outcome(folders[index], job)
+    return results
+
+
 def _phase_by_files(attempt: Attempt | None, statuses: list[dict[str, Any] | None]) -> str:
     if attempt is None:
         return "pending"
     if attempt.ended:
-        return "ended"
+        return "pending" if attempt.requeued else "ended"
     heard = [status for status in statuses if status]
     if not heard:  # setup.sh may be building, which leaves no heartbeat.
         return "running"
@@ -115,6 +129,8 @@ def _blame(workers: list[Worker], attempt: Attempt) -> tuple[list[Worker], Worke
 def _cause_of_job(workers: list[Worker], job: JobState, log: Path) -> str:
     if job.detail not in ("", "FAILED", "COMPLETED"):
         return f"Slurm ended the job as {job.detail}"
+    if any(worker.state == "interrupted" for worker in workers):
+        return "it saved its work when told to stop, and was not requeued; `hpcflow resume` goes on from there"
     if any(worker.state != "not_started" for worker in workers):
         return "every worker was stopped from outside"
     errors = [line for line in records.last_lines(log, 30).splitlines() if line.startswith("error: ")]

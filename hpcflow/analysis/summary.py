@@ -1,12 +1,13 @@
 """The pandas summary, by worker, by epoch and by run. docs/summary.md describes the columns."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import pandas as pd
 
 from hpcflow.analysis.metrics import History, history
-from hpcflow.analysis.outcome import Outcome, Worker, outcome
+from hpcflow.analysis.outcome import Outcome, Worker, outcomes
 from hpcflow.findings import InputError, choose_from
 from hpcflow.runs.folder import RunFolder, read_json
 from hpcflow.worker import records
@@ -28,18 +29,34 @@ def summary(folders: Sequence[RunFolder], by: str) -> pd.DataFrame:
     tables = {"worker": _by_worker, "epoch": _by_epoch, "run": _by_run}
     if by not in tables:
         raise InputError("summary", f"a summary cannot be by {by!r}", choose_from(by, tables))
-    rows = [{"run": folder.path.name, **row} for folder in folders for row in tables[by](folder, outcome(folder))]
+    rows = [
+        # A setting keeps its column even if a metric has the same name.
+        {"run": folder.path.name, **settings, **{name: value for name, value in row.items() if name not in settings}}
+        for folder, result in zip(folders, outcomes(folders), strict=True)
+        for settings in [_settings(folder)]
+        for row in tables[by](folder, result)
+    ]
     frame = pd.DataFrame(rows) if rows else pd.DataFrame(columns=["run", *_USUAL_METRICS, "workers", "data"])
     for name in frame.columns.intersection([*_USUAL_METRICS, "seconds", *_WHOLE_NUMBERS]):
         frame[name] = pd.to_numeric(frame[name], errors="coerce")
         if name in _WHOLE_NUMBERS and (frame[name].dropna() % 1 == 0).all():
             frame[name] = frame[name].astype("Int64")
+    for name in {name for folder in folders for name in _settings(folder)} & set(frame.columns):
+        with contextlib.suppress(ValueError):
+            frame[name] = pd.to_numeric(frame[name])
     return frame
 
 
-def _histories(folder: RunFolder, result: Outcome) -> list[History]:
+def _settings(folder: RunFolder) -> Row:
+    own = {"run", "worker", "workers", "host", "device", "state", "epoch", "data", "note", "cluster", "seconds"}
+    return {f"--{name}" if name in own else name: text or None for name, text in (folder.plan.settings or {}).items()}
+
+
+def _histories(folder: RunFolder, result: Outcome, with_former: bool = False) -> list[History]:
+    """`with_former` adds the ranks that only an earlier, larger attempt had."""
     attempts = folder.attempts() if result.attempt else []
-    return [history(attempts, worker.rank) for worker in result.workers]
+    ranks = max([len(result.workers), *(attempt.workers or 0 for attempt in attempts if with_former)])
+    return [history(attempts, rank, guess=folder.plan.script is not None) for rank in range(ranks)]
 
 
 def _training(result: Outcome, rank: int) -> Row:
@@ -69,7 +86,7 @@ def _by_worker(folder: RunFolder, result: Outcome) -> list[Row]:
 
 
 def _by_epoch(folder: RunFolder, result: Outcome) -> list[Row]:
-    histories, data = _histories(folder, result), _training(result, 0).get("data")
+    histories, data = _histories(folder, result, with_former=True), _training(result, 0).get("data")
     rows = []
     for epoch in sorted({epoch for logged in histories for epoch in logged.epochs}):
         reports = [logged.epochs[epoch] for logged in histories if epoch in logged.epochs]

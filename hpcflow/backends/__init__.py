@@ -1,21 +1,30 @@
 """The places where a run folder can be started. Each is a module with the functions of `Backend`."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 from hpcflow.backends import local, slurm
-from hpcflow.backends.state import JobState
+from hpcflow.backends.state import Jobs, JobState
 from hpcflow.runs.folder import RunFolder
+from hpcflow.runs.sweep import SweepFolder
 
 
 class Backend(Protocol):
-    def submit(self, folder: RunFolder, via: str) -> str:
-        """Prepare what the job needs, start it, and return its id."""
+    def submit(self, folder: RunFolder, via: str, after: str | None) -> str:
+        """Prepare what the job needs, start it once the job `after` has succeeded, and return its id."""
 
-    def state(self, folder: RunFolder, job_id: str) -> JobState: ...
+    def submit_sweep(self, sweep: SweepFolder, points: Sequence[int]) -> str: ...
 
-    def cancel(self, folder: RunFolder, job_id: str) -> None: ...
+    def states(self, jobs: Jobs) -> list[JobState]:
+        """Of many jobs at once, so that a shared controller is asked one question."""
+
+    def cancel(self, jobs: Jobs) -> None: ...
 
 
 def backend_of(folder: RunFolder) -> Backend:
     backends: dict[str, Backend] = {"local": local, "slurm": slurm}
     return backends[folder.plan.scheduler]
+
+
+def state_of(folder: RunFolder, job_id: str | None) -> JobState:
+    return backend_of(folder).states([(folder, job_id)])[0] if job_id else JobState("unknown")

@@ -5,56 +5,86 @@ import signal
 import socket
 import subprocess
 import threading
+from collections.abc import Sequence
+from pathlib import Path
 
 import psutil
 
 from hpcflow.backends.setup import run_setup, script_variables
-from hpcflow.backends.state import JobState
+from hpcflow.backends.state import Jobs, JobState
+from hpcflow.findings import InputError
 from hpcflow.runs.folder import RunFolder
+from hpcflow.runs.sweep import SweepFolder
 
 
-def submit(folder: RunFolder, via: str) -> str:
-    run_setup(folder)
-    attempts_before = len(folder.attempts())
+def submit(folder: RunFolder, via: str, after: str | None) -> str:
+    if after:
+        raise InputError("usage", "a local run cannot wait for a cluster's job", "start it when that has finished")
+    run_setup(folder, folder.shell_path)
+    return _start(folder.job_script, [folder], {})
+
+
+def submit_sweep(sweep: SweepFolder, points: Sequence[int]) -> str:
+    folders = [sweep.point(index) for index in points]
+    run_setup(folders[0], sweep.shell_path)
+    return _start(sweep.job_script, folders, {"HPCFLOW_POINTS": " ".join(map(str, points))})
+
+
+def _start(script: Path, folders: list[RunFolder], more_variables: dict[str, str]) -> str:
+    attempts_before = [len(folder.attempts()) for folder in folders]
     # Inside somebody's allocation, these would pass every local worker off as that job's task.
     variables = {name: value for name, value in script_variables().items() if not name.startswith(("SLURM", "PMI"))}
-    with folder.job_log("local").open("ab") as log:
+    with RunFolder(script.parent).job_log("local").open("ab") as log:
         process = subprocess.Popen(
-            ["bash", str(folder.job_script)],
-            env=variables,
+            ["bash", str(script)],
+            env=variables | more_variables,
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
             start_new_session=True,
         )
     job_id = f"local-{process.pid}"
-    folder.record_submission(job_id, attempts_before, host=socket.gethostname())
+    for folder, count in zip(folders, attempts_before, strict=True):
+        folder.record_submission(job_id, count, host=socket.gethostname())
     threading.Thread(target=process.wait, daemon=True).start()  # Leaves no zombie in a long-lived notebook.
     return job_id
 
 
-def state(folder: RunFolder, job_id: str) -> JobState:
-    if _process(folder, job_id):
-        return JobState("running")
-    submission = folder.submission()
-    started_here = (submission.get("job_id"), submission.get("host")) == (job_id, socket.gethostname())
+def states(jobs: Jobs) -> list[JobState]:
+    return [_state(folder, job_id) for folder, job_id in jobs]
+
+
+def _state(folder: RunFolder, job_id: str) -> JobState:
+    if process := _process(folder, job_id):
+        return (
+            JobState("pending", "other points are ahead of it") if _runs_sweep(process, folder) else JobState("running")
+        )
+    started_here = folder.submission().get("host") == socket.gethostname()
     return JobState("ended" if started_here else "unknown")
 
 
-def cancel(folder: RunFolder, job_id: str) -> None:
-    job = _process(folder, job_id)
-    if job is None:
-        return
-    family = [job, *job.children(recursive=True)]
-    supervisors = []
-    for process in family:
+def cancel(jobs: Jobs) -> None:
+    found = {process: folder for folder, job_id in jobs if (process := _process(folder, job_id))}
+    # A sweep first, so that it starts no further point.
+    for job in sorted(found, key=lambda process: not _runs_sweep(process, found[process])):
         with contextlib.suppress(psutil.Error):
-            if process.cmdline()[1:3] == ["-m", "hpcflow.worker.supervisor"]:
-                supervisors.append(process)
-    # Supervisors stop their workers and record it. Before they have started, there is nothing to record.
-    for process in supervisors or family:
-        with contextlib.suppress(psutil.Error):
-            process.send_signal(signal.SIGTERM)
+            family = [job, *job.children(recursive=not _runs_sweep(job, found[job]))]
+            # Supervisors stop their workers and record it. Before they have started, there is nothing to record.
+            for process in [member for member in family if _is_supervisor(member)] or family:
+                with contextlib.suppress(psutil.Error):
+                    process.send_signal(signal.SIGTERM)
+
+
+def _is_supervisor(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return process.cmdline()[1:3] == ["-m", "hpcflow.worker.supervisor"]
+    return False
+
+
+def _runs_sweep(process: psutil.Process, folder: RunFolder) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return folder.plan.settings is not None and process.cmdline()[-1:] == [str(folder.path.parent / "job.txt")]
+    return False
 
 
 def _process(folder: RunFolder, job_id: str) -> psutil.Process | None:
@@ -67,4 +97,4 @@ def _process(folder: RunFolder, job_id: str) -> psutil.Process | None:
         ours = script == str(folder.job_script) or (script.endswith("job.txt") and folder.path.samefile(process.cwd()))
     except (ValueError, OSError, psutil.Error):
         return None
-    return process if ours else None
+    return process if ours or _runs_sweep(process, folder) else None

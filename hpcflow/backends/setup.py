@@ -2,11 +2,14 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 from uv import find_uv_bin
 
-from hpcflow.findings import HpcflowError
+from hpcflow.findings import HpcflowError, InputError
+from hpcflow.planning.plan import Plan
 from hpcflow.runs.folder import RunFolder
+from hpcflow.scripts import render
 
 
 def script_variables() -> dict[str, str]:
@@ -15,11 +18,27 @@ def script_variables() -> dict[str, str]:
     return inherited | {"HPCFLOW_UV": find_uv_bin()}
 
 
-def run_setup(folder: RunFolder) -> None:
+def run_setup(folder: RunFolder, shell_path: str) -> None:
+    """`shell_path` names what to submit again."""
+    if unset := [
+        name for name, value in folder.plan.user_variables.items() if value is None and name not in os.environ
+    ]:
+        raise InputError("environment", f"the job is to be passed ${unset[0]}, which is not set", "export it")
     command = ["bash", str(folder.setup_script)]
     if subprocess.run(command, env=script_variables(), stdin=subprocess.DEVNULL, stdout=2).returncode:
         raise HpcflowError(
             "setup",
             "setup.sh failed, so nothing was submitted",
-            f"put that right, then: hpcflow run {folder.shell_path}",
+            f"put that right, then: hpcflow run {shell_path}",
         )
+
+
+def build_environment(plan: Plan, variables: dict[str, str]) -> Path:
+    """What setup.sh would build for this plan, with no run folder. Returns where it is."""
+    script = render.environment_script(plan) + 'echo "$environment"'
+    result = subprocess.run(
+        ["bash", "-c", script], env=script_variables() | variables, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+    )
+    if result.returncode:
+        raise HpcflowError("setup", "the workers' environment was not built")
+    return Path(os.fsdecode(result.stdout.splitlines()[-1]))

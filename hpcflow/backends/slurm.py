@@ -1,43 +1,70 @@
 """Hands a run folder to Slurm, through submitit or as `sbatch job.txt`."""
 
 import os
+import re
 import shlex
+from collections.abc import Sequence
 
 from hpcflow.backends.setup import run_setup
-from hpcflow.backends.state import JobState
+from hpcflow.backends.state import Jobs, JobState
 from hpcflow.findings import HpcflowError
 from hpcflow.runs.folder import RunFolder
+from hpcflow.runs.sweep import SweepFolder
 from hpcflow.slurm import commands
+from hpcflow.slurm.reasons import in_plain_words
 
 
-def submit(folder: RunFolder, via: str) -> str:
-    if not commands.available():
-        raise HpcflowError(
-            "slurm",
-            f"there is no Slurm on this machine, so nothing was submitted. The run folder is {folder.shell_path}",
-            f"copy it to {folder.plan.site_title}, and inside it run `bash setup.sh`, then `sbatch job.txt`\n"
-            f"       or rehearse it here: hpcflow sandbox --cluster {shlex.quote(folder.plan.site)} -- "
-            f"hpcflow run {folder.shell_path} --wait",
-        )
-    run_setup(folder)
+def submit(folder: RunFolder, via: str, after: str | None) -> str:
+    _prepare(folder, folder.shell_path)
     attempts_before = len(folder.attempts())
+    # Not part of job.txt, which must still be good when that job is long forgotten.
+    once = {"dependency": f"afterok:{after}", "kill-on-invalid-dep": "yes"} if after else {}
     if via == "submitit":
         from hpcflow.backends import via_submitit  # Only this route pays for importing submitit.
 
-        job_id = via_submitit.submit(folder)
+        job_id = via_submitit.submit(folder, once)
     else:
-        job_id = commands.submit(folder.job_script)
+        job_id = commands.submit(folder.job_script, [f"--{name}={value}" for name, value in once.items()])
     folder.record_submission(job_id, attempts_before, via=via)
     return job_id
 
 
-def state(folder: RunFolder, job_id: str) -> JobState:
-    if not commands.available() or not job_id.isdecimal():
-        return JobState("unknown")
+def submit_sweep(sweep: SweepFolder, points: Sequence[int]) -> str:
+    folders = {index: sweep.point(index) for index in points}
+    _prepare(folders[points[0]], sweep.shell_path, "bash point_0/setup.sh")
+    attempts_before = {index: len(folder.attempts()) for index, folder in folders.items()}
+    job_id = commands.submit(sweep.job_script, [f"--array={','.join(map(str, points))}%{sweep.parallel}"])
+    for index, folder in folders.items():
+        folder.record_submission(f"{job_id}_{index}", attempts_before[index], via="sbatch")
+    return job_id
+
+
+def _prepare(folder: RunFolder, shell_path: str, setup: str = "bash setup.sh") -> None:
+    if not commands.available():
+        cluster = shlex.quote(folder.plan.options.get("cluster", folder.plan.site))
+        raise HpcflowError(
+            "slurm",
+            f"there is no Slurm on this machine, so nothing was submitted. The run folder is {shell_path}",
+            f"copy it to {folder.plan.site_title}, and inside it run `{setup}`, then `sbatch job.txt`\n"
+            f"       or rehearse it here: hpcflow sandbox --cluster {cluster} -- hpcflow run {shell_path} --wait",
+        )
+    run_setup(folder, shell_path)
+
+
+def states(jobs: Jobs) -> list[JobState]:
     try:
-        job = commands.job(job_id)
+        known = _ask(jobs) if commands.available() else None
     except commands.ControllerError as failure:
-        return JobState("unknown", failure.finding.message)
+        return [JobState("unknown", failure.finding.message)] * len(jobs)
+    return [JobState("unknown") if known is None else _state(folder, known.get(job_id)) for folder, job_id in jobs]
+
+
+def _ask(jobs: Jobs) -> dict[str, commands.Job]:
+    valid = [job_id for _, job_id in jobs if re.fullmatch(r"[0-9]+(_[0-9]+)?", job_id)]
+    return commands.jobs(valid) if valid else {}
+
+
+def _state(folder: RunFolder, job: commands.Job | None) -> JobState:
     if job is None:
         return JobState("ended")
     if not _belongs(job, folder):
@@ -46,17 +73,19 @@ def state(folder: RunFolder, job_id: str) -> JobState:
         return JobState("ended", job.state)
     if job.state in ("RUNNING", "COMPLETING"):
         return JobState("running")
-    return JobState("pending", job.state if job.reason == "None" else f"{job.state}, {job.reason}")
+    why = in_plain_words(job.reason) if job.state == "PENDING" else f"Slurm has it as {job.state}"
+    return JobState("pending", why, job.start)
 
 
-def cancel(folder: RunFolder, job_id: str) -> None:
+def cancel(jobs: Jobs) -> None:
     if not commands.available():
-        raise HpcflowError("slurm", "there is no Slurm on this machine", f"on the cluster: scancel {job_id}")
-    job = commands.job(job_id)
-    if job and _belongs(job, folder):
-        commands.cancel(job_id)
+        raise HpcflowError("slurm", "there is no Slurm on this machine", f"on the cluster: scancel {jobs[0][1]}")
+    known = _ask(jobs)
+    if ours := [job_id for folder, job_id in jobs if job_id in known and _belongs(known[job_id], folder)]:
+        commands.cancel(ours)
 
 
 def _belongs(job: commands.Job, folder: RunFolder) -> bool:
     """On another cluster, or in another sandbox, the same id is another job."""
-    return os.path.realpath(folder.path) in map(os.path.realpath, (job.folder, job.script.parent))
+    homes = [folder.path] if folder.plan.settings is None else [folder.path, folder.path.parent]
+    return bool(set(map(os.path.realpath, homes)) & set(map(os.path.realpath, (job.folder, job.script.parent))))

@@ -20,13 +20,10 @@ class _Executor(submitit.SlurmExecutor):
         return [*commands.sbatch_command(self.parameters["additional_parameters"]), str(submission_file_path)]
 
 
-def submit(folder: RunFolder) -> str:
+def submit(folder: RunFolder, more_directives: dict[str, str]) -> str:
     plan = folder.plan
-    directives = plan.directives | {
-        "chdir": str(folder.path),
-        # submitit always asks for a signal before the time limit, and its USR2 kills a task that is still starting.
-        "signal": "B:CONT@1",
-    }
+    # submitit always asks for a signal before the time limit. Where the Plan wants none, it gets a harmless one.
+    directives = {"signal": "B:CONT@1", **plan.directives, **more_directives, "chdir": str(folder.path)}
     # submitit starts a task per rank with srun. Any other launcher becomes part of its single task.
     use_srun = plan.launcher[0] == "srun"
     # -E, or the PYTHONPATH of the site's modules would reach this Python.
@@ -38,7 +35,7 @@ def submit(folder: RunFolder) -> str:
         wckey=None,
         stderr_to_stdout=True,
         additional_parameters={
-            name.replace("-", "_"): quoting.escaped_for_sbatch(value) for name, value in directives.items()
+            name.replace("-", "_"): quoting.escaped_for_sbatch(value) or True for name, value in directives.items()
         },
         setup=render.prologue(plan).splitlines(),
         use_srun=use_srun,

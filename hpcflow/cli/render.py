@@ -13,7 +13,7 @@ def command(workload: str, /, *args: Arguments, flags: Flags = None, out: Out = 
     Parameters
     ----------
     workload
-        mnist.
+        mnist, or a script.
     """
     folder = RunFolder(api.render(workload, args, out=out, **given(flags)).path)
     print(folder.path)

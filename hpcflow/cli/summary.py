@@ -1,7 +1,7 @@
 from typing import Literal
 
 from hpcflow.cli.tables import print_summary
-from hpcflow.runs.finding import find
+from hpcflow.runs.finding import find, runs_in
 
 
 def command(
@@ -16,10 +16,10 @@ def command(
     Parameters
     ----------
     runs
-        Run folders or job ids. Default: the latest run.
+        Run folders, sweeps or job ids. Default: the latest run.
     by
         What a row stands for. Default: worker.
     format
         Default: table, which shows only the main columns.
     """
-    print_summary([find(run) for run in runs or [None]], by, format)
+    print_summary([folder for run in runs or [None] for folder in runs_in(find(run))], by, format)

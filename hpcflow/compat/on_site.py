@@ -108,12 +108,19 @@ def _own_build(site: Site, stack: Stack) -> OwnBuild:
     return OwnBuild(site.title, Number(stack.python), cuda, cudnn, oldest, brings_cuda=stack.build == "conda")
 
 
+def python_modules(site: Site) -> dict[str | None, Number]:
+    """None stands for a Python that uv obtains."""
+    pythons: dict[str | None, Number] = {name: number.minor for name, number in _modules(site, "python").items()}
+    return pythons | {stack.python_module: Number(stack.python).minor for stack in site.stacks.values()}
+
+
 def _over_python(site: Site, build: tables.Build | None, asked: Number | None) -> Stack:
     """For a wheel that the site does not list: the newest of its Pythons that will do."""
-    pythons: dict[str | None, Number] = {name: number.minor for name, number in _modules(site, "python").items()}
-    pythons |= {stack.python_module: Number(stack.python).minor for stack in site.stacks.values()}
-    if None in pythons and (asked or build):  # uv obtains any.
-        pythons[None] = asked.minor if asked else max(build.pythons if build else [])
+    pythons = python_modules(site)
+    if None in pythons and asked:  # uv obtains any.
+        pythons[None] = asked.minor
+    elif None in pythons and build and pythons[None] not in build.pythons:
+        pythons[None] = max(build.pythons)
 
     def merit(module: str | None) -> tuple[bool, bool, Number]:
         python = pythons[module]

@@ -10,7 +10,7 @@ from hpcflow.sites.files import read_toml, validate
 from hpcflow.sites.loading import site_file, user_config_folder
 
 # Workers read HPCFLOW_ALLOW_CPU themselves. Stored in a run folder, it would follow a rehearsal to the real cluster.
-_FROM_VARIABLES = [name for name in Options.model_fields if name not in ("allow_cpu", "force")]
+_FROM_VARIABLES = [name for name in Options.model_fields if name not in ("allow_cpu", "force", "env")]
 
 
 def with_defaults(given: dict[str, Any]) -> Options:
@@ -37,6 +37,8 @@ def _from_file(path: Path) -> dict[str, Any]:
             raise InputError("config", f"{path} sets {name} twice, in different spellings", "keep one")
         values[name] = value
     values = _checked(values, str(path))
+    for name in {"requirements", "venv"} & set(values):
+        values[name] = path.parent / os.path.expanduser(values[name])
     if values.get("cluster", "").lower().endswith(".toml"):
         values["cluster"] = site_file(values["cluster"], beside=path)
     return _checked(values, str(path))

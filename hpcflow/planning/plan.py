@@ -1,11 +1,12 @@
 """The Plan: every choice made, as plain data. Nothing else names a resource."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
 from hpcflow.compat.recipes import Recipe
 from hpcflow.findings import Finding
+from hpcflow.planning.request import Script
 
 FORMAT = 1
 
@@ -26,7 +27,7 @@ class Plan(BaseModel):
     workers_per_node: int
     gpus_per_node: int
     time_limit_minutes: int | None
-    directives: dict[str, str]  # sbatch's long options, without the dashes
+    directives: dict[str, str]  # sbatch's long options, without the dashes; a switch has the value ""
 
     modules: tuple[str, ...]
     module_init: str | None
@@ -40,6 +41,15 @@ class Plan(BaseModel):
 
     reasons: dict[str, str]
     findings: tuple[Finding, ...]
+
+    script: Script | None = None
+    settings: dict[str, str] | None = None  # of a sweep's point
+    user_variables: dict[str, str | None] = {}  # None is passed on from the submitter, and never stored
+    packages: tuple[str, ...] = ()  # installed over the environment
+    venv: str | None = None
+    conda: str | None = None
+    max_requeues: int = 0
+    options: dict[str, Any] = {}  # as they were asked for, so that `resume` can plan again
 
     @property
     def workers(self) -> int:

@@ -1,14 +1,62 @@
 """What the user asks for. Each option is declared here alone; the CLI, the API and config files all read this."""
 
+import re
 import unicodedata
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
 
+from hpcflow.sites.schema import Module
 from hpcflow.slurm.times import format_time, parse_time
 
 MOST_PER_NODE = 1024
+# What `resume` may change.
+RESOURCES = (
+    "nodes",
+    "gpus_per_node",
+    "workers_per_node",
+    "time",
+    "account",
+    "partition",
+    "mem",
+    "max_requeues",
+    "allow_cpu",
+)
+
+
+_MAIL_EVENTS = "NONE BEGIN END FAIL REQUEUE ALL INVALID_DEPEND ARRAY_TASKS TIME_LIMIT TIME_LIMIT_80 TIME_LIMIT_90"
+_SECRET = re.compile(r"(?i)(^|_)(token|secret|password|passwd|credentials?|api_?key|key)(_|$)")
+
+
+def _size(text: str) -> str:
+    match = re.fullmatch(r"([0-9]{1,9})\s*([KMGT]?)(?:I?B)?", text.strip().upper())
+    if not match:
+        raise ValueError(f"{text!r} is not a whole size such as 64G or 1500M")
+    return match[1] + (match[2] or "M")
+
+
+def _variable(text: str) -> str:
+    name, equals, value = text.partition("=")
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z_0-9]*", name) or "\0" in value:
+        raise ValueError("give NAME=VALUE or NAME, with a name of letters, digits and _")
+    if equals and (_SECRET.search(name) or re.search(r"://[^/\s]+:[^/\s]+@", value)):
+        raise ValueError(f"{name} looks like a secret, and would be stored in job.txt; export it, and give only {name}")
+    return text
+
+
+def _mail_events(text: str) -> str:
+    events = [event.strip() for event in text.upper().split(",")]
+    if not set(events) <= set(_MAIL_EVENTS.split()):
+        raise ValueError(f"{text!r} is not a list of {', '.join(_MAIL_EVENTS.split())}")
+    return ",".join(events)
+
+
+def _sbatch_option(text: str) -> str:
+    match = re.fullmatch(r"(?:--)?([a-z][a-z-]+)(?:[= ](.*))?", text.strip())
+    if not (match and is_one_line(text)):
+        raise ValueError(f"{text!r} is not one long option, such as qos=high or exclusive")
+    return f"{match[1]}={match[2]}" if match[2] else match[1]
 
 
 class Options(BaseModel):
@@ -31,11 +79,31 @@ class Options(BaseModel):
     job_name: str | None = None
     """Default: the workload's name."""
     tensorflow: str | None = None
-    """One of the site's TensorFlow versions."""
+    """Default: the site's. One that the site does not list is installed over its modules."""
     cuda: str | None = None
     """One of the site's CUDA versions. Default: the one that fits the TensorFlow."""
-    engine: Literal["horovod"] | None = None
-    """What distributes the training."""
+    engine: Literal["horovod", "tf"] | None = None
+    """What distributes the training. Default: Horovod wherever it works. tf alone means the newest TensorFlow."""
+    mem: Annotated[str, AfterValidator(_size)] | None = None
+    """Memory for each node, such as 64G."""
+    module: tuple[Module, ...] = ()
+    """A further module to load. May be repeated."""
+    env: tuple[Annotated[str, AfterValidator(_variable)], ...] = ()
+    """NAME=VALUE sets a variable. A bare NAME passes yours on without storing it. May be repeated."""
+    requirements: str | None = None
+    """A requirements.txt to install on top of the workers' environment."""
+    venv: str | None = None
+    """A virtual environment of your own, to use in place of building one."""
+    conda: str | None = None
+    """A conda environment of your own, by name or path."""
+    mail_user: str | None = None
+    """Where Slurm is to send mail."""
+    mail_type: Annotated[str, AfterValidator(_mail_events)] | None = None
+    """When: BEGIN, END, FAIL, ALL and so on, with commas. Default with --mail-user: END,FAIL."""
+    sbatch: tuple[Annotated[str, AfterValidator(_sbatch_option)], ...] = ()
+    """Any other long option of sbatch, as in --sbatch qos=high or --sbatch exclusive. May be repeated."""
+    max_requeues: Annotated[int, Field(ge=0, le=1000)] | None = None
+    """How often the job may go back into the queue after a time limit or preemption. Default: 10."""
     via: Literal["submitit", "sbatch"] | None = None
     """How to hand the job to Slurm. Default: submitit."""
     allow_cpu: bool = False
@@ -52,7 +120,14 @@ class Options(BaseModel):
         parse_time(text)
         return text
 
-    @field_validator("account", "partition", "job_name")
+    @field_validator("module", "env", "sbatch", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            return [name if text is None else f"{name}={text}" for name, text in value.items()]
+        return [value] if isinstance(value, str) else value
+
+    @field_validator("account", "partition", "job_name", "mail_user")
     @classmethod
     def _fits_a_directive(cls, text: str | None) -> str | None:
         if text is not None and not (text.strip() and len(text) <= 128 and is_one_line(text)):
@@ -60,9 +135,30 @@ class Options(BaseModel):
         return text
 
 
+class Script(BaseModel):
+    """What the launcher learnt of a user's script."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    entry: str  # its name in code/
+    distributes_with: Literal["horovod", "tf", "mpi"] | None
+    git_commit: str | None = None
+    git_dirty: bool | None = None
+
+
 class Request(Options):
+    """The options, with all that had to be read from disk to plan them."""
+
     workload: str
     arguments: tuple[str, ...] = ()
+    script: Script | None = None
+    packages: tuple[str, ...] = ()  # the lines of --requirements
+    installed: dict[str, str] | None = None  # what --venv or --conda has, if it could be seen
+    settings: dict[str, str] | None = None  # of a sweep's point
+
+
+def memory_mib(size: str) -> float:
+    return float(int(size.rstrip("KMGT")) * 1024.0 ** ("KMGT".index(size[-1]) - 1))
 
 
 def is_one_line(text: str) -> bool:

@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any
 
 from hpcflow.findings import InputError, choose_from
-from hpcflow.planning.request import MOST_PER_NODE, Request
+from hpcflow.planning.request import MOST_PER_NODE, Request, memory_mib
 from hpcflow.sites.schema import NodeType, Partition, Site
 from hpcflow.slurm.times import format_time, parse_time
 
@@ -37,7 +37,7 @@ class Offer:
     def nearest(self, shape: Shape) -> Shape:
         """What this offer can do of `shape`, keeping the number of workers where more nodes allow it."""
         gpus = min(shape.gpus_per_node, self.node.gpus)
-        workers = gpus or min(shape.workers_per_node, self.node.cores or shape.workers_per_node)
+        workers = min(shape.workers_per_node, gpus or self.node.cores or shape.workers_per_node)
         nodes = max(math.ceil(shape.nodes * shape.workers_per_node / workers), self.partition.min_nodes)
         if nodes > self.max_nodes:
             nodes = self.max_nodes
@@ -51,12 +51,28 @@ def fit(request: Request, site: Site) -> tuple[Shape, Offer]:
     named = _named_partition(request.partition, site)
     offers = [offer for offer in everything if (offer.name == named if named else offer.partition.automatic)]
     shape = _shape(request, site, offers)
+    if request.mem and site.scheduler == "slurm":
+        offers, everything = _with_memory(request.mem, shape, offers, site.title), _roomy(request.mem, everything)
     # A job without GPUs should not take a GPU node from somebody else.
     for offer in sorted(offers, key=lambda offer: offer.node.gpus > 0):
         if offer.nearest(shape) == shape:
             return shape, offer
     where = f"{site.title}'s partition {named}" if named else site.title
     raise InputError("limits", _complaint(shape, offers, where, request), _way_out(shape, offers, everything))
+
+
+def _roomy(size: str, offers: list[Offer]) -> list[Offer]:
+    return [offer for offer in offers if (offer.node.memory_mib or math.inf) >= memory_mib(size)]
+
+
+def _with_memory(size: str, shape: Shape, offers: list[Offer], site_title: str) -> list[Offer]:
+    able = [offer for offer in offers if offer.node.gpus >= shape.gpus_per_node] or offers
+    if not _roomy(size, able):
+        most = max(offer.node.memory_mib or 0 for offer in able)
+        raise InputError(
+            "limits", f"{site_title} has {most}M on such a node, but --mem is {size}", f"use --mem {most}M"
+        )
+    return _roomy(size, offers)
 
 
 def probe_options(site: Site, partition: str | None) -> dict[str, Any]:
@@ -96,8 +112,10 @@ def _shape(request: Request, site: Site, offers: list[Offer]) -> Shape:
     gpus, workers = request.gpus_per_node, request.workers_per_node
     if gpus is None:
         usual = next((offer.node.gpus for offer in offers if offer.node.gpus), 0)
-        gpus = (workers or usual) if usual else 0
-    if gpus and workers and gpus != workers:
+        lone_script = request.script and not request.script.distributes_with
+        gpus = (workers or (1 if lone_script else usual)) if usual else 0
+    # One process of a user's may drive all of its node's GPUs, as MirroredStrategy does.
+    if gpus and workers and gpus != workers and not (request.script and workers == 1):
         raise InputError(
             "limits",
             f"each worker takes one GPU, but --workers-per-node is {workers} and --gpus-per-node is {gpus}",

@@ -1,4 +1,4 @@
-"""Chooses a TensorFlow and its modules, by the rules of check-cuda."""
+"""Chooses a TensorFlow, its modules and the engine, by the rules of check-cuda."""
 
 import re
 
@@ -6,21 +6,21 @@ from hpcflow.compat import numbers, on_site, tables
 from hpcflow.compat.combination import Combination
 from hpcflow.compat.numbers import Number
 from hpcflow.compat.on_site import Setup
+from hpcflow.compat.rules import verdict
 from hpcflow.findings import Finding, HpcflowError, InputError, warning
 from hpcflow.planning.request import Request
 from hpcflow.sites.schema import NodeType, Site
+
+FIRST_WITH_STRATEGY = Number("2.4")  # Before it, MultiWorkerMirroredStrategy was experimental.
+_PACKAGES = ("tensorflow", "tensorflow-gpu", "tensorflow-cpu")
 
 
 def choose_stack(request: Request, site: Site, gpu_node: NodeType | None) -> tuple[Setup, list[Finding]]:
     """Refuses a clash, unless forced. `gpu_node` is None for a job without GPUs."""
     cuda = numbers.parse("cuda", request.cuda) if request.cuda else None
-    setup = on_site.set_up(site, Combination(Number(_release(request.tensorflow, site)), cuda=cuda))
+    setup = on_site.set_up(site, Combination(_release(request, site, gpu_node), cuda=cuda))
     nodes = [gpu_node] if gpu_node else []
-    # A wheel for the CPU needs only its Python, but a site's own build may not even import without its CUDA.
-    matter = (
-        ("python",) if not gpu_node and setup.stack.build == "wheel" else ("python", "cuda", "cudnn", "driver", "gpu")
-    )
-    findings = [found for found in setup.findings(nodes) if found.part in matter]
+    findings = _relevant(setup, request, gpu_node)
     errors = [found for found in findings if found.severity == "error"]
     if errors and not request.force:
         working = on_site.alternative(site, setup, nodes, listed_only=True)
@@ -36,14 +36,55 @@ def choose_stack(request: Request, site: Site, gpu_node: NodeType | None) -> tup
     return setup, forced + [Finding(f.part, f.severity, f.message, f.fix) for f in findings if f not in errors]
 
 
-def _release(typed: str | None, site: Site) -> str:
-    """`1.9` names 1.9.0, and `2` the newest 2.x."""
+def _relevant(setup: Setup, request: Request, gpu_node: NodeType | None) -> list[Finding]:
+    # A wheel for the CPU needs only its Python, but a site's own build may not even import without its CUDA.
+    matter = {"cuda", "cudnn", "driver", "gpu"} if gpu_node or setup.stack.build != "wheel" else set()
+    if not (request.venv or request.conda):
+        matter.add("python")
+    return [found for found in setup.findings([gpu_node] if gpu_node else []) if found.part in matter]
+
+
+def _release(request: Request, site: Site, gpu_node: NodeType | None) -> Number:
+    installed = request.installed or {}
+    typed = request.tensorflow or next((installed[name] for name in _PACKAGES if name in installed), None)
+    default = Number(site.defaults.tensorflow)
     if typed is None:
-        return site.defaults.tensorflow
+        by_strategy = request.script is not None and request.script.distributes_with == "tf"
+        if request.engine != "tf" and not (by_strategy and default < FIRST_WITH_STRATEGY):
+            return default
+        setups = (on_site.set_up(site, Combination(release)) for release in reversed(tables.builds()))
+        return next((Number(s.tensorflow) for s in setups if verdict(_relevant(s, request, gpu_node))), default)
+    # `1.9` names the site's 1.9.0, and `2` its newest 2.x.
     wanted = Number(typed) if re.fullmatch("[0-9]", typed) else numbers.parse("tensorflow", typed)
     if listed := on_site.listed_release(site, wanted):
-        return listed
+        return Number(listed)
+    if len(wanted) > 1 and (wanted.minor in tables.builds() or request.force or not request.tensorflow):
+        return wanted
     known = sorted(map(Number, site.stacks))
     nearest = min(known, key=lambda release: tables.releases_apart(wanted, release))
-    message = f"{site.title} has no TensorFlow {typed}; it has {', '.join(map(str, known))}"
-    raise InputError("tensorflow", message, f"use --tensorflow {nearest}")
+    message = f"{site.title} has no TensorFlow {typed}, nor do hpcflow's tables; it has {', '.join(map(str, known))}"
+    raise InputError("tensorflow", message, f"use --tensorflow {nearest}, or --force")
+
+
+def choose_engine(request: Request, tensorflow: Number) -> tuple[str, str]:
+    """The engine, and the reason for it."""
+    row, uses = tables.horovod_row(tensorflow), request.script and request.script.distributes_with
+    if request.engine:
+        engine, reason = request.engine, "asked for"
+    elif uses:
+        engine, reason = ("tf", "the script uses tf.distribute") if uses == "tf" else ("horovod", "the script uses MPI")
+    elif not row["oldest"]:
+        engine, reason = "tf", f"Horovod cannot train on TensorFlow {tensorflow}: {row['remark']}"
+    elif request.installed is not None and "horovod" not in request.installed:
+        engine, reason = "tf", "your environment has no Horovod"
+    else:
+        engine, reason = "horovod", "Horovod supports this TensorFlow"
+    if engine == "horovod" and not row["oldest"] and not (request.venv or request.conda):
+        message = f"Horovod cannot train on TensorFlow {tensorflow}: {row['remark']}"
+        raise HpcflowError("horovod", message, "use --tensorflow 2.15.1" + ("" if uses else ", or --engine tf"))
+    if engine == "tf" and uses == "horovod":
+        raise InputError("horovod", f"{request.workload} uses Horovod, which --engine tf lacks", "leave out --engine")
+    if engine == "tf" and not request.script and tensorflow < FIRST_WITH_STRATEGY:
+        message = f"the tf engine needs TensorFlow {FIRST_WITH_STRATEGY} or newer, not {tensorflow} ({reason})"
+        raise InputError("horovod", message, "use --engine horovod, or a newer --tensorflow")
+    return engine, reason

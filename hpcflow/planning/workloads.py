@@ -15,9 +15,17 @@ def is_built_in(workload: str) -> bool:
     return workload in workloads.NAMES
 
 
+def is_script(workload: str) -> bool:
+    return workload.lower().endswith(".py")
+
+
 def module_of(workload: str) -> str:
     if not is_built_in(workload):
-        raise InputError("workload", f"unknown workload {workload!r}", choose_from(workload, workloads.NAMES))
+        raise InputError(
+            "workload",
+            f"unknown workload {workload!r}",
+            choose_from(workload, workloads.NAMES) + " (or give a .py script)",
+        )
     return f"{workloads.__name__}.{workload}"
 
 
@@ -29,6 +37,8 @@ def staging_arguments(workload: str, arguments: Sequence[str]) -> list[str]:
 def checked_arguments(workload: str, arguments: Sequence[str]) -> tuple[str, ...]:
     if sum(map(len, arguments)) > _ARGUMENTS_LIMIT or any("\0" in word for word in arguments):
         raise InputError("workload", "the arguments hold a NUL or exceed 64,000 characters", "shorten or retype them")
+    if is_script(workload):
+        return tuple(arguments)
     try:
         return tuple(_arguments_module(workload).anchored(arguments))
     except Problem as problem:

@@ -1,9 +1,11 @@
 """Writes a run folder, whole or not at all."""
 
+import contextlib
 import itertools
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
@@ -12,29 +14,70 @@ from hpcflow.findings import InputError
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.request import is_one_line
 from hpcflow.runs.folder import DEFAULT_PARENT, RunFolder
+from hpcflow.runs.snapshot import Snapshot
+from hpcflow.runs.sweep import SweepFolder
 from hpcflow.scripts import render
 from hpcflow.worker import records
 
 
-def create(plan: Plan, out: Path | None) -> RunFolder:
+def create(plan: Plan, out: Path | None, code: Snapshot | None = None) -> RunFolder:
+    with _new_folder(plan, out, code) as path:
+        folder = RunFolder(path)
+        write_plan(folder, plan)
+    return folder
+
+
+def create_sweep(plans: list[Plan], parallel: int, out: Path | None, code: Snapshot | None) -> SweepFolder:
+    with _new_folder(plans[0], out, code) as path:
+        sweep = SweepFolder(path)
+        for index, plan in enumerate(plans):
+            point = sweep.point(index)
+            point.path.mkdir()
+            for shared in [point.runtime, point.code] if code else [point.runtime]:
+                shared.symlink_to(Path("..", shared.name))
+            write_plan(point, plan)
+        sweep.job_script.write_text(render.sweep_script(plans[0], len(plans), parallel), encoding="utf-8")
+        sweep.record(len(plans), parallel)
+    return sweep
+
+
+def write_plan(folder: RunFolder, plan: Plan) -> None:
+    for path, text in (folder.job_script, render.job_script(plan)), (folder.setup_script, render.setup_script(plan)):
+        with records.replacing(path) as file:
+            file.write(text.encode())
+    folder.setup_script.chmod(folder.setup_script.stat().st_mode | 0o100)
+    records.write_json(folder.plan_file, plan.model_dump(mode="json"))  # Last: this is what makes it a run folder.
+
+
+@contextlib.contextmanager
+def _new_folder(plan: Plan, out: Path | None, code: Snapshot | None) -> Iterator[Path]:
+    """A folder with the worker package and the user's code, which is cleared away if the block fails."""
     target = (out or DEFAULT_PARENT).expanduser().absolute()
     check_path(plan, target)
     was_there = out is not None and os.path.exists(target)
     try:
         folder = _claim(target) if out else _claim_new(target, plan.job_name)
         try:
-            _fill(folder, plan)
+            _copy_runtime(folder)
+            if code:
+                code.copy_to(folder.code)
+            yield folder.path
         except BaseException:
-            shutil.rmtree(folder.runtime, ignore_errors=True)
-            for script in (folder.job_script, folder.setup_script):
-                script.unlink(missing_ok=True)
+            _empty(folder.path)
             if not was_there:
                 folder.path.rmdir()
             raise
     except OSError as failure:
         reason = failure.strerror or "the files could not be copied"
         raise InputError("run", f"cannot write {target}: {reason}", "make room, or choose another --out") from None
-    return folder
+
+
+def _empty(path: Path) -> None:
+    for entry in path.iterdir():
+        if entry.is_dir():
+            shutil.rmtree(entry, ignore_errors=True)
+        else:
+            entry.unlink()
 
 
 def check_path(plan: Plan, path: Path) -> None:
@@ -68,7 +111,7 @@ def _claim_new(parent: Path, job_name: str) -> RunFolder:
     return RunFolder(path)
 
 
-def _fill(folder: RunFolder, plan: Plan) -> None:
+def _copy_runtime(folder: RunFolder) -> None:
     package = folder.runtime / "hpcflow"
     shutil.copytree(
         shipped.PACKAGE / "worker",
@@ -77,7 +120,3 @@ def _fill(folder: RunFolder, plan: Plan) -> None:
         copy_function=shutil.copyfile,
     )
     (package / "__init__.py").touch()
-    for path, text in (folder.job_script, render.job_script(plan)), (folder.setup_script, render.setup_script(plan)):
-        path.write_text(text, encoding="utf-8")
-    folder.setup_script.chmod(folder.setup_script.stat().st_mode | 0o100)
-    records.write_json(folder.plan_file, plan.model_dump(mode="json"))  # Last: this is what makes it a run folder.

@@ -1,13 +1,24 @@
-"""Turns what a user types for RUN into a run folder."""
+"""Turns what a user types for RUN into a run folder or a sweep."""
 
 import os
 from pathlib import Path
 
 from hpcflow.findings import InputError
 from hpcflow.runs.folder import DEFAULT_PARENT, RunFolder
+from hpcflow.runs.sweep import SweepFolder
+
+Found = RunFolder | SweepFolder
 
 
-def find(run: str | os.PathLike[str] | None) -> RunFolder:
+def at(path: Path) -> Found | None:
+    return next((folder for folder in (RunFolder(path), SweepFolder(path)) if folder.exists()), None)
+
+
+def runs_in(found: Found) -> list[RunFolder]:
+    return found.points() if isinstance(found, SweepFolder) else [found]
+
+
+def find(run: str | os.PathLike[str] | None) -> Found:
     """A folder, a folder's name under hpcflow-runs, or a job id. None is the latest run."""
     if run is None:
         if latest := nearby():
@@ -16,29 +27,28 @@ def find(run: str | os.PathLike[str] | None) -> RunFolder:
             "run", f"there is no run in {Path.cwd()}", "name a run folder, or start one: hpcflow run mnist"
         )
     path = Path(os.path.expanduser(run))
-    for folder in map(RunFolder, (path.absolute(), DEFAULT_PARENT.absolute() / path)):
-        if folder.exists():
-            return folder
-    for folder in nearby():
-        if str(run) in [folder.submission().get("job_id"), *(attempt.job_id for attempt in folder.attempts())]:
-            return folder
-    raise InputError(
-        "run",
-        f"{run} is neither a run folder nor the job id of a run in {Path.cwd()}",
-        "name a folder that holds a plan.json",
-    )
+    if found := at(path.absolute()) or at(DEFAULT_PARENT.absolute() / path):
+        return found
+    for found in nearby():
+        for folder in runs_in(found):
+            ids = [str(folder.submission().get("job_id")), *(str(attempt.job_id) for attempt in folder.attempts())]
+            if str(run) in ids:
+                return folder
+            if any(job_id.startswith(f"{run}_") for job_id in ids):  # The whole array.
+                return found
+    message = f"{run} is neither a run folder nor the job id of a run in {Path.cwd()}"
+    raise InputError("run", message, "name a folder that holds a plan.json")
 
 
-def nearby() -> list[RunFolder]:
+def nearby() -> list[Found]:
     """The run that we are in, or else those below here, the latest first."""
-    here = RunFolder(Path.cwd())
-    if here.exists():
-        return [here]
-    scripts = [*here.path.glob("*/job.txt"), *(here.path / DEFAULT_PARENT).glob("*/job.txt")]
-    return sorted(filter(RunFolder.exists, (RunFolder(path.parent) for path in scripts)), key=_touched, reverse=True)
+    here = Path.cwd()
+    if inside := at(here):
+        return [inside]
+    scripts = [*here.glob("*/job.txt"), *(here / DEFAULT_PARENT).glob("*/job.txt")]
+    return sorted(filter(None, (at(path.parent) for path in scripts)), key=_touched, reverse=True)
 
 
-def _touched(folder: RunFolder) -> tuple[float, Path]:
-    return max(
-        path.stat().st_mtime for path in (folder.plan_file, folder.submission_file) if path.exists()
-    ), folder.path
+def _touched(found: Found) -> tuple[float, Path]:
+    paths = [path for folder in runs_in(found) for path in (folder.plan_file, folder.submission_file)]
+    return max((path.stat().st_mtime for path in paths if path.exists()), default=0), found.path

@@ -12,9 +12,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from hpcflow.findings import InputError
+from hpcflow.findings import HpcflowError, InputError
 from hpcflow.planning.plan import FORMAT, Plan
-from hpcflow.worker import records
+from hpcflow.worker import records, workdir
 
 DEFAULT_PARENT = Path("hpcflow-runs")
 _JSON_LIMIT_BYTES = 2**24
@@ -29,6 +29,12 @@ def read_json(path: Path) -> dict[str, Any] | None:
     except (OSError, ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
+
+
+def shell_path(path: Path) -> str:
+    """For a command that the user is to type."""
+    here = Path.cwd()
+    return shlex.quote(str(path.relative_to(here) if path.is_relative_to(here) else path))
 
 
 def _numbered(folder: Path, prefix: str) -> dict[int, Path]:
@@ -62,6 +68,10 @@ class Attempt:
         return (self.path / "exit_code").exists()
 
     @property
+    def requeued(self) -> bool:
+        return records.requeue_file(self.path).exists()
+
+    @property
     def first_to_end(self) -> int | None:
         text = records.last_lines(records.first_to_end_file(self.path), 1)
         return int(text) if text.isdecimal() else None
@@ -91,6 +101,10 @@ class RunFolder:
         return self.path / "runtime"
 
     @property
+    def code(self) -> Path:
+        return self.path / "code"
+
+    @property
     def submitit(self) -> Path:
         return self.path / "submitit"
 
@@ -100,9 +114,7 @@ class RunFolder:
 
     @property
     def shell_path(self) -> str:
-        """For a command that the user is to type."""
-        here = Path.cwd()
-        return shlex.quote(str(self.path.relative_to(here) if self.path.is_relative_to(here) else self.path))
+        return shell_path(self.path)
 
     def job_log(self, job_id: str) -> Path:
         return self.path / ("local.out" if job_id.startswith("local") else f"slurm-{job_id}.out")
@@ -129,7 +141,16 @@ class RunFolder:
 
     def record_submission(self, job_id: str, attempts_before: int, **more: Any) -> None:
         record = {"job_id": job_id, "attempts_before": attempts_before, "time": time.time(), **more}
-        records.write_json(self.submission_file, record)
+        try:
+            records.write_json(self.submission_file, record)
+        except OSError as failure:
+            message = f"job {job_id} was started, but that could not be recorded in {self.path}: {failure.strerror}"
+            raise HpcflowError("run", message, "make room there before the job needs it") from None
+
+    def record_working_directory(self, directory: Path, landmark: Path | None = None) -> None:
+        """Where a script is to run. With a `landmark`, relative to this folder, and valid only where that is found."""
+        folder = os.path.relpath(directory, self.path) if landmark else str(directory)
+        records.write_json(self.path / workdir.RECORD, {"folder": folder, "landmark": str(landmark or ".")})
 
     def record_cancellation(self, job_id: str) -> None:
         records.write_json(self.submission_file, self.submission() | {"cancelled": job_id})

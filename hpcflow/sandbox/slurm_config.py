@@ -51,6 +51,9 @@ def write(folder: Path, site: Site, nodes_per_type: int) -> None:
         "ReturnToService": 2,
         "EnforcePartLimits": "ALL",
         "KillWait": 20,
+        "PreemptType": "preempt/partition_prio",
+        "PreemptMode": "REQUEUE",
+        "MaxArraySize": 1001,
         "SchedulerParameters": "batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1",
     }
     lines, gres = [f"{key}={value}" for key, value in settings.items()], []

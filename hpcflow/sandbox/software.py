@@ -12,12 +12,12 @@ import platformdirs
 from filelock import FileLock
 from uv import find_uv_bin
 
-from hpcflow.backends.setup import script_variables
+from hpcflow.backends.setup import build_environment
+from hpcflow.compat.on_site import python_modules
 from hpcflow.compat.recipes import mpi_wheel, tensorflow_requirements
 from hpcflow.findings import HpcflowError, warning
 from hpcflow.planning.request import Request
 from hpcflow.planning.resolve import resolve
-from hpcflow.scripts import render
 from hpcflow.sites.loading import load_site
 from hpcflow.sites.schema import Site
 
@@ -42,13 +42,9 @@ def local_stack(site: Site) -> tuple[dict[str, Software], Path]:
     local = load_site("local")
     local = local.model_copy(update={"mpi": local.mpi.model_copy(update={"family": site.mpi.family})})
     plan = resolve(Request(workload="mnist"), local)
-    variables = script_variables() | {"HPCFLOW_CACHE_DIR": str(cache_folder()), "HPCFLOW_ENVIRONMENT": ""}
-    script = render.environment_script(plan)
-    if subprocess.run(["bash", "-c", script], env=variables, stdin=subprocess.DEVNULL, stdout=2).returncode:
-        raise HpcflowError("sandbox", "the sandbox did not start, for want of the workers' environment")
-    environment = cache_folder() / "environments" / plan.environment_key
+    environment = build_environment(plan, {"HPCFLOW_CACHE_DIR": str(cache_folder()), "HPCFLOW_ENVIRONMENT": ""})
     python = Software(environment / "bin", {"HPCFLOW_ENVIRONMENT": str(environment)})
-    return {stack.python_module: python for stack in site.stacks.values() if stack.python_module}, environment
+    return {name: python for name in python_modules(site) if name}, environment
 
 
 def real_stacks(site: Site) -> tuple[dict[str, Software], Path]:
@@ -57,16 +53,15 @@ def real_stacks(site: Site) -> tuple[dict[str, Software], Path]:
         f"mpi-{site.mpi.family}", lambda path: _uv("pip", "install", "--system", "--prefix", path, mpi_wheel(site.mpi))
     )
     modules: dict[str, Software] = {}
-    for version, stack in site.stacks.items():
-        if stack.python_module and stack.python_module not in modules:
-            try:
-                modules[stack.python_module] = Software(
-                    _python(stack.python, None if stack.build == "wheel" else version)
-                )
-            except HpcflowError as failure:
-                message = f"the module {stack.python_module} will not load: {failure.finding.message}"
-                _log.warning("%s", warning("sandbox", message, failure.finding.fix))
-                modules[stack.python_module] = Software(broken=failure.finding.message)
+    inside = {stack.python_module: version for version, stack in site.stacks.items() if stack.build != "wheel"}
+    for name, python in python_modules(site).items():
+        try:
+            if name:
+                modules[name] = Software(_python(str(python), inside.get(name)))
+        except HpcflowError as failure:
+            message = f"the module {name} will not load: {failure.finding.message}"
+            _log.warning("%s", warning("sandbox", message, failure.finding.fix))
+            modules[str(name)] = Software(broken=failure.finding.message)
     return modules, mpi
 
 

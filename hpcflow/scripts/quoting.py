@@ -22,10 +22,15 @@ def words(texts: Iterable[str]) -> str:
     return " ".join(map(word, texts))
 
 
+def path(text: str) -> str:
+    """A word whose leading `~/` is the home folder of whoever runs the script."""
+    return f'"$HOME"/{word(text[2:])}' if text.startswith("~/") else word(text)
+
+
 def escaped_for_sbatch(value: str) -> str:
     """sbatch takes a backslash as an escape even inside single quotes."""
     return value.replace("\\", "\\\\")
 
 
 def directive(name: str, value: str) -> str:
-    return f"#SBATCH --{name}={shlex.quote(escaped_for_sbatch(value))}"
+    return f"#SBATCH --{name}" + (f"={shlex.quote(escaped_for_sbatch(value))}" if value else "")

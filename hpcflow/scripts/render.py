@@ -30,6 +30,23 @@ def environment_script(plan: Plan) -> str:
     return _render("environment.sh.j2", plan=plan, recipe=plan.recipe)
 
 
+def location_script(plan: Plan) -> str:
+    """Lines that set $HPCFLOW_CACHE_DIR and $environment."""
+    return _render("locate.sh.j2", plan=plan)
+
+
+def activation(plan: Plan) -> str:
+    """Lines that give a shell the job's modules, variables and Python."""
+    return _render("activate.sh.j2", plan=plan)
+
+
+def sweep_script(plan: Plan, points: int, parallel: int) -> str:
+    """The job array. `plan` is any point's, as all ask for the same."""
+    array = {"array": f"0-{points - 1}%{parallel}", "output": "slurm-%A.out"} if plan.directives else {}
+    directives = [quoting.directive(name, value) for name, value in (plan.directives | array).items()]
+    return _render("sweep.txt.j2", plan=plan, directives=directives, points=points, parallel=parallel)
+
+
 def _render(template: str, **values: object) -> str:
     return _templates().get_template(template).render(values)
 
@@ -43,5 +60,5 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters.update(word=quoting.word, words=quoting.words)
+    templates.filters.update(word=quoting.word, words=quoting.words, path=quoting.path)
     return templates

@@ -1,4 +1,4 @@
-"""Reads the TOML files that people write, and says where they are wrong."""
+"""Reads the small text files that people write, and says where they are wrong."""
 
 import tomllib
 import typing
@@ -14,17 +14,22 @@ LIMIT_BYTES = 2**20
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             content = file.read(LIMIT_BYTES + 1)
         if len(content) > LIMIT_BYTES:
             raise InputError("config", f"{path} is larger than the limit of 1 MiB", "check that it is the right file")
-        return tomllib.loads(content.decode("utf-8-sig"))
+        return content.decode("utf-8-sig")
     except OSError as failure:
         raise InputError("config", f"cannot read {path}: {failure.strerror}", "check the path") from None
     except UnicodeDecodeError:
         raise InputError("config", f"{path} is not UTF-8 text", "save it as UTF-8") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as failure:
         fix = 'write each line as key = "text" or key = 1, with straight quotes; start a comment with #'
         raise InputError("config", f"{path} is not valid TOML: {failure}", fix) from None
@@ -36,7 +41,11 @@ def validate(model: type[Model], values: dict[str, Any], place: str) -> Model:
     except ValidationError as failure:
         # A misspelt key is also a missing one, and the misspelling is the better clue.
         first = min(failure.errors(), key=lambda entry: entry["type"] != "extra_forbidden")
-    key = ".".join(f'"{part}"' if "." in str(part) else str(part) for part in first["loc"] if part != "[key]")
+    key = ".".join(
+        f'"{part}"' if "." in str(part) else str(part)
+        for part in first["loc"]
+        if part != "[key]" and isinstance(part, str)
+    )
     if first["type"] == "extra_forbidden":
         fix = choose_from(str(first["loc"][-1]), _keys(model, first["loc"][:-1]))
         raise InputError("config", f"{place}: unknown key {key}", fix)

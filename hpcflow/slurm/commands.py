@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Container
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,6 +29,7 @@ class ControllerError(HpcflowError):
 class Job:
     state: str
     reason: str
+    start: str | None  # for a waiting job, Slurm's estimate
     folder: Path
     script: Path
 
@@ -60,37 +61,43 @@ def refusal(stderr: str) -> HpcflowError:
     )
 
 
-def submit(script: Path) -> str:
+def submit(script: Path, options: Sequence[str] = ()) -> str:
     """Submit a script from inside its own folder, and return the job's id."""
     directives = re.findall(r"(?m)^#SBATCH\s+--([\w-]+)", script.read_text(encoding="utf-8", errors="replace"))
-    result = _call([*sbatch_command(directives), "--parsable", script.name], cwd=script.parent)
+    result = _call([*sbatch_command(directives), "--parsable", *options, script.name], cwd=script.parent)
     job_id = re.search(r"(?m)^(\d+)(?:;.*)?$", result.stdout)
     if result.returncode or not job_id:
         raise refusal(result.stderr or result.stdout)
     return job_id.group(1)
 
 
-def job(job_id: str) -> Job | None:
-    """None when Slurm has forgotten the job. Needs no accounting."""
-    fields = _SEPARATOR.join(["%T", "%r", "%Z", "%o"])
-    result = _call(["squeue", "--noheader", "--states=all", f"--jobs={job_id}", f"--format={fields}"])
+def jobs(job_ids: Iterable[str]) -> dict[str, Job]:
+    """In one question, and without accounting. A job that Slurm has forgotten is missing."""
+    wanted = ",".join(sorted({job_id.partition("_")[0] for job_id in job_ids}))  # An array's tasks come together.
+    fields = _SEPARATOR.join(["%i", "%T", "%r", "%S", "%Z", "%o"])
+    result = _call(["squeue", "--noheader", "--array", "--states=all", f"--jobs={wanted}", f"--format={fields}"])
     if result.returncode and "Invalid job id" not in result.stderr:
-        raise ControllerError(f"squeue failed: {result.stderr.strip()}")
-    if result.stdout.count(_SEPARATOR) != 3:
-        return None
-    state, reason, folder, script = result.stdout.removesuffix("\n").split(_SEPARATOR)
-    return Job(state, reason, Path(folder), Path(script))
+        raise ControllerError(f"Slurm's controller did not answer: {' '.join(result.stderr.split())}")
+    rows = [line.split(_SEPARATOR) for line in result.stdout.split("\n") if line.count(_SEPARATOR) == 5]
+    return {
+        job_id: Job(state, reason, start if start[:1].isdecimal() else None, Path(folder), Path(script))
+        for job_id, state, reason, start, folder, script in rows
+    }
 
 
-def cancel(job_id: str) -> None:
-    result = _call(["scancel", job_id])
+def cancel(job_ids: Iterable[str]) -> None:
+    result = _call(["scancel", *job_ids])
     if result.returncode:
-        raise ControllerError(f"scancel failed: {result.stderr.strip()}")
+        raise ControllerError(f"the job was not cancelled: {' '.join(result.stderr.split())}")
 
 
 def _call(command: list[str], cwd: Path | None = None) -> subprocess.CompletedProcess[str]:
     # A user's SQUEUE_PARTITION and the like would hide the very job that is asked about.
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("SQUEUE_", "SCANCEL_", "SLURM_TIME_FORMAT"))
+    }
     try:
         return subprocess.run(
             command,

@@ -1,0 +1,23 @@
+"""The public functions, which hpcflow/__init__.py exports. docs/python.md is the reference."""
+
+from hpcflow.api.checking import check_cuda
+from hpcflow.api.environments import create_environment
+from hpcflow.api.handles import Run, Sweep, list_runs, open_run
+from hpcflow.api.starting import render, run, sweep
+from hpcflow.compat.report import CudaReport
+from hpcflow.findings import Finding, HpcflowError
+
+__all__ = [
+    "CudaReport",
+    "Finding",
+    "HpcflowError",
+    "Run",
+    "Sweep",
+    "check_cuda",
+    "create_environment",
+    "list_runs",
+    "open_run",
+    "render",
+    "run",
+    "sweep",
+]

@@ -1,0 +1,78 @@
+"""check-cuda."""
+
+import logging
+import os
+
+from hpcflow.analysis import examining
+from hpcflow.analysis.outcome import outcome
+from hpcflow.api.preparing import PathLike, log
+from hpcflow.api.starting import run
+from hpcflow.compat.combination import as_typed
+from hpcflow.compat.on_site import check_site
+from hpcflow.compat.report import CudaReport, check_versions
+from hpcflow.findings import InputError
+from hpcflow.planning.defaults import with_defaults
+from hpcflow.planning.resources import probe_options
+from hpcflow.runs.folder import RunFolder
+from hpcflow.sites.loading import load_site
+
+
+def check_cuda(
+    *,
+    cluster: PathLike | None = None,
+    tensorflow: str | None = None,
+    cuda: str | None = None,
+    cudnn: str | None = None,
+    driver: str | None = None,
+    gpu: str | None = None,
+    python: PathLike | None = None,
+    horovod: str | None = None,
+    keras: str | None = None,
+    probe: bool = False,
+    account: str | None = None,
+    partition: str | None = None,
+) -> CudaReport:
+    """Will TensorFlow use the GPU: with these versions, on this cluster or, given neither, on this machine?
+
+    Give versions as text, since the number 2.10 is 2.1.
+    """
+    given = {name: value for name, value in locals().items() if value not in (None, False, "")}
+    if numeric := [name for name, value in given.items() if isinstance(value, float)]:
+        raise InputError(numeric[0], f"{numeric[0]} is a number, and 2.10 would be read as 2.1", "give it as text")
+    typed = {name: str(value) for name, value in given.items() if name != "probe" and str(value).strip()}
+    if probe:
+        return _probe(typed)
+    if account or partition:
+        raise InputError("usage", "--account and --partition are for the job of --probe", "add --probe")
+    if "cluster" in typed:
+        site = load_site(typed.pop("cluster"))
+        if site.scheduler != "local" or typed:
+            return check_site(site, as_typed(typed))
+    interpreter = typed.get("python", "")
+    if (
+        os.path.isabs(interpreter)
+        or interpreter.startswith((".", "~"))
+        or (os.sep in interpreter and os.path.isfile(interpreter))
+    ):
+        if len(typed) > 1:
+            raise InputError(
+                "usage", "--python names a program to examine, so no versions can be given", "leave them out"
+            )
+    elif typed:
+        return check_versions(as_typed(typed))
+    return examining.examine_here(interpreter or None, load_site(with_defaults({}).cluster))
+
+
+def _probe(options: dict[str, str]) -> CudaReport:
+    if extra := sorted(set(options) - {"cluster", "tensorflow", "cuda", "account", "partition"}):
+        raise InputError("usage", f"--probe finds out --{extra[0]} for itself", "leave it out")
+    defaults = with_defaults(options)
+    site = load_site(defaults.cluster)
+    started = run("probe", wait=False, force=True, **options, **probe_options(site, defaults.partition))
+    try:
+        started.wait(progress=log.isEnabledFor(logging.INFO))
+    except KeyboardInterrupt:
+        started.cancel()
+        raise
+    report = examining.judge_probe(outcome(RunFolder(started.path)), site)
+    return CudaReport(report.findings, report.details | {"run": str(started.path)})

@@ -1,0 +1,184 @@
+"""Run and Sweep: handles on folders, which read every answer afresh."""
+
+import collections
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from hpcflow.analysis.logs import as_last_drawn
+from hpcflow.analysis.outcome import Outcome, outcome, outcomes
+from hpcflow.api.preparing import PathLike
+from hpcflow.api.submitting import check_idle, replan, submit, submit_points
+from hpcflow.backends import backend_of
+from hpcflow.findings import InputError
+from hpcflow.runs import finding
+from hpcflow.runs.folder import RunFolder
+from hpcflow.runs.sweep import SweepFolder
+from hpcflow.worker import records
+
+if TYPE_CHECKING:
+    import pandas
+
+By = Literal["worker", "epoch", "run"]
+
+
+class _Handle:
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path).absolute()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self.path)!r})"
+
+    def _repr_html_(self) -> str:
+        return self._summary("run").dropna(axis="columns", how="all").to_html(index=False, na_rep="")
+
+    def _folders(self) -> list[RunFolder]:
+        return finding.runs_in(finding.find(self.path))
+
+    def _summary(self, by: By) -> "pandas.DataFrame":
+        from hpcflow.analysis.summary import summary
+
+        return summary(self._folders(), by)
+
+    @property
+    def state(self) -> str:
+        """not_submitted, pending, running, completed, failed or cancelled."""
+        return _overall(outcomes(self._folders()))
+
+    def cancel(self) -> None:
+        """Stop it. Does nothing if it has finished."""
+        folders = self._folders()
+        pairs = zip(folders, outcomes(folders), strict=True)
+        if jobs := [(folder, result.job_id) for folder, result in pairs if result.job_id and not result.finished]:
+            backend_of(folders[0]).cancel(jobs)
+            for folder, job_id in jobs:
+                folder.record_cancellation(job_id)
+
+
+class Run(_Handle):
+    @property
+    def job_id(self) -> str | None:
+        return RunFolder(self.path).latest()[0]
+
+    def wait(self, timeout: float | None = None, *, progress: bool = False) -> Self:
+        """Block until the run has finished, well or badly. Raises TimeoutError after `timeout` seconds."""
+        from hpcflow.analysis.following import follow
+
+        follow(RunFolder(self.path), timeout, progress)
+        return self
+
+    def status(self) -> dict[str, Any]:
+        """The state, with the reason for it and, for a waiting job, Slurm's estimate of its start."""
+        result = outcome(RunFolder(self.path))
+        return {
+            "run": self.path.name,
+            "state": result.state,
+            "job_id": result.job_id,
+            "attempt": result.attempt and result.attempt.number,
+            "reason": result.cause,
+            "expected_start": result.job and result.job.expected_start,
+            "failed_worker": result.culprit and result.culprit.rank,
+            "workers": dict(collections.Counter(worker.state for worker in result.workers)),
+        }
+
+    def logs(self, worker: int = 0, *, stderr: bool = False) -> str:
+        """What a worker has printed in the latest attempt."""
+        attempt = RunFolder(self.path).latest()[1]
+        path = attempt and attempt.worker(worker) / (records.STDERR if stderr else records.STDOUT)
+        return as_last_drawn(path.read_bytes().decode(errors="replace")) if path and path.exists() else ""
+
+    def resume(self, **resources: Any) -> Self:
+        """Go on from the checkpoint of a failed or cancelled run, with other `nodes`, `time` and so on if given."""
+        folder = RunFolder(self.path)
+        check_idle([folder])
+        if self.state == "completed":
+            raise InputError(
+                "run", f"{folder.shell_path} has completed, so there is nothing to resume", "start a new run"
+            )
+        if resources:
+            replan([folder], resources)
+        submit(RunFolder(self.path), "sbatch")
+        return self
+
+    def summary(self, by: By = "worker") -> "pandas.DataFrame":
+        return self._summary(by)
+
+
+class Sweep(_Handle):
+    @property
+    def runs(self) -> list[Run]:
+        return [Run(folder.path) for folder in self._folders()]
+
+    def wait(self, timeout: float | None = None, *, progress: bool = False) -> Self:
+        """Block until every point has finished. Raises TimeoutError after `timeout` seconds."""
+        from hpcflow.analysis.following import follow_all
+
+        follow_all(self._folders(), timeout, progress)
+        return self
+
+    def status(self) -> dict[str, Any]:
+        results = outcomes(self._folders())
+        return {
+            "run": self.path.name,
+            "state": _overall(results),
+            "reason": next((result.cause for result in results if result.state == "pending"), None),
+            "points": dict(collections.Counter(result.state for result in results)),
+        }
+
+    def resume(self, **resources: Any) -> Self:
+        """Submit only the points that failed, were cancelled or never started."""
+        sweep, folders = SweepFolder(self.path), self._folders()
+        results = outcomes(folders)
+        again = [index for index, result in enumerate(results) if result.finished and result.state != "completed"]
+        if not again:
+            raise InputError("run", f"no point of {sweep.shell_path} has failed", "see: hpcflow status")
+        if resources:
+            replan([folders[index] for index in again], resources, sweep)
+        submit_points(sweep, again)
+        return self
+
+    def summary(self, by: By = "run") -> "pandas.DataFrame":
+        """One frame for all points, with a column for each setting."""
+        return self._summary(by)
+
+
+def _overall(results: list[Outcome]) -> str:
+    states = {result.state for result in results}
+    return next(
+        state
+        for state in ("running", "pending", "failed", "cancelled", "not_submitted", "completed")
+        if state in states
+    )
+
+
+def open_run(run: PathLike | None = None) -> Run | Sweep:
+    """Reopen a run or a sweep by its folder or job id. Left out, it is the latest."""
+    found = finding.find(run)
+    return Sweep(found.path) if isinstance(found, SweepFolder) else Run(found.path)
+
+
+def run_rows() -> list[dict[str, Any]]:
+    groups, damaged = {}, []
+    for found in finding.nearby():
+        try:
+            groups[found] = [folder for folder in finding.runs_in(found) if folder.plan]
+        except InputError:
+            damaged.append({"run": found.path.name, "state": "unreadable"})
+    results = iter(outcomes([folder for folders in groups.values() for folder in folders]))
+    rows = []
+    for found, folders in groups.items():
+        own, plan = [next(results) for _ in folders], folders[0].plan
+        job_id = own[0].job_id and own[0].job_id.partition("_")[0]
+        points = len(folders) if isinstance(found, SweepFolder) else None
+        values = (found.path.name, plan.workload, plan.site, job_id, _overall(own), plan.workers, points)
+        rows.append(dict(zip(_RUN_COLUMNS, values, strict=True)))
+    return rows + [dict.fromkeys(_RUN_COLUMNS) | row for row in damaged]
+
+
+_RUN_COLUMNS = ("run", "workload", "cluster", "job_id", "state", "workers", "points")
+
+
+def list_runs() -> "pandas.DataFrame":
+    """The runs and sweeps below the current folder, the latest first."""
+    import pandas
+
+    return pandas.DataFrame(run_rows(), columns=list(_RUN_COLUMNS))

@@ -1,0 +1,130 @@
+"""render, run and sweep."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from hpcflow.analysis.outcome import outcome
+from hpcflow.api.handles import Run, Sweep
+from hpcflow.api.preparing import PathLike, Prepared, prepare, tell
+from hpcflow.api.submitting import check_idle, submit, submit_points
+from hpcflow.findings import InputError
+from hpcflow.planning import settings as sweeps
+from hpcflow.planning import workloads
+from hpcflow.runs import creating, finding
+from hpcflow.runs.folder import RunFolder
+from hpcflow.runs.sweep import SweepFolder
+
+if TYPE_CHECKING:
+    import pandas
+
+Handle = TypeVar("Handle", Run, Sweep)
+
+
+def render(workload: PathLike, args: Sequence[object] = (), *, out: PathLike | None = None, **options: Any) -> Run:
+    """Write a run folder and do no more. `options` are the command's flags, with underscores."""
+    prepared = prepare(os.fspath(workload), args, options, starts_here=False)
+    folder = _write(prepared, out)
+    here = Path.cwd()
+    if prepared.code and folder.path.is_relative_to(here) and prepared.code.root.is_relative_to(here):
+        folder.record_working_directory(here, prepared.code.files[0].relative_to(here))
+    return Run(folder.path)
+
+
+def run(
+    workload: PathLike,
+    args: Sequence[object] = (),
+    *,
+    out: PathLike | None = None,
+    after: Run | PathLike | None = None,
+    wait: bool | None = None,
+    **options: Any,
+) -> Run:
+    """Plan, check and submit a workload or script, or submit an existing run folder again.
+
+    Unless `wait` says otherwise, a local run is waited for and a cluster's is not.
+    """
+    workload, dependency = os.fspath(workload), _job_to_wait_for(after)
+    existing = None if workloads.is_built_in(workload) else finding.at(Path(os.path.expanduser(workload)).absolute())
+    if isinstance(existing, SweepFolder):
+        raise InputError("run", f"{existing.shell_path} is a sweep", "start it with `resume`")
+    if existing:
+        if changes := [
+            name.replace("_", "-") for name, value in {"args": args, "out": out, **options}.items() if value
+        ]:
+            message = f"{existing.shell_path} is planned already, so it takes no {', '.join(changes)}"
+            raise InputError("run", message, "use hpcflow resume, or edit its job.txt")
+        check_idle([existing])
+        folder, via = existing, "sbatch"
+    else:
+        prepared = prepare(workload, args, options, starts_here=True)
+        folder = _write(prepared, out)
+        via = folder.plan.options.get("via", "submitit")
+    submit(folder, via, dependency)
+    return _waited(Run(folder.path), folder, wait)
+
+
+def sweep(
+    workload: PathLike,
+    args: Sequence[object] = (),
+    *,
+    grid: Mapping[str, Iterable[object]] | None = None,
+    settings: "PathLike | pandas.DataFrame | Sequence[Mapping[str, object]] | None" = None,
+    parallel: int | None = None,
+    out: PathLike | None = None,
+    wait: bool | None = None,
+    **options: Any,
+) -> Sweep:
+    """Run a workload once for each setting, as one job array with at most `parallel` points running."""
+    if parallel is not None and not 1 <= parallel <= sweeps.MOST_POINTS:
+        raise InputError("sweep", f"--parallel is {parallel}", f"give a number from 1 to {sweeps.MOST_POINTS}")
+    prepared = prepare(os.fspath(workload), args, options, True, sweeps.points(_rows(settings), grid or {}))
+    parallel = parallel or (1 if prepared.plans[0].scheduler == "local" else 8)
+    folder = creating.create_sweep(prepared.plans, parallel, None if out is None else Path(out), prepared.code)
+    tell(prepared.findings)
+    submit_points(folder, range(len(prepared.plans)))
+    return _waited(Sweep(folder.path), folder.point(0), wait)
+
+
+def _rows(settings: Any) -> Sequence[Mapping[str, object]]:
+    if isinstance(settings, str | os.PathLike):
+        return sweeps.read_table(Path(settings).expanduser())
+    if hasattr(settings, "to_dict"):
+        return list(settings.convert_dtypes().astype(object).where(settings.notna(), None).to_dict("records"))
+    return list(settings or [])
+
+
+def _write(prepared: Prepared, out: PathLike | None) -> RunFolder:
+    folder = creating.create(prepared.plans[0], None if out is None else Path(out), prepared.code)
+    tell(prepared.findings)
+    return folder
+
+
+def _job_to_wait_for(after: Run | PathLike | None) -> str | None:
+    if after is None:
+        return None
+    other = finding.find(after.path if isinstance(after, Run) else after)
+    if isinstance(other, SweepFolder):
+        raise InputError("usage", f"--after {other.shell_path} is a sweep", "name one run")
+    result = outcome(other)
+    if result.finished and result.state != "completed":
+        message = f"--after {other.shell_path}: that run is {result.state.replace('_', ' ')}, so this would never start"
+        raise InputError("usage", message, f"start it first: hpcflow resume {other.shell_path}")
+    if not result.finished and other.plan.scheduler == "local":
+        raise InputError(
+            "usage", f"--after {other.shell_path}: a local run has no queue to wait in", "wait for it first"
+        )
+    return None if result.finished else result.job_id
+
+
+def _waited(started: Handle, folder: RunFolder, wait: bool | None) -> Handle:
+    local = folder.plan.scheduler == "local"
+    if local if wait is None else wait:
+        try:
+            started.wait()
+        except KeyboardInterrupt:
+            if local:
+                started.cancel()
+            raise
+    return started

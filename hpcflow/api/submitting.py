@@ -1,0 +1,81 @@
+"""Hands folders that exist to their back end."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hpcflow.analysis.outcome import outcomes
+from hpcflow.api.preparing import log, tell
+from hpcflow.backends import backend_of
+from hpcflow.findings import InputError
+from hpcflow.planning.request import RESOURCES, Options, Request
+from hpcflow.planning.resolve import resolve
+from hpcflow.runs import creating
+from hpcflow.runs.folder import RunFolder
+from hpcflow.runs.sweep import SweepFolder
+from hpcflow.scripts import render
+from hpcflow.sites.files import validate
+from hpcflow.sites.loading import load_site
+from hpcflow.slurm import commands
+from hpcflow.worker import records, workdir
+
+
+def submit(folder: RunFolder, via: str, after: str | None = None) -> None:
+    _record_working_directory([folder])
+    job_id = backend_of(folder).submit(folder, via, after)
+    local = folder.plan.scheduler == "local"
+    log.info("%s %s", "Started" if local else f"Submitted job {job_id} through {via}:", folder.shell_path)
+
+
+def submit_points(sweep: SweepFolder, points: Sequence[int]) -> None:
+    _record_working_directory([sweep.point(index) for index in points])
+    job_id = backend_of(sweep.point(0)).submit_sweep(sweep, points)
+    log.info("Submitted %d point%s as job %s: %s", len(points), "s" * (len(points) > 1), job_id, sweep.shell_path)
+
+
+def _record_working_directory(folders: list[RunFolder]) -> None:
+    """A script goes on running where it first did. What is not submitted here keeps no path of this machine."""
+    if folders[0].plan.script and (folders[0].plan.scheduler == "local" or commands.available()):
+        for folder in folders:
+            if not workdir.recorded(folder.path):
+                folder.record_working_directory(Path.cwd())
+
+
+def check_idle(folders: Sequence[RunFolder]) -> None:
+    for folder, result in zip(folders, outcomes(folders), strict=True):
+        creating.check_path(folder.plan, folder.path)
+        if not result.finished and result.job and (result.job.phase != "unknown" or result.job.detail):
+            message = f"{folder.shell_path} is still under way as job {result.job_id}"
+            raise InputError("run", message, "wait for it, or cancel it")
+
+
+def replan(folders: Sequence[RunFolder], given: dict[str, Any], sweep: SweepFolder | None = None) -> None:
+    """Write job.txt anew for other resources. The one before is kept beside it."""
+    changes = validate(Options, given, "options").model_dump(exclude_unset=True, exclude_none=True)
+    if other := sorted(set(changes) - set(RESOURCES)):
+        raise InputError("usage", f"a run cannot be resumed with another {other[0]}", "start a new run")
+    plans = []
+    for folder in folders:
+        old = folder.plan
+        options = dict(old.options)
+        if {"gpus_per_node", "workers_per_node"} & set(changes):  # One follows from the other.
+            options.pop("workers_per_node", None)
+            if options.get("gpus_per_node"):
+                del options["gpus_per_node"]
+        request = Request(
+            **options | changes,
+            workload=old.workload,
+            arguments=old.arguments,
+            script=old.script,
+            packages=old.packages,
+            settings=old.settings,
+        )
+        plans.append(resolve(request, load_site(request.cluster)))
+    for folder, plan in zip(folders, plans, strict=True):
+        shutil.copyfile(folder.job_script, folder.path / f"job.before_attempt_{len(folder.attempts()) + 1}.txt")
+        creating.write_plan(folder, plan.model_copy(update={"packages": folder.plan.packages}))
+    if sweep:
+        with records.replacing(sweep.job_script) as file:
+            file.write(render.sweep_script(plans[0], len(sweep.points()), sweep.parallel).encode())
+    tell(plans[0].findings)

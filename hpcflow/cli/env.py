@@ -1,0 +1,44 @@
+import shlex
+
+from cyclopts import App
+
+from hpcflow.api import environments
+from hpcflow.cli.options import EnvironmentFlags, PlaceFlags, RunName, given
+from hpcflow.cli.tables import print_table
+from hpcflow.runs.finding import find, runs_in
+from hpcflow.scripts import render
+
+command = App(name="env", help="Build, list, enter and remove the workers' environments.")
+
+
+@command.command
+def create(*, flags: EnvironmentFlags = None) -> None:
+    """Build and check the environment that a run with these options would use. Run it on the login node."""
+    print(environments.create_environment(**given(flags)))
+
+
+@command.command(name="list")
+def list_environments(*, flags: PlaceFlags = None) -> None:
+    """The environments that have been built."""
+    found = environments.environments(given(flags))
+    rows = [[name, "ready" if (path / "ready").exists() else "unfinished", str(path)] for name, path in found.items()]
+    print_table(["name", "state", "folder"], rows)
+
+
+@command.command
+def activate(run: RunName = None, /) -> None:
+    """Print the lines that give bash a run's modules, variables and Python. Use: eval "$(hpcflow env activate)"."""
+    folder = runs_in(find(run))[0]
+    print(f"runtime={shlex.quote(str(folder.runtime))}\n{render.activation(folder.plan)}", end="")
+
+
+@command.command
+def remove(name: str, /, *, flags: PlaceFlags = None) -> None:
+    """Delete an environment that no job is using. The next run that needs it builds it again.
+
+    Parameters
+    ----------
+    name
+        As `hpcflow env list` shows it.
+    """
+    print(f"Removed {environments.remove_environment(name, given(flags))}")

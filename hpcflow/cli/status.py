@@ -1,0 +1,29 @@
+import json as json_module
+
+from hpcflow import api
+from hpcflow.analysis.following import progress_line
+from hpcflow.cli.options import RunName
+from hpcflow.runs.folder import RunFolder
+
+
+def command(run: RunName = None, /, *, json: bool = False) -> int:
+    """Say how a run or a sweep stands. The exit status is 1 if it failed or was cancelled.
+
+    Parameters
+    ----------
+    json
+        Print JSON.
+    """
+    handle = api.open_run(run)
+    status = handle.status()
+    if json:
+        print(json_module.dumps(status, indent=2))
+    else:
+        print(f"{status['run']}: {status['state'].replace('_', ' ')}")
+        attempt = RunFolder(handle.path).latest()[1] if status["state"] == "running" else None
+        for name, value in (status | {"progress": attempt and progress_line(attempt)}).items():
+            if isinstance(value, dict):
+                value = ", ".join(f"{count} {state.replace('_', ' ')}" for state, count in value.items())
+            if value is not None and name not in ("run", "state"):
+                print(f"  {name.replace('_', ' ')}: {value}")
+    return int(status["state"] in ("failed", "cancelled"))

@@ -1,0 +1,40 @@
+from pathlib import Path
+
+from hpcflow import api
+from hpcflow.cli.options import Arguments, Flags, Out, given
+from hpcflow.cli.waiting import see_through
+from hpcflow.planning.settings import parse_grid
+
+
+def command(
+    workload: str,
+    /,
+    *args: Arguments,
+    grid: tuple[str, ...] = (),
+    settings: Path | None = None,
+    parallel: int | None = None,
+    flags: Flags = None,
+    out: Out = None,
+    wait: bool = False,
+) -> None:
+    """Run a workload once for each setting, as one job array.
+
+    For example: `hpcflow sweep train.py --grid lr=0.1,0.01 --grid batch-size=64,128`
+
+    Parameters
+    ----------
+    workload
+        mnist, or a script.
+    grid
+        NAME=VALUE,VALUE. Each point gets --NAME VALUE. May be repeated, for every combination.
+    settings
+        A CSV file with a column for each option and a row for each point.
+    parallel
+        How many points may run at once. Default: 8 on a cluster, 1 locally.
+    wait
+        Follow the points to their end and print their summary. Local sweeps always do.
+    """
+    axes, options = parse_grid(grid), given(flags)
+    see_through(
+        api.sweep(workload, args, grid=axes, settings=settings, parallel=parallel, out=out, wait=False, **options), wait
+    )

@@ -1,0 +1,62 @@
+"""What a job asks of Slurm."""
+
+from datetime import timedelta
+
+from hpcflow.findings import InputError
+from hpcflow.planning.request import Request
+from hpcflow.planning.resources import Offer, Shape
+from hpcflow.sites.schema import Site
+from hpcflow.slurm.times import format_time
+
+_LONGEST_WARNING = timedelta(minutes=5)
+# Set through --sbatch, these would part the job from its Plan.
+_RESERVED = {
+    **{name: f"use --{name}" for name in ("nodes", "time", "account", "partition", "job-name", "mem", "gpus-per-node")},
+    **dict.fromkeys(["ntasks", "ntasks-per-node"], "use --workers-per-node"),
+    **dict.fromkeys(["gpus", "gpus-per-task"], "use --gpus-per-node"),
+    "array": "use hpcflow sweep",
+    "no-requeue": "use --max-requeues 0",
+    **dict.fromkeys(["output", "error", "chdir", "signal", "wrap", "wait", "cpus-per-task"], "edit job.txt instead"),
+}
+
+
+def cores_per_worker(shape: Shape, offer: Offer) -> int:
+    """A GPU comes with its share of the node's cores; workers without GPUs split them all."""
+    cores = offer.node.cores or 1
+    share = cores * shape.gpus_per_node // offer.node.gpus if shape.gpus_per_node else cores
+    return max(1, share // shape.workers_per_node)
+
+
+def directives(
+    request: Request, site: Site, shape: Shape, offer: Offer, named: dict[str, str | None], warn: bool
+) -> dict[str, str]:
+    """`warn` asks for a signal before the time limit, which only srun gets safely to the workers."""
+    routed = site.routes_jobs and not (request.partition or site.defaults.partition)
+    asked: dict[str, object] = {
+        **named,
+        "partition": None if routed else offer.name,
+        "nodes": shape.nodes,
+        "ntasks-per-node": shape.workers_per_node,
+        "cpus-per-task": cores_per_worker(shape, offer),
+    }
+    if shape.gpus_per_node:
+        counts = {"per_node": shape.gpus_per_node, "total": shape.gpus_per_node * shape.nodes}
+        asked |= {key: form.format(**counts, type=offer.node.gres_type) for key, form in site.gpu_request.items()}
+    asked |= {
+        "mem": request.mem,
+        "time": format_time(shape.time),
+        "signal": f"USR2@{min(_LONGEST_WARNING, shape.time / 4).seconds}" if warn else None,
+        "no-requeue" if request.max_requeues == 0 else "requeue": "",
+        "mail-user": request.mail_user,
+        "mail-type": request.mail_type or (request.mail_user and "END,FAIL"),
+        "output": "slurm-%j.out",
+        "open-mode": "append",
+    }
+    for name, _, value in (option.partition("=") for option in request.sbatch):
+        # sbatch takes any unambiguous start of an option's name.
+        taken = name if name in _RESERVED else next((other for other in _RESERVED if other.startswith(name)), None)
+        if taken or name in site.gpu_request:
+            fix = _RESERVED[taken] if taken else "use --gpus-per-node, or change the site file"
+            raise InputError("sbatch", f"--sbatch {name} would overrule what hpcflow plans", fix)
+        asked[name] = value
+    return {key: str(value) for key, value in asked.items() if value is not None}
