@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shutil
 import signal
 import struct
 import subprocess
@@ -63,6 +64,13 @@ def finish(process, status=0, seconds=None):
 def need_slurm():
     if missing := machine.missing_packages():
         pytest.skip(f"needs Debian's {', '.join(missing)}")
+
+
+def shellcheck(*scripts):
+    if not shutil.which("shellcheck"):
+        pytest.skip("needs shellcheck")
+    result = subprocess.run(["shellcheck", *scripts], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
 
 
 def start_sandbox(cluster, **options):

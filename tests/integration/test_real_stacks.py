@@ -1,9 +1,11 @@
 """The Python and TensorFlow versions that OSC names, with Horovod built over them by the rendered setup.sh."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pytest
-from support import assert_one_model, record, start_sandbox
+from support import ROOT, assert_one_model, record, start_sandbox
 
 pytestmark = pytest.mark.full
 
@@ -33,3 +35,33 @@ def test_two_nodes_train_on_the_sites_own_versions(real_owens, tensorflow, pytho
 
     refused = real_owens.changed(HPCFLOW_ALLOW_CPU=None)(*words, status=1)
     assert f"TensorFlow {tensorflow} sees none" in refused.stderr
+
+
+@pytest.mark.parametrize("tensorflow", ["1.3.0", "1.9.0"])
+def test_oscs_example_runs_unchanged(real_owens, full_mnist, tensorflow):
+    shutil.copytree(full_mnist, "data", copy_function=shutil.copyfile)
+    shutil.copy(Path(__file__).with_name("logistic_regression.py"), ".")
+    real_owens("hpcflow", "run", "logistic_regression.py", "--tensorflow", tensorflow, "--out", "run", "--wait")
+    assert record("run", 0, "status.json")["versions"]["tensorflow"] == tensorflow
+    costs = [row["cost"] for row in real_owens.summary("run", "epoch")]
+    assert (len(costs), costs[0], costs[-1]) == pytest.approx((25, 1.184, 0.334), abs=0.003)
+    assert real_owens.summary("run", "run")[0]["accuracy"] == pytest.approx(0.889, abs=0.003)
+    assert not Path("run/code/data").exists()
+
+
+def test_softmax_trains_on_tensorflow_1_3(real_owens):
+    built = real_owens("hpcflow", "env", "create", "--tensorflow", "1.3").stdout.strip()
+    assert built in real_owens("hpcflow", "env", "list").stdout
+    words = ["--tensorflow", "1.3", "--nodes", "2", "--out", "run", "--wait", "--", "--model", "softmax"]
+    assert "Building" not in real_owens("hpcflow", "run", "mnist", *words).stderr
+    assert real_owens.summary("run", "run")[0]["test_accuracy"] > 0.8
+
+
+def test_the_callback_resumes_on_tensorflow_2_0(real_owens):
+    words = ["--tensorflow", "2.0", "--nodes", "2", "--out", "run", "--wait", "--", "--epochs", "2"]
+    real_owens("hpcflow", "run", ROOT / "examples" / "keras_horovod.py", *words)
+    script = Path("run/job.txt")
+    script.write_text(script.read_text().replace("--epochs 2", "--epochs 3"))
+    real_owens("hpcflow", "run", "run", "--wait")
+    assert [row["epoch"] for row in real_owens.summary("run", "epoch")] == [1, 2, 3]
+    assert len(Path("run/attempt_2/worker_0/metrics.jsonl").read_text().splitlines()) == 1

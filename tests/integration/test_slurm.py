@@ -157,6 +157,7 @@ def everything_pending(shell):
 def test_both_routes_ask_slurm_for_the_same(owens):
     name = 'it\'s "my" 50% \\ $(job) #1'
     options = ["--nodes", "2", "-p", "gpudebug", "-A", "PAS1", "--time", "45", "--job-name", name]
+    options += ["--mem", "1G", "--sbatch=--comment=x", "--mail-user", "me@localhost"]
     meddling = owens.changed(SBATCH_TIMELIMIT="5", SBATCH_ACCOUNT="other", SLURM_NTASKS="9")
     asked, launched = {}, {}
     with everything_pending(owens):
@@ -173,6 +174,11 @@ def test_both_routes_ask_slurm_for_the_same(owens):
             words = shlex.split(re.search(r"(?m)^srun .*?python", script.replace("\\\n", ""))[0])
             launched[via] = {word for word in words if word.startswith("--")} - {"--unbuffered", "--output"}
     assert asked["submitit"] == asked["sbatch"]
+    assert (asked["sbatch"]["Requeue"], asked["sbatch"]["MinMemoryNode"], asked["sbatch"]["Comment"]) == (
+        "1",
+        "1G",
+        "x",
+    )
     assert launched["submitit"] == launched["sbatch"] >= {"--mpi=pmi2", "--kill-on-bad-exit=1", "--cpus-per-task=28"}
     wanted = {"NumCPUs": "56", "NumTasks": "2", "TimeLimit": "00:45:00", "Account": "pas1", "TresPerNode": "gres:gpu:1"}
     got = {key: asked["sbatch"][key].lower().replace("gres/", "gres:") for key in wanted}

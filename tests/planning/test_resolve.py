@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT, plan_for
 
-from hpcflow.findings import InputError
+from hpcflow.findings import HpcflowError, InputError
 from hpcflow.sites.loading import load_site
 
 
@@ -44,7 +44,13 @@ def test_one_task_per_gpu_with_its_share_of_the_cores(cluster, options, tasks, c
         ("owens", {"partition": "gpuparalel"}, "no partition", "gpuparallel"),
         ("owens", {"partition": "gpuparallel"}, "at least 2 nodes", "--nodes 2, or --partition gpuserial"),
         ("owens", {"partition": "serial", "gpus_per_node": 1}, "has no GPUs", "--partition gpuserial"),
-        ("pitzer", {"tensorflow": "1.3"}, "no TensorFlow 1.3", "--tensorflow 1.9.0"),
+        ("pitzer", {"tensorflow": "1.3"}, "needs CUDA 8.0", "--tensorflow 1.9.0"),
+        ("pitzer", {"tensorflow": "2.15"}, "Python 3.9 to 3.11", "--tensorflow 2.0.0"),
+        ("pitzer", {"tensorflow": "9.9"}, "no TensorFlow 9.9", "--tensorflow 2.0.0"),
+        ("pitzer", {"mem": "2T"}, "--mem is 2T", "--mem 761856M"),
+        ("owens", {"sbatch": ["node=3"]}, "would overrule", "use --nodes"),
+        ("owens", {"engine": "tf", "tensorflow": "1.9"}, "needs TensorFlow 2.4", "--engine horovod"),
+        ("local", {"engine": "horovod", "tensorflow": "2.18"}, "Keras 3", "--engine tf"),
         ("pitzer", {"gpus_per_node": 4, "nodes": 3}, "at most 2 nodes", "--nodes 6 --gpus-per-node 2"),
         ("pitzer", {"gpus_per_node": 2, "workers_per_node": 40}, "each worker takes one GPU", "leave out"),
         ("local", {"nodes": 2}, "at most 1 node", "--nodes 1 --workers-per-node 2"),
@@ -52,7 +58,7 @@ def test_one_task_per_gpu_with_its_share_of_the_cores(cluster, options, tasks, c
     ],
 )
 def test_what_a_site_cannot_do_is_refused_with_the_nearest_that_it_can(cluster, options, cause, fix):
-    with pytest.raises(InputError) as refusal:
+    with pytest.raises(HpcflowError) as refusal:
         plan_for(cluster, **options)
     assert cause in refusal.value.finding.message
     assert fix in refusal.value.finding.fix
@@ -122,3 +128,36 @@ def test_the_worker_extra_names_what_a_local_worker_gets():
     extra = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]["worker"]
     recipe = plan_for("local").recipe
     assert {line.partition(";")[0] for line in extra} <= {*recipe.packages, *recipe.mpi4py, recipe.horovod}
+
+
+@pytest.mark.parametrize(
+    ("cluster", "options", "engine", "tensorflow", "reason"),
+    [
+        ("local", {}, "horovod", "2.15.1", "supports"),
+        ("local", {"engine": "tf"}, "tf", "2.22", "asked for"),
+        ("local", {"tensorflow": "2.18"}, "tf", "2.18", "Keras 3"),
+        ("local", {"venv": "/v", "installed": {"tensorflow": "2.12.1"}}, "tf", "2.12.1", "no Horovod"),
+        ("owens", {"engine": "tf"}, "tf", "2.11", "asked for"),
+        ("owens", {"tensorflow": "2.3"}, "horovod", "2.3", "supports"),
+    ],
+)
+def test_the_plan_says_which_engine_and_why(cluster, options, engine, tensorflow, reason):
+    plan = plan_for(cluster, **options)
+    assert (plan.engine, plan.recipe.tensorflow) == (engine, tensorflow)
+    assert reason in plan.reasons["engine"]
+    assert bool(plan.recipe.horovod) == (engine == "horovod")
+
+
+def test_a_tensorflow_that_the_site_lacks_is_installed_over_modules_that_fit():
+    plan = plan_for("pitzer", tensorflow="2.3")
+    assert plan.modules == ("mvapich2/2.3.4", "python/3.7-2019.10", "cuda/10.1.168")
+    assert "tensorflow==2.3.*" in plan.recipe.packages
+
+
+def test_further_options_reach_the_directives():
+    plan = plan_for(
+        "pitzer", mem="400 gb", mail_user="me@example.org", sbatch=["--qos=high", "exclusive"], max_requeues=0
+    )
+    wanted = {"mem": "400G", "mail-type": "END,FAIL", "qos": "high", "exclusive": "", "no-requeue": ""}
+    assert wanted.items() <= plan.directives.items()
+    assert "gpuserial-quad" in plan.reasons["partition"]

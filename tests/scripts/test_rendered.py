@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support import Shell, eventually, finish, start_sandbox
+from support import Shell, eventually, finish, shellcheck, start_sandbox
 
 import hpcflow
 from hpcflow.scripts import quoting
@@ -31,11 +30,7 @@ NASTY = st.lists(st.sampled_from(PIECES), min_size=1, max_size=6).map("".join)
 
 
 def assert_shellcheck_passes(*runs):
-    if not shutil.which("shellcheck"):
-        pytest.skip("needs shellcheck")
-    scripts = [run.path / name for run in runs for name in ("job.txt", "setup.sh")]
-    result = subprocess.run(["shellcheck", *scripts], capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout
+    shellcheck(*(run.path / name for run in runs for name in ("job.txt", "setup.sh")))
 
 
 def every_job(cluster):
@@ -44,7 +39,12 @@ def every_job(cluster):
     if site.scheduler == "slurm":
         choices += [{"nodes": 2}, {"nodes": 2, "gpus_per_node": 0, "workers_per_node": 4, "time": "4d"}]
         choices += [{"partition": name, "nodes": p.min_nodes} for name, p in site.partitions.items()]
-    return [hpcflow.render("mnist", cluster=cluster, **options) for options in choices]
+    Path("requirements.txt").write_text("tqdm>=4")
+    Path("train.py").touch()
+    own = {"env": ["HOME", "A=$b 'c'"], "requirements": "requirements.txt", "mem": "1G", "sbatch": ["comment=a b"]}
+    choices += [{"engine": "tf"}, own, {"venv": "~/my env"}, own | {"conda": "mine"}, {"max_requeues": 0}]
+    runs = [hpcflow.render("mnist", cluster=cluster, **options) for options in choices]
+    return [*runs, hpcflow.render("train.py", cluster=cluster)]
 
 
 @pytest.mark.parametrize("cluster", site_files())

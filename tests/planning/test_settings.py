@@ -1,0 +1,57 @@
+from pathlib import Path
+
+import pytest
+
+from hpcflow.findings import InputError
+from hpcflow.planning import settings
+
+CLEAN = "lr,batch-size\n0.1,64\n0.01,\n"
+
+
+def read(text):
+    Path("s.csv").write_bytes(text.encode())
+    return settings.read_table(Path("s.csv"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        "Sweep,\n\nmade on 1 May, by me\n" + CLEAN + ",\n\n",
+        ',"--lr", batch-size ,\n,0.1, 64,\n,0.01,,\n',
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(text):
+    assert read(text) == [{"lr": "0.1", "batch-size": "64"}, {"lr": "0.01", "batch-size": ""}]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("lr;n\n0,1;2\n", "line 2: 0,1 may be a number or a list"),
+        ("0.1,64\n0.2,32\n", "no line of option names"),
+        ("lr,lr\n1,2\n", "two columns"),
+        ("lr,n\n1,2\n1,2,3\n", "line 3"),
+        ("lr,n\n1,2\n1\n", "line 3"),
+        ("", "no line of option names"),
+    ],
+)
+def test_an_unclear_table_is_refused(text, said):
+    with pytest.raises(InputError, match=said):
+        read(text)
+
+
+def test_rows_are_crossed_with_the_grid_and_become_arguments():
+    points = settings.points(read(CLEAN), settings.parse_grid(["shift=-1, 2"]))
+    assert len(points) == 4
+    assert settings.as_arguments(points[2]) == ["--lr", "0.01", "--shift=-1"]
+
+
+def test_too_many_points_are_refused_before_they_are_made():
+    with pytest.raises(InputError, match="limit is 1,000"):
+        settings.points([], dict.fromkeys("abcdefghij", range(10)))
