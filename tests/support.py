@@ -129,3 +129,11 @@ def assert_one_model(run, workers):
     assert len({rank["final_weights"] for rank in ranks}) == 1
     assert ranks[0]["final_weights"] != ranks[0]["initial_weights"]
     assert [member["worker"] for member in ranks[0]["world"]] == list(range(workers))
+
+
+def assert_goes_on_to_a_third_epoch(shell):
+    script = Path("run/job.txt")
+    script.write_text(script.read_text().replace("--epochs 2", "--epochs 3"))
+    shell("hpcflow", "run", "run", "--wait")
+    assert [row["epoch"] for row in shell.summary("run", "epoch")] == [1, 2, 3]
+    assert len(Path("run/attempt_2/worker_0/metrics.jsonl").read_text().splitlines()) == 1

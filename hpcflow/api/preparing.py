@@ -21,6 +21,7 @@ from hpcflow.runs import snapshot
 from hpcflow.runs.snapshot import Snapshot
 from hpcflow.sites.loading import load_site
 from hpcflow.slurm import commands
+from hpcflow.worker.probe.programs import nvidia_smi
 
 log = logging.getLogger("hpcflow")
 PathLike = str | os.PathLike[str]
@@ -60,6 +61,10 @@ def prepare(
         findings.append(
             note("engine", f"TensorFlow {plan.recipe.tensorflow} with the tf engine: {plan.reasons['engine']}")
         )
+    unasked = plan.scheduler == "local" and not plan.gpus_per_node and options.gpus_per_node is None
+    if unasked and (gpus := (nvidia_smi() or {}).get("gpus")):
+        fix = f'give --cluster a file with the lines `extends = "local"` and `node_types.here.gpus = {len(gpus)}`'
+        findings.append(warning("gpu", f"this machine has a {gpus[0]['name']}, but this run will use the CPU", fix))
     try:
         workloads.check_inputs(workload, plan.arguments)
     except InputError as failure:

@@ -13,6 +13,7 @@ from hpcflow.sites.files import read_text
 
 MOST_POINTS = 1000  # Slurm's default MaxArraySize is 1,001.
 Point = dict[str, str]
+_NUMBER = r"-?\d*\.?\d+([eE][-+]?\d+)?"
 _NAME = re.compile(r"(?:--)?([A-Za-z][\w.-]*)", re.ASCII)
 
 
@@ -83,18 +84,31 @@ def read_table(path: Path) -> list[Point]:
             raise InputError(
                 "sweep", f"{path}, line {line}: there are fewer values than columns", "complete or remove it"
             )
-        if unclear := [cell for cell in cells if re.fullmatch(r"-?\d+,\d+(?:[eE]-?\d+)?", cell) and separator != ","]:
-            fix = "write decimals with a point; if it is a list, save the file with commas between columns"
-            raise InputError("sweep", f"{path}, line {line}: {unclear[0]} may be a number or a list", fix)
+        for column, cell in enumerate(cells):
+            if flaw := _flaw(cell, [other[column] for _, other in body if column < len(other)], separator):
+                raise InputError("sweep", f"{path}, line {line}: {cell!r} {flaw[0]}", flaw[1])
         if cells != header:
             result.append({name: cell for name, cell in pairs if name})
     return result
 
 
+def _flaw(cell: str, column: list[str], separator: str) -> tuple[str, str] | None:
+    """What a spreadsheet leaves that the script would take for a value, with the fix."""
+    among_numbers = any(re.fullmatch(_NUMBER, other) for other in column)
+    if re.fullmatch(r"#[A-Z][A-Z0-9/]*[!?]|#N/A", cell) or not cell.isprintable():
+        return "is a spreadsheet's error or holds a control character", "type the value again"
+    if among_numbers and re.fullmatch(r"-+|[(\[][^\d]*[)\]]", cell):
+        return "is no value in a column of numbers", "remove any row of units; leave a cell empty to omit its option"
+    thousands = among_numbers and re.fullmatch(r"\d{1,3}(,\d{3})+(\.\d+)?", cell)
+    if thousands or (separator != "," and re.fullmatch(r"-?\d+,\d+([eE]-?\d+)?", cell)):
+        return "may be a number or a list", "write numbers as 0.1 and 2048; for lists, put commas between columns"
+    return None
+
+
 def _rows(text: str, separator: str) -> list[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-    return [(line, cells) for line, cells in rows if any(cells) and not cells[0].startswith("#")]
+    return [(line, cells) for line, cells in rows if any(cells) and not re.match(r"#(?![A-Z])", cells[0])]
 
 
 def _from_header(rows: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:

@@ -103,7 +103,7 @@ def main(words: List[str]) -> None:
     try:
         if words == ["stock"]:
             stock(submitted_from(run), run / OWN)
-        elif (run / OWN / _STOCK).exists():
+        else:
             tidy(run / OWN)
     except (Problem, OSError) as problem:
         sys.exit(str(problem) if isinstance(problem, Problem) else f"error: {problem}")

@@ -74,3 +74,12 @@ def test_an_ascii_locale_is_no_obstacle():
     variables = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     command = [sys.executable, "-m", "hpcflow", "sites", "show", "site.toml"]
     assert subprocess.check_output(command, env=variables).startswith(b"Zo\\xeb")
+
+
+def test_a_workstations_gpu_is_not_left_idle_in_silence(cli, nvidia_smi):
+    nvidia_smi(gpus=[("NVIDIA GeForce RTX 3090", "8.6")], driver="535.104.05")
+    said = cli("render", "mnist").stderr
+    assert "this run will use the CPU" in said
+    Path("gpu.toml").write_text("\n".join(said.split("`")[1:4:2]))
+    assert "warning" not in cli("render", "mnist", "--cluster", "gpu.toml", "--out", "run").stderr
+    assert "tensorflow[and-cuda]" in Path("run/setup.sh").read_text()

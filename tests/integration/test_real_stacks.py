@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import ROOT, assert_one_model, record, start_sandbox
+from support import ROOT, assert_goes_on_to_a_third_epoch, assert_one_model, record, start_sandbox
 
 pytestmark = pytest.mark.full
 
@@ -60,8 +60,13 @@ def test_softmax_trains_on_tensorflow_1_3(real_owens):
 def test_the_callback_resumes_on_tensorflow_2_0(real_owens):
     words = ["--tensorflow", "2.0", "--nodes", "2", "--out", "run", "--wait", "--", "--epochs", "2"]
     real_owens("hpcflow", "run", ROOT / "examples" / "keras_horovod.py", *words)
-    script = Path("run/job.txt")
-    script.write_text(script.read_text().replace("--epochs 2", "--epochs 3"))
-    real_owens("hpcflow", "run", "run", "--wait")
-    assert [row["epoch"] for row in real_owens.summary("run", "epoch")] == [1, 2, 3]
-    assert len(Path("run/attempt_2/worker_0/metrics.jsonl").read_text().splitlines()) == 1
+    assert_goes_on_to_a_third_epoch(real_owens)
+
+
+def test_the_callback_resumes_on_tensorflow_1_9(real_owens):
+    shutil.copy(ROOT / "examples" / "shapes.py", ".")
+    text = (ROOT / "examples" / "keras_plain.py").read_text()
+    text = text.replace("verbose=2", "verbose=2, callbacks=[callback], initial_epoch=callback.initial_epoch")
+    Path("train.py").write_text(f"from hpcflow import worker\ncallback = worker.keras_callback()\n{text}")
+    real_owens("hpcflow", "run", "train.py", "--out", "run", "--wait", "--", "--epochs", "2")
+    assert_goes_on_to_a_third_epoch(real_owens)

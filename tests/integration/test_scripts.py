@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, assert_one_model, record
+from support import ROOT, assert_goes_on_to_a_third_epoch, assert_one_model, record
 
 import hpcflow
 from hpcflow import worker
@@ -120,3 +120,17 @@ def test_the_tf_engine_and_the_callback_work_on_the_newest_tensorflow(laptop):
     again = hpcflow.run("keras")
     assert again.summary("epoch")["epoch"].tolist() == [1, 2, 3]
     assert f"steps {3 * 71}" in again.logs()
+
+
+@pytest.mark.full
+def test_a_strategy_script_gets_the_tf_engine_and_the_callback(owens):
+    Path("train.py").write_text(
+        "import sys, numpy as np, tensorflow as tf\nfrom hpcflow import worker\n"
+        "with tf.distribute.MultiWorkerMirroredStrategy().scope():\n"
+        "    model = tf.keras.Sequential([tf.keras.layers.BatchNormalization(input_shape=(1,))])\n"
+        "    model.compile('adam', 'mse')\n"
+        "x = np.random.RandomState(0).rand(800, 1)\n"
+        "model.fit(x, x, epochs=int(sys.argv[2]), callbacks=[worker.keras_callback()])\n"
+    )
+    owens("hpcflow", "run", "train.py", "--nodes", "2", "--out", "run", "--wait", "--", "--epochs", "2")
+    assert_goes_on_to_a_third_epoch(owens)

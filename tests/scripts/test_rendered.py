@@ -116,7 +116,7 @@ def slow_installer(tmp_path):
     """Stands in for uv, whose real work takes minutes, and notes each environment that it is asked to make."""
     installer = tmp_path / "uv"
     installer.write_text(
-        '#!/bin/bash\n[[ $1 == venv ]] || exit "${INSTALL_STATUS:-0}"\n'
+        '#!/bin/bash\n[[ $* != *horovod* ]] || env > "$0.env"\n[[ $1 == venv ]] || exit "${INSTALL_STATUS:-0}"\n'
         f'echo made >> {tmp_path}/made; sleep 1; mkdir -p "$5/bin"; ln -s /bin/true "$5/bin/python"\n'
     )
     installer.chmod(0o755)
@@ -129,6 +129,18 @@ def test_runs_that_start_together_build_once(slow_installer):
     assert Path("made").read_text() == "made\n"
     assert said.count("compiling Horovod") == 1
     assert slow_installer("bash", hpcflow.render("mnist").path / "setup.sh").stderr == ""
+
+
+@pytest.mark.parametrize("has_nccl", [True, False])
+def test_horovod_is_built_with_nccl_where_there_is_one(slow_installer, tmp_path, has_nccl):
+    for name in ["cuda/bin/nvcc", *(["nccl/include/nccl.h", "nccl/lib/libnccl.so"] * has_nccl)]:
+        Path(name).parent.mkdir(parents=True)
+        Path(name).touch(0o755)
+    Path("gpu.toml").write_text('extends = "local"\nnode_types.here.gpus = 1')
+    shell = slow_installer.changed(PATH=f"{tmp_path}/cuda/bin:{os.environ['PATH']}", NCCL_HOME=tmp_path / "nccl")
+    said = shell("bash", hpcflow.render("mnist", cluster="gpu.toml").path / "setup.sh").stderr
+    assert (f"will use the NCCL in {tmp_path}/nccl" in said) == has_nccl
+    assert (f"HOROVOD_NCCL_LIB={tmp_path}/nccl/lib\n" in Path("uv.env").read_text()) == has_nccl
 
 
 def test_a_build_that_fails_on_a_compute_node_says_so_and_is_made_again(slow_installer):
