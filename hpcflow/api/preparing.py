@@ -58,9 +58,8 @@ def prepare(
     plan = plans[0]
     findings = [*plan.findings, *(code.findings if code else []), *mismatches(provided, plan.recipe.tensorflow)]
     if plan.engine != "horovod":
-        findings.append(
-            note("engine", f"TensorFlow {plan.recipe.tensorflow} with the tf engine: {plan.reasons['engine']}")
-        )
+        which = "your environment's" if plan.venv or plan.conda else f"release {plan.recipe.tensorflow} of"
+        findings.append(note("engine", f"the engine is tf ({plan.reasons['engine']}), on {which} TensorFlow"))
     unasked = plan.scheduler == "local" and not plan.gpus_per_node and options.gpus_per_node is None
     if unasked and (gpus := (nvidia_smi() or {}).get("gpus")):
         fix = f'give --cluster a file with the lines `extends = "local"` and `node_types.here.gpus = {len(gpus)}`'

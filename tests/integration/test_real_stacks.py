@@ -57,16 +57,8 @@ def test_softmax_trains_on_tensorflow_1_3(real_owens):
     assert real_owens.summary("run", "run")[0]["test_accuracy"] > 0.8
 
 
-def test_the_callback_resumes_on_tensorflow_2_0(real_owens):
-    words = ["--tensorflow", "2.0", "--nodes", "2", "--out", "run", "--wait", "--", "--epochs", "2"]
+@pytest.mark.parametrize("tensorflow", ["1.9", "2.0"])
+def test_the_horovod_example_trains_and_resumes(real_owens, tensorflow):
+    words = ["--tensorflow", tensorflow, "--nodes", "2", "--out", "run", "--wait", "--", "--epochs", "2"]
     real_owens("hpcflow", "run", ROOT / "examples" / "keras_horovod.py", *words)
-    assert_goes_on_to_a_third_epoch(real_owens)
-
-
-def test_the_callback_resumes_on_tensorflow_1_9(real_owens):
-    shutil.copy(ROOT / "examples" / "shapes.py", ".")
-    text = (ROOT / "examples" / "keras_plain.py").read_text()
-    text = text.replace("verbose=2", "verbose=2, callbacks=[callback], initial_epoch=callback.initial_epoch")
-    Path("train.py").write_text(f"from hpcflow import worker\ncallback = worker.keras_callback()\n{text}")
-    real_owens("hpcflow", "run", "train.py", "--out", "run", "--wait", "--", "--epochs", "2")
     assert_goes_on_to_a_third_epoch(real_owens)

@@ -123,8 +123,8 @@ def test_the_callback_carries_a_keras_script_and_its_optimizer_through_a_requeue
     owens("scancel", "--signal=USR2", record("run", 0, "../attempt.json")["job_id"])
     finish(process)
     assert [row["epoch"] for row in owens.summary("run", "epoch")] == list(range(1, 13))
-    assert not Path("run/attempt_1/worker_0/model.weights.h5").exists()
-    assert Path("run/attempt_2/worker_0/model.weights.h5").exists()
+    assert not Path("run/attempt_1/worker_0/weights.npz").exists()
+    assert Path("run/attempt_2/worker_0/weights.npz").exists()
     with np.load("run/checkpoints/keras-1.npz") as saved:
         assert 12 * 79 <= saved["arr_4"] < 13 * 79  # Adam's count of steps
 
