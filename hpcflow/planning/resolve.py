@@ -47,6 +47,8 @@ def resolve(request: Request, site: Site) -> Plan:
         variables["HPCFLOW_ALLOW_CPU"] = "1"
     named = {"job-name": job_name, "account": account}
     assignments = [entry.partition("=") for entry in request.env]
+    # A requirement must not bring a numpy that our TensorFlow cannot import.
+    guarded = pins(setup.tensorflow) if request.packages and not (request.venv or request.conda) else []
     return Plan(
         workload=request.script.entry if request.script else request.workload,
         arguments=request.arguments,
@@ -73,9 +75,7 @@ def resolve(request: Request, site: Site) -> Plan:
         script=request.script,
         settings=request.settings,
         user_variables={name: value if equals else None for name, equals, value in assignments},
-        packages=(*request.packages, *([] if request.venv or request.conda else pins(setup.tensorflow)))
-        if request.packages
-        else (),
+        packages=(*request.packages, *guarded),
         venv=request.venv,
         conda=request.conda,
         max_requeues=requeues,

@@ -91,7 +91,8 @@ def check_path(plan: Plan, path: Path) -> None:
 def _claim(path: Path) -> RunFolder:
     folder = RunFolder(path)
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        again = f", or start that run again with: hpcflow run {path}" if folder.exists() else ""
+        is_a_run = folder.exists() or SweepFolder(path).exists()
+        again = f", or go on with that one: hpcflow resume {folder.shell_path}" if is_a_run else ""
         raise InputError("run", f"{path} already exists and is not empty", f"choose another --out{again}")
     folder.runtime.mkdir(parents=True)  # Of two runs that want the same folder, only one can make this.
     return folder

@@ -22,6 +22,8 @@ class Listener:
         self._before: Dict[int, Any] = {
             number: signal.signal(number, self._hear) for number in (signal.SIGUSR2, signal.SIGTERM)
         }
+        if (records.output_folder() / records.WARNED).exists():
+            self.heard = "SIGUSR2"
 
     def _hear(self, number: int, _: Any) -> None:
         self.heard = signal.Signals(number).name

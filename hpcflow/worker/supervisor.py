@@ -22,7 +22,7 @@ from hpcflow.worker.probe import packages
 from hpcflow.worker.problem import Problem
 from hpcflow.worker.traces import Traces
 
-STOP_GRACE_SECONDS = 18  # to save a checkpoint in; Slurm's KillWait is 30 by default
+STOP_GRACE_SECONDS = 15  # to save a checkpoint in; Slurm's KillWait is 30 by default
 _PR_SET_PDEATHSIG = 1
 
 
@@ -81,7 +81,12 @@ class Supervisor:
         def note_orphaned(*_: Any) -> None:
             self.orphaned = self.stop_asked_at is None
 
-        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+        def note_warning(*_: Any) -> None:
+            """For a training that is still starting, and so not listening yet."""
+            with contextlib.suppress(OSError):
+                (self.folder / records.WARNED).touch()
+
+        signal.signal(signal.SIGUSR2, note_warning)
         signal.signal(signal.SIGTERM, note_stop)
         signal.signal(signal.SIGINT, note_stop)
         # MPICH's mpiexec announces with USR1 that another rank has died.
@@ -156,7 +161,7 @@ class Supervisor:
             state, cause = "interrupted", "saved its work when told to stop"
             if saved["signal"] == "SIGUSR2":
                 records.requeue_file(self.folder.parent).touch()
-        elif code != 0:
+        elif code != 0 or self.stop_asked_at is not None:  # A script may answer a cancellation with status 0.
             self._claim_first_to_end()
             if self.stop_asked_at is not None:
                 state, cause = "stopped", "told to stop"

@@ -134,3 +134,8 @@ def test_a_strategy_script_gets_the_tf_engine_and_the_callback(owens):
     )
     owens("hpcflow", "run", "train.py", "--nodes", "2", "--out", "run", "--wait", "--", "--epochs", "2")
     assert_goes_on_to_a_third_epoch(owens)
+
+
+def test_local_workers_without_mpi_may_finish_at_different_times(laptop):
+    Path("train.py").write_text("import os, time; time.sleep(2 * int(os.environ['PMI_RANK']))")
+    assert hpcflow.run("train.py", workers_per_node=2).summary()["state"].tolist() == ["completed"] * 2

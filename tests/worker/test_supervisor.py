@@ -15,7 +15,9 @@ def supervise(*command, launcher="srun", **options):
     Path("attempt_1").mkdir()
     variables = {"HPCFLOW_ATTEMPT": "attempt_1", "HPCFLOW_LAUNCHER": launcher, "SLURM_PROCID": "0", "PMI_RANK": "0"}
     words = [sys.executable, "-m", "hpcflow.worker.supervisor", *command]
-    return subprocess.Popen(words, env=os.environ | variables | {"SLURMD_NODENAME": "n7"}, **options)
+    return subprocess.Popen(
+        words, env=os.environ | variables | {"SLURMD_NODENAME": "n7", "HPCFLOW_RANK": "0"}, **options
+    )
 
 
 def python(code, **options):
@@ -90,3 +92,21 @@ def test_a_killed_supervisor_takes_its_child_along_and_leaves_its_first_word():
     process.wait()
     eventually(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE, 10)
     assert status()["state"] == "running"
+
+
+def test_a_script_that_answers_a_stop_with_status_0_has_not_completed():
+    process = running(f"import signal, sys; signal.signal(15, lambda *_: sys.exit(0)); {SLEEPER}", launcher="spawn")
+    process.terminate()
+    process.wait()
+    assert status()["state"] == "stopped"
+
+
+def test_a_warning_that_comes_while_training_starts_is_not_lost():
+    code = (
+        "import os, time; print('up')\nwhile not os.path.exists('attempt_1/worker_0/warned'): time.sleep(0.05)\n"
+        "from hpcflow.worker.interruption import Listener; Listener().leave()"
+    )
+    process = running(code, start_new_session=True)
+    os.killpg(process.pid, signal.SIGUSR2)
+    assert (process.wait(), status()["state"]) == (0, "interrupted")
+    assert Path("attempt_1/requeue").exists()
