@@ -44,7 +44,7 @@ def _prepare(folder: RunFolder, shell_path: str, setup: str = "bash setup.sh") -
         cluster = shlex.quote(folder.plan.options.get("cluster", folder.plan.site))
         raise HpcflowError(
             "slurm",
-            f"there is no Slurm on this machine, so nothing was submitted. The run folder is {shell_path}",
+            f"there is no Slurm cluster on this machine, so nothing was submitted. The run folder is {shell_path}",
             f"copy it to {folder.plan.site_title}, and inside it run `{setup}`, then `sbatch job.txt`\n"
             f"       or rehearse it here: hpcflow sandbox --cluster {cluster} -- hpcflow run {shell_path} --wait",
         )

@@ -1,5 +1,6 @@
 """sbatch, squeue and scancel."""
 
+import functools
 import os
 import re
 import shutil
@@ -40,7 +41,16 @@ class Job:
 
 
 def available() -> bool:
-    return all(map(shutil.which, ("sbatch", "srun", "squeue")))
+    """Whether this machine belongs to a cluster. One that has Slurm only for the sandbox does not."""
+    if not all(map(shutil.which, ("sbatch", "srun", "squeue", "scontrol"))):
+        return False
+    return "SLURM_CONF" in os.environ or os.path.exists("/etc/slurm/slurm.conf") or _finds_a_configuration()
+
+
+@functools.cache
+def _finds_a_configuration() -> bool:
+    """It may be compiled in at another path, or come from a server. A controller that is down still has one."""
+    return "Could not establish a configuration source" not in _call(["scontrol", "ping"]).stderr
 
 
 def sbatch_command(directives: Container[str]) -> list[str]:

@@ -83,3 +83,19 @@ def test_a_workstations_gpu_is_not_left_idle_in_silence(cli, nvidia_smi):
     Path("gpu.toml").write_text("\n".join(said.split("`")[1:4:2]))
     assert "warning" not in cli("render", "mnist", "--cluster", "gpu.toml", "--out", "run").stderr
     assert "tensorflow[and-cuda]" in Path("run/setup.sh").read_text()
+
+
+def test_slurms_programs_without_a_cluster_count_as_no_slurm(tmp_path):
+    """As on a laptop that has installed them for the sandbox. The words are those of Slurm 22.05."""
+    for name in ("sbatch", "srun", "squeue", "scontrol"):
+        Path(name).write_text(
+            f"#!/bin/sh\necho '{name}: fatal: Could not establish a configuration source' >&2; exit 1"
+        )
+        Path(name).chmod(0o755)
+    if os.path.exists("/etc/slurm/slurm.conf"):
+        pytest.skip("needs a machine that is no part of a cluster")
+    command = [sys.executable, "-m", "hpcflow", "run", "mnist", "--cluster", "owens"]
+    result = subprocess.run(command, env=os.environ | {"PATH": str(tmp_path)}, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "nothing was submitted" in result.stderr
+    assert "hpcflow sandbox --cluster owens" in result.stderr
