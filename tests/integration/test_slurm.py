@@ -14,8 +14,6 @@ import psutil
 import pytest
 from support import assert_one_model, eventually, finish, record, start_sandbox
 
-import hpcflow
-
 ROUTES = ["submitit", "sbatch"]
 SHORT = ["--", "--epochs", "1"]
 LONG = ["--", "--model", "softmax", "--epochs", "100000"]
@@ -51,7 +49,8 @@ def test_a_moved_folder_trains_with_sbatch_alone(request, tmp_path, cluster, per
     (tmp_path / "home").mkdir()
     stranger = shell.changed(HOME=tmp_path / "home", PATH="/usr/bin:/bin", HPCFLOW_CACHE_DIR=None, XDG_CACHE_HOME=None)
     stranger("sbatch", "job.txt", cwd=moved)
-    assert hpcflow.open_run(moved).wait(timeout=300).state == "completed"
+    exit_code = Path(moved, "attempt_1", "exit_code")
+    assert eventually(lambda: exit_code.exists() and exit_code.read_text(), 300) == "0\n"
     assert_trained_on_two_nodes(shell, moved, per_node)
 
 
