@@ -92,7 +92,7 @@ def test_ranks_that_mpi_leaves_alone_do_not_train(owens):
 
 @pytest.mark.parametrize(
     ("module", "said"),
-    [("cuda/0.1", "a module did not load"), ("python/3.6", "python/3.6-conda5.2 did not stay loaded")],
+    [("nope/0.1", "a module did not load"), ("python/3.6", "python/3.6-conda5.2 did not stay loaded")],
 )
 def test_a_module_that_does_not_load_stops_the_job(owens, module, said):
     Path("site.toml").write_text(f'extends = "owens"\nstacks."1.9.0".modules = ["{module}"]')
