@@ -29,7 +29,7 @@ def assert_as_if_undisturbed(shell, epochs, undisturbed):
     assert shell.summary("run", "run")[0]["state"] == "completed"
 
 
-EPOCHS = 40
+EPOCHS = 90
 
 
 @pytest.fixture(scope="module")
@@ -116,28 +116,31 @@ def test_the_callback_carries_a_keras_script_and_its_optimizer_through_a_requeue
         "--wait",
         "--",
         "--epochs",
-        "12",
+        "30",
     ]
     process = owens.start("hpcflow", "run", ROOT / "examples" / "keras_horovod.py", *words)
     training()
     owens("scancel", "--signal=USR2", record("run", 0, "../attempt.json")["job_id"])
     finish(process)
-    assert [row["epoch"] for row in owens.summary("run", "epoch")] == list(range(1, 13))
+    assert [row["epoch"] for row in owens.summary("run", "epoch")] == list(range(1, 31))
     assert not Path("run/attempt_1/worker_0/weights.npz").exists()
     assert Path("run/attempt_2/worker_0/weights.npz").exists()
     with np.load("run/checkpoints/keras-1.npz") as saved:
-        assert 12 * 79 <= saved["arr_4"] < 13 * 79  # Adam's count of steps
+        assert 30 * 79 <= saved["arr_4"] < 31 * 79  # Adam's count of steps
 
 
 @pytest.mark.full
-def test_a_run_outlives_a_real_time_limit_on_both_routes(owens):
-    epochs = 600
-    owens(*mnist(epochs, "--wait", out="undisturbed"))
-    for via in ("submitit", "sbatch"):
-        owens(*mnist(epochs, "--time", "1", "--via", via, "--wait"))
-        assert record("run", 0, "interrupted.json")["signal"] == "SIGUSR2"
-        assert_as_if_undisturbed(owens, epochs, owens.summary("undisturbed", "run")[0]["test_accuracy"])
-        os.rename("run", via)
+@pytest.mark.parametrize("via", ["submitit", "sbatch"])
+def test_a_run_outlives_a_real_time_limit(owens, undisturbed, via):
+    process = owens.start(*mnist(EPOCHS, "--time", "2", "--via", via, "--wait"))
+    training()
+    slowed = psutil.Process(record("run", 1, "status.json")["pid"])
+    slowed.suspend()  # So that the limit comes first, however fast the machine is.
+    eventually(Path("run/attempt_1/worker_1/warned").exists)
+    slowed.resume()
+    finish(process)
+    assert record("run", 0, "interrupted.json")["signal"] == "SIGUSR2"
+    assert_as_if_undisturbed(owens, EPOCHS, undisturbed)
 
 
 def test_twenty_runs_of_one_second_stay_apart(owens):
@@ -155,7 +158,7 @@ def test_a_full_disk_corrupts_nothing(laptop):
     script = """
         hpcflow() { "$0" -m hpcflow "$@"; }
         mount -t tmpfs -o size=4m none disk
-        hpcflow run mnist --out disk/run -- --model softmax --epochs 30 &
+        hpcflow run mnist --out disk/run -- --model softmax --epochs 100 &
         until compgen -G 'disk/run/checkpoints/*' > /dev/null; do sleep 0.05; done
         while kill -0 $! 2> /dev/null; do cat /dev/zero >> disk/filler 2> /dev/null; done
         wait $! && exit 10
@@ -166,4 +169,4 @@ def test_a_full_disk_corrupts_nothing(laptop):
         hpcflow resume disk/run > /dev/null && cp -r disk/run run
     """
     laptop(*in_own_mounts, script, HPCFLOW[0])
-    assert [row["epoch"] for row in laptop.summary("run", "epoch")] == list(range(1, 31))
+    assert [row["epoch"] for row in laptop.summary("run", "epoch")] == list(range(1, 101))

@@ -12,7 +12,7 @@ from hpcflow.sandbox import machine
 
 
 def processes_of(slurm_conf):
-    found = psutil.process_iter(["environ", "status"])
+    found = psutil.process_iter(["environ", "status", "name"])
     return [
         p for p in found if (p.info["environ"] or {}).get("SLURM_CONF") == slurm_conf and p.info["status"] != "zombie"
     ]
@@ -51,7 +51,7 @@ def test_it_leaves_nothing_behind_however_it_ends(laptop, ending):
     """
     process = laptop.start("hpcflow", "sandbox", "--cluster", "owens", "--", "bash", "-c", script)
     slurm_conf = eventually(lambda: os.path.exists("conf") and Path("conf").read_text().strip())
-    assert {"slurmctld", "sleep"} <= {found.name() for found in processes_of(slurm_conf)}
+    eventually(lambda: {"slurmctld", "sleep", "srun"} <= {found.info["name"] for found in processes_of(slurm_conf)})
     if ending:
         process.send_signal(ending)
         process.wait()
