@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcflow.analysis.examining import observe
+from hpcflow.backends.setup import check_passed_variables
 from hpcflow.findings import Finding, InputError, note, warning
 from hpcflow.planning import workloads
 from hpcflow.planning.defaults import with_defaults
@@ -70,9 +71,8 @@ def prepare(
         if plan.scheduler == "local" or (starts_here and commands.available()):
             raise
         findings.append(warning("data", failure.finding.message, "see that it is there on the cluster"))
-    unset = [name for name, value in plan.user_variables.items() if value is None and name not in os.environ]
-    if unset and starts_here:
-        raise InputError("environment", f"--env {unset[0]} passes that variable on, but it is not set", "export it")
+    if starts_here:
+        check_passed_variables(plan)
     return Prepared(plans, code, findings)
 
 

@@ -18,12 +18,15 @@ def script_variables() -> dict[str, str]:
     return inherited | {"HPCFLOW_UV": find_uv_bin()}
 
 
+def check_passed_variables(plan: Plan) -> None:
+    for name, value in plan.user_variables.items():
+        if value is None and name not in os.environ:
+            raise InputError("environment", f"--env {name} passes that variable on, but it is not set", "export it")
+
+
 def run_setup(folder: RunFolder, shell_path: str) -> None:
     """`shell_path` names what to submit again."""
-    if unset := [
-        name for name, value in folder.plan.user_variables.items() if value is None and name not in os.environ
-    ]:
-        raise InputError("environment", f"the job is to be passed ${unset[0]}, which is not set", "export it")
+    check_passed_variables(folder.plan)
     command = ["bash", str(folder.setup_script)]
     if subprocess.run(command, env=script_variables(), stdin=subprocess.DEVNULL, stdout=2).returncode:
         raise HpcflowError(
