@@ -154,16 +154,20 @@ class Supervisor:
     def _finish(self, code: int, cause: Optional[str] = None) -> int:
         exit_code = 128 - code if code < 0 else code
         state, saved = "completed", records.read_own_json(self.folder / records.INTERRUPTED)
-        if saved.get("signal") == "SIGTERM" and self.stop_asked_at is None:
+        # The death of its parent has srun stop the step, and this rank may save with the others before it is killed.
+        told_to_stop = self.stop_asked_at is not None and not self.orphaned
+        if self.orphaned:
+            saved = {}
+        if saved.get("signal") == "SIGTERM" and not told_to_stop:
             # Somebody killed this rank alone, and the others stopped with it.
             code, exit_code, saved = -signal.SIGTERM, 128 + signal.SIGTERM, {}
         if saved:
             state, cause = "interrupted", "saved its work when told to stop"
             if saved["signal"] == "SIGUSR2":
                 records.requeue_file(self.folder.parent).touch()
-        elif code != 0 or self.stop_asked_at is not None:  # A script may answer a cancellation with status 0.
+        elif code != 0 or told_to_stop:  # A script may answer a cancellation with status 0.
             self._claim_first_to_end()
-            if self.stop_asked_at is not None:
+            if told_to_stop:
                 state, cause = "stopped", "told to stop"
             else:
                 state, cause = "failed", cause or self._cause(code)

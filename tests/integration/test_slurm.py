@@ -108,7 +108,9 @@ def test_a_module_that_does_not_load_stops_the_job(owens, module, said):
 def assert_worker_1_is_blamed(shell, process, state, cause):
     result = finish(process, status=1, seconds=30)
     assert f"worker 1 failed: {cause}" in result.stderr
-    assert [row["state"] for row in shell.summary("run")] == ["stopped", state]
+    bystander, culprit = (row["state"] for row in shell.summary("run"))
+    assert bystander in ("stopped", "interrupted")  # It can save if the culprit's training outlives its parent.
+    assert culprit == state
     (whole,) = shell.summary("run", "run")
     assert (whole["state"], whole["failed_worker"]) == ("failed", 1)
     assert "ExitCode=1:0" in shell("scontrol", "show", "job", whole["job_id"]).stdout

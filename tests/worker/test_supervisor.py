@@ -110,3 +110,12 @@ def test_a_warning_that_comes_while_training_starts_is_not_lost():
     os.killpg(process.pid, signal.SIGUSR2)
     assert (process.wait(), status()["state"]) == (0, "interrupted")
     assert Path("attempt_1/requeue").exists()
+
+
+def test_an_orphan_has_failed_even_if_it_saved_its_work_and_was_then_told_to_stop():
+    process = running()
+    Path("attempt_1/worker_0/interrupted.json").write_text('{"signal": null}')
+    process.send_signal(signal.SIGHUP)
+    process.send_signal(signal.SIGTERM)
+    assert process.wait() == 137
+    assert (status()["state"], status()["cause"]) == ("failed", "the process that started it was killed")
