@@ -22,15 +22,23 @@ def main(gpus=(), driver="0", failure=None):
         time.sleep(60)
     options = dict(word.split("=", 1) for word in sys.argv[1:])
     fields, form = options["--query-gpu"].split(","), options["--format"].split(",")
-    known = {"name", "driver_version", "memory.total"} | ({"compute_cap"} if float(driver[:3]) >= 510 else set())
+    known = {"name", "driver_version", "memory.total", "index", "uuid", "utilization.gpu", "memory.used"}
+    known = known | ({"compute_cap"} if float(driver[:3]) >= 510 else set())
     if gpus and (unknown := [field for field in fields if field not in known]):
         print(f'Field "{unknown[0]}" is not a valid field to query.\n')
         sys.exit(2)
     if gpus and "noheader" not in form:
         print(", ".join(fields))
-    for name, capability in gpus:
+    for index, (name, capability) in enumerate(gpus):
         memory = "[N/A]" if "MIG" in name else "16384" if "nounits" in form else "16384 MiB"
         values = {"name": name, "driver_version": driver, "memory.total": memory, "compute_cap": capability}
+        busy = "[N/A]" if "MIG" in name else str(20 + 30 * index)
+        values |= {
+            "index": str(index),
+            "uuid": f"GPU-{index:08}",
+            "utilization.gpu": busy,
+            "memory.used": f"{index}500",
+        }
         print(", ".join(values[field] for field in fields))
     if failure:
         print(FAILURES[failure][1])

@@ -6,11 +6,12 @@ import sys
 
 from hpcflow.worker.problem import Problem
 
+# The rank in the job, and on its node.
 _RANK_VARIABLES = {
-    "srun": "SLURM_PROCID",
-    "mpich": "PMI_RANK",
-    "openmpi": "OMPI_COMM_WORLD_RANK",
-    "spawn": "HPCFLOW_RANK",
+    "srun": ("SLURM_PROCID", "SLURM_LOCALID"),
+    "mpich": ("PMI_RANK", "MPI_LOCALRANKID"),
+    "openmpi": ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"),
+    "spawn": ("HPCFLOW_RANK", "HPCFLOW_RANK"),
 }
 
 
@@ -19,12 +20,15 @@ def launcher() -> str:
 
 
 def rank() -> int:
-    return int(os.environ[_RANK_VARIABLES[launcher()]])
+    return int(os.environ[_RANK_VARIABLES[launcher()][0]])
 
 
 def local_rank() -> int:
-    """Under srun or spawn, which are the launchers of the tf engine."""
-    return int(os.environ["SLURM_LOCALID"]) if launcher() == "srun" else rank()
+    return int(os.environ[_RANK_VARIABLES[launcher()][1]])
+
+
+def shares_node() -> bool:
+    return planned_workers() > int(os.environ.get("SLURM_NNODES", 1))
 
 
 def engine() -> str:
@@ -67,6 +71,9 @@ def host() -> str:
 
 def cores() -> int:
     """The cores that this worker may keep busy."""
-    usable = len(os.sched_getaffinity(0))
-    granted = os.environ.get("SLURM_CPUS_PER_TASK")
-    return min(usable, int(granted)) if granted else max(1, usable // planned_workers())
+    return min(len(os.sched_getaffinity(0)), granted_cores())
+
+
+def granted_cores() -> int:
+    """Those that Slurm gave this worker, or else its share of the machine."""
+    return int(os.environ.get("SLURM_CPUS_PER_TASK") or max(1, len(os.sched_getaffinity(0)) // planned_workers()))

@@ -26,12 +26,11 @@ _GPU_QUESTION = (
 def _settle_device() -> None:
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = listed.split(",") if listed is not None else list(map(str, range(placement.planned_gpus_per_node())))
-    several_workers = placement.planned_workers() > int(os.environ.get("SLURM_NNODES", 1))
     if not placement.planned_gpus_per_node():
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
         records.add_training_facts(device="CPU")
         return
-    if placement.engine() == "tf" and several_workers and len(gpus) > 1:
+    if placement.engine() == "tf" and placement.shares_node() and len(gpus) > 1:
         # A Horovod script picks its GPU, but a strategy takes all that it sees.
         os.environ["CUDA_VISIBLE_DEVICES"] = gpus[placement.local_rank() % len(gpus)]
     # In a process of its own, so that the script still finds TensorFlow unimported and its GPUs unclaimed.

@@ -21,6 +21,7 @@ from hpcflow.worker import placement, probe, records, rendezvous
 from hpcflow.worker.probe import packages
 from hpcflow.worker.problem import Problem
 from hpcflow.worker.traces import Traces
+from hpcflow.worker.usage import Sampler
 
 STOP_GRACE_SECONDS = 15  # to save a checkpoint in; Slurm's KillWait is 30 by default
 _PR_SET_PDEATHSIG = 1
@@ -46,12 +47,14 @@ class Supervisor:
         self.stop_asked_at: Optional[float] = None
         self.orphaned = False
         self.forwarded = False
+        self.sampler: Optional[Sampler] = None
         self.status: Dict[str, Any] = {
             "worker": self.rank,
             "host": placement.host(),
             "state": "running",
             "started": time.time(),
             "visible_gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
+            "cores": placement.granted_cores(),
             "versions": _versions(),
         }
 
@@ -68,6 +71,8 @@ class Supervisor:
         except OSError as problem:
             return self._finish(127, f"could not start {self.command[0]}: {problem.strerror}")
         self._record(pid=child.pid, supervisor_pid=os.getpid())
+        self.sampler = Sampler(child.pid, self.folder)
+        self.sampler.start()
         with (self.folder / records.STDOUT).open("rb") as output:
             self._watch(child, output)
         if child.returncode == -signal.SIGTERM:
@@ -77,6 +82,8 @@ class Supervisor:
     def _handle_signals(self) -> None:
         def note_stop(*_: Any) -> None:
             self.stop_asked_at = self.stop_asked_at or time.monotonic()
+            if self.sampler:  # Being stopped wakes a hung process, and would hide that it hung.
+                self.sampler.finished.set()
 
         def note_orphaned(*_: Any) -> None:
             self.orphaned = self.stop_asked_at is None
@@ -171,10 +178,12 @@ class Supervisor:
                 state, cause = "stopped", "told to stop"
             else:
                 state, cause = "failed", cause or self._cause(code)
-        peak_kib = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-        self._record(
-            state=state, exit_code=exit_code, cause=cause, ended=time.time(), peak_memory_mib=round(peak_kib / 1024)
-        )
+        used = resource.getrusage(resource.RUSAGE_CHILDREN)
+        totals = {
+            "cpu_seconds": round(used.ru_utime + used.ru_stime, 2),
+            "peak_memory_mib": round(used.ru_maxrss / 1024),
+        }
+        self._record(state=state, exit_code=exit_code, cause=cause, ended=time.time(), **totals)
         if state == "failed":
             line = f"hpcflow: worker {self.rank} failed: {cause} (see {self.folder / records.STDERR})\n"
             sys.stderr.write(line)
@@ -195,6 +204,7 @@ class Supervisor:
         return unindented[-1][:500] if unindented else f"exit status {code}"
 
     def _record(self, **changes: Any) -> None:
+        self.status.update(self.sampler.figures if self.sampler else {})
         self.status.update(changes, updated=time.time())
         try:
             records.write_json(self.folder / records.STATUS, self.status)

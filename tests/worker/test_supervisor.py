@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -14,6 +15,7 @@ SLEEPER = "import time; print('up'); time.sleep(600)"
 def supervise(*command, launcher="srun", **options):
     Path("attempt_1").mkdir()
     variables = {"HPCFLOW_ATTEMPT": "attempt_1", "HPCFLOW_LAUNCHER": launcher, "SLURM_PROCID": "0", "PMI_RANK": "0"}
+    variables |= {"HPCFLOW_WORKERS": "1", "HPCFLOW_NODE_GPUS": os.environ.get("HPCFLOW_NODE_GPUS", "0")}
     words = [sys.executable, "-m", "hpcflow.worker.supervisor", *command]
     return subprocess.Popen(
         words, env=os.environ | variables | {"SLURMD_NODENAME": "n7", "HPCFLOW_RANK": "0"}, **options
@@ -119,3 +121,30 @@ def test_an_orphan_has_failed_even_if_it_saved_its_work_and_was_then_told_to_sto
     process.send_signal(signal.SIGTERM)
     assert process.wait() == 137
     assert (status()["state"], status()["cause"]) == ("failed", "the process that started it was killed")
+
+
+def test_the_use_of_child_processes_and_of_this_ranks_gpu_is_sampled(nvidia_smi, monkeypatch):
+    nvidia_smi(gpus=[("Tesla V100", "7.0")] * 3, driver="535.104")
+    monkeypatch.setenv("HPCFLOW_NODE_GPUS", "1")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2")
+    loader = "import os\nx = b'x' * 2**28\nwhile not os.path.exists('enough'): pass"
+    process = python(f"import subprocess, sys; subprocess.run([sys.executable, '-c', {loader!r}])")
+    usage = Path("attempt_1/worker_0/usage.jsonl")
+    eventually(lambda: usage.exists() and usage.read_text().count("\n") >= 3)
+    Path("enough").touch()
+    assert process.wait() == 0
+    sample = json.loads(usage.read_text().splitlines()[2])
+    assert sample["cores"] > 0.05
+    assert sample["memory_mib"] >= 256
+    assert (status()["gpu_utilisation"], status()["gpu_memory_mib"]) == (0.8, 2500)
+    assert 0.3 < status()["cpu_seconds"] < status()["ended"] - status()["started"] + 1
+
+
+def test_a_gpu_that_reports_nothing_has_no_figure(nvidia_smi, monkeypatch):
+    nvidia_smi(gpus=[("A100 MIG 1g.5gb", "8.0")], driver="535.104")
+    monkeypatch.setenv("HPCFLOW_NODE_GPUS", "1")
+    process = running()
+    eventually(Path("attempt_1/worker_0/usage.jsonl").exists)
+    process.terminate()
+    process.wait()
+    assert "gpu_utilisation" not in status()
