@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hpcflow.api import (
         CudaReport,
+        Diagnosis,
         Finding,
         HpcflowError,
         Run,
@@ -15,12 +16,16 @@ if TYPE_CHECKING:
         list_runs,
         open_run,
         render,
+        report,
         run,
+        scale,
         sweep,
+        why,
     )
 
 __all__ = [
     "CudaReport",
+    "Diagnosis",
     "Finding",
     "HpcflowError",
     "Run",
@@ -30,8 +35,11 @@ __all__ = [
     "list_runs",
     "open_run",
     "render",
+    "report",
     "run",
+    "scale",
     "sweep",
+    "why",
 ]
 
 

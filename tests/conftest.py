@@ -1,17 +1,22 @@
+import contextlib
 import json
 import logging
 import os
+import shutil
 import socket
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from accounting import slurmdbd
 from hypothesis import HealthCheck, settings
+from playwright.sync_api import sync_playwright
 from support import Shell, start_sandbox
 
 from hpcflow.cli import execute
-from hpcflow.sandbox import software
+from hpcflow.sandbox import slurm_config, software
 from hpcflow.sites.loading import load_site
 
 settings.register_profile(
@@ -114,3 +119,43 @@ def full_mnist():
     if not folder.is_dir():
         pytest.skip("needs full MNIST: set HPCFLOW_TESTS_MNIST to a folder with its four files")
     return folder
+
+
+@pytest.fixture(scope="session")
+def accounted_owens():
+    """Owens's sandbox, with accounting."""
+    write = slurm_config.write
+
+    def with_accounting(folder, *more):
+        write(folder, *more)
+        with (folder / "slurm.conf").open("a") as file:
+            file.write("\n".join([*lines, ""]))
+
+    with slurmdbd() as lines, contextlib.ExitStack() as stack:
+        with mock.patch.object(slurm_config, "write", with_accounting):
+            shell = stack.enter_context(contextlib.contextmanager(start_sandbox)("owens"))
+        yield shell
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    path = shutil.which("chromium") or pytest.skip("needs Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture(scope="session")
+def shared_cases():
+    folder = Path(os.environ.get("HPCFLOW_TESTS_CASES", "/nonexistent"))
+    if not folder.is_dir():
+        pytest.skip("needs labelled logs and scripts: set HPCFLOW_TESTS_CASES to their folder")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def no_job_left_behind(request):
+    """Or one failure would keep the nodes from every later test."""
+    sandboxes = [request.getfixturevalue(name) for name in ("owens", "pitzer") if name in request.fixturenames]
+    yield
+    for shell in sandboxes:
+        shell("scancel", f"--user={os.getuid()}")

@@ -54,6 +54,9 @@ class Shell:
     def summary(self, run, by="worker"):
         return json.loads(self("hpcflow", "summary", run, "--by", by, "--format", "json").stdout)
 
+    def why(self, *words):
+        return json.loads(self("hpcflow", "why", *words, "--json", status=None).stdout)
+
 
 def finish(process, status=0, seconds=None):
     stdout, stderr = process.communicate(timeout=seconds)

@@ -1,7 +1,7 @@
 """Reads what a worker logged, across the attempts that make up one training."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ from hpcflow.runs.folder import Attempt, read_json
 from hpcflow.worker import records
 
 _LINE_LIMIT_BYTES = 2**20
+_CHART_POINTS = 600
+Record = dict[str, Any]
 
 
 @dataclass
@@ -24,14 +26,11 @@ def history(attempts: list[Attempt], rank: int, guess: bool) -> History:
     """With `guess`, a worker that logged nothing through hpcflow has its other logs read."""
     result = History()
     for attempt, last_epoch in _chain(attempts):
-        logged = attempt.worker(rank) / records.METRICS
-        for record in foreign.records_of(logged.parent) if guess and not logged.exists() else _records(logged):
+        for record in logged(attempt.worker(rank), guess):
             if record is None:
                 result.damaged_lines += 1
                 continue
-            values = {
-                name: value for name, value in record.items() if isinstance(value, int | float) and name != "time"
-            }
+            values = numbers(record)
             epoch = values.get("epoch")
             if isinstance(epoch, int):
                 if last_epoch is not None and epoch > last_epoch:
@@ -39,6 +38,27 @@ def history(attempts: list[Attempt], rank: int, guess: bool) -> History:
                 result.epochs.setdefault(epoch, {}).update(values)
             result.last.update(values)
     return result
+
+
+def logged(worker: Path, guess: bool) -> Iterable[Record | None]:
+    path = worker / records.METRICS
+    return foreign.records_of(worker) if guess and not path.exists() else json_lines(path)
+
+
+def numbers(record: Record) -> dict[str, float]:
+    return {name: value for name, value in record.items() if isinstance(value, int | float) and name != "time"}
+
+
+def thinned(many: Iterable[Record | None]) -> list[Record]:
+    """Evenly, to as many as a chart can show. Each gets its place among all as `record`."""
+    kept: list[Record] = []
+    stride = 1
+    for index, record in enumerate(filter(None, many)):
+        if index % stride == 0:
+            kept.append(numbers(record) | {"time": record.get("time"), "record": index + 1})
+        if len(kept) > _CHART_POINTS:
+            kept, stride = kept[::2], stride * 2
+    return kept
 
 
 def _chain(attempts: list[Attempt]) -> list[tuple[Attempt, int | None]]:
@@ -60,7 +80,7 @@ def _chain(attempts: list[Attempt]) -> list[tuple[Attempt, int | None]]:
     return chain[::-1]
 
 
-def _records(path: Path) -> Iterator[dict[str, Any] | None]:
+def json_lines(path: Path) -> Iterator[Record | None]:
     """None stands for a line that cannot be read, such as the half that a killed worker leaves."""
     try:
         file = path.open("rb")

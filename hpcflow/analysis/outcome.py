@@ -1,6 +1,5 @@
 """How a run stands, from its workers' own records and, where they leave it open, from the back end."""
 
-import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,11 +13,6 @@ from hpcflow.worker import records
 
 _LAST_WORDS = ("completed", "failed", "stopped", "interrupted")
 _SILENCE_SECONDS = 5 * records.HEARTBEAT_SECONDS
-# What Horovod, MPI and its transports say in a rank whose peer has died.
-_ECHO = re.compile(
-    r"Horovod has been shut down|Fatal error in (?:internal_|P?MPI_)|MPI_\w+ failed|An error occurred in MPI_"
-    r"|process_vm_(?:read|write)v|Connection reset by (?:remote )?peer.*(?:UCX|btl)|(?:UCX|btl).*Connection reset"
-)
 
 
 @dataclass(frozen=True)
@@ -64,13 +58,13 @@ def outcome(folder: RunFolder, job: JobState | None = None) -> Outcome:
         return Outcome(phase, job_id, attempt, workers, cause=job.detail or None, job=job)
 
     if job.detail == "CANCELLED" or (job_id and folder.submission().get("cancelled") == job_id):
-        return Outcome("cancelled", job_id, attempt, workers)
+        return Outcome("cancelled", job_id, attempt, workers, job=job)
     workers, culprit = _blame(workers, attempt) if attempt else (workers, None)
     if attempt and culprit:
         log = attempt.worker(culprit.rank) / records.STDERR
-        return Outcome("failed", job_id, attempt, workers, culprit, culprit.cause, log)
+        return Outcome("failed", job_id, attempt, workers, culprit, culprit.cause, log, job)
     log = folder.job_log(job_id or "")
-    return Outcome("failed", job_id, attempt, workers, None, _cause_of_job(workers, job, log), log)
+    return Outcome("failed", job_id, attempt, workers, None, _cause_of_job(workers, job, log), log, job)
 
 
 def outcomes(folders: Sequence[RunFolder]) -> list[Outcome]:
@@ -114,7 +108,7 @@ def _blame(workers: list[Worker], attempt: Attempt) -> tuple[list[Worker], Worke
     """The worker that brought the job down, and the workers with mere echoes of it shown as stopped."""
     first = attempt.first_to_end
     failed = sorted((worker for worker in workers if worker.state == "failed"), key=lambda worker: worker.rank != first)
-    echoes = {w.rank for w in failed if _ECHO.search(records.last_lines(attempt.worker(w.rank) / records.STDERR, 60))}
+    echoes = {w.rank for w in failed if _lost_a_peer(attempt, w.rank)}
     # Silence singles a worker out only if another had its say.
     silent = [worker for worker in workers if worker.state in ("lost", "not_started", "unknown")]
     suspects = [w for w in failed if w.rank not in echoes] + (silent if len(silent) < len(workers) else []) + failed
@@ -124,6 +118,12 @@ def _blame(workers: list[Worker], attempt: Attempt) -> tuple[list[Worker], Worke
     echoes.discard(culprit.rank)
     cause = f"it lost contact with worker {culprit.rank}"
     return [replace(w, state="stopped", cause=cause) if w.rank in echoes else w for w in workers], culprit
+
+
+def _lost_a_peer(attempt: Attempt, rank: int) -> bool:
+    from hpcflow.analysis.diagnosis.scanning import scan_if_there  # Only a failure pays for the signatures.
+
+    return any(hit.signature.peer for hit in scan_if_there(attempt.worker(rank) / records.STDERR, 2**14).hits)
 
 
 def _cause_of_job(workers: list[Worker], job: JobState, log: Path) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from hpcflow.analysis import efficiency
 from hpcflow.analysis.metrics import History, history
 from hpcflow.analysis.outcome import Outcome, Worker, outcomes
 from hpcflow.findings import InputError, choose_from
@@ -22,22 +23,31 @@ _COMBINED: dict[str, Callable[[list[float]], float]] = {
     "epoch_seconds": max,
     "epoch": min,
 }
-_WHOLE_NUMBERS = ["exit_code", "epoch", "attempt", "failed_worker", "peak_memory_mib", "examples", "test_examples"]
+_WHOLE_NUMBERS = ["exit_code", "epoch", "attempt", "failed_worker", "slowest_worker", "examples", "test_examples"]
+_WHOLE_NUMBERS += ["peak_memory_mib", "gpu_memory_mib"]
+_FRACTIONS = ["seconds", "cpu_utilisation", "gpu_utilisation", "slowest_vs_median", "queue_seconds", "job_seconds"]
+_FRACTIONS += ["core_hours", "gpu_hours", "cost"]
 
 
-def summary(folders: Sequence[RunFolder], by: str) -> pd.DataFrame:
-    tables = {"worker": _by_worker, "epoch": _by_epoch, "run": _by_run}
+def summary(folders: Sequence[RunFolder], by: str, results: Sequence[Outcome] | None = None) -> pd.DataFrame:
+    """`results` are the folders' outcomes, for a caller that has them already."""
+    accounts = efficiency.accounted(folders) if by == "run" else {}
+    tables: dict[str, Callable[[RunFolder, Outcome], list[Row]]] = {
+        "worker": _by_worker,
+        "epoch": _by_epoch,
+        "run": lambda folder, result: _by_run(folder, result, accounts),
+    }
     if by not in tables:
         raise InputError("summary", f"a summary cannot be by {by!r}", choose_from(by, tables))
     rows = [
         # A setting keeps its column even if a metric has the same name.
         {"run": folder.path.name, **settings, **{name: value for name, value in row.items() if name not in settings}}
-        for folder, result in zip(folders, outcomes(folders), strict=True)
+        for folder, result in zip(folders, results or outcomes(folders), strict=True)
         for settings in [_settings(folder)]
         for row in tables[by](folder, result)
     ]
     frame = pd.DataFrame(rows) if rows else pd.DataFrame(columns=["run", *_USUAL_METRICS, "workers", "data"])
-    for name in frame.columns.intersection([*_USUAL_METRICS, "seconds", *_WHOLE_NUMBERS]):
+    for name in frame.columns.intersection([*_USUAL_METRICS, *_FRACTIONS, *_WHOLE_NUMBERS]):
         frame[name] = pd.to_numeric(frame[name], errors="coerce")
         if name in _WHOLE_NUMBERS and (frame[name].dropna() % 1 == 0).all():
             frame[name] = frame[name].astype("Int64")
@@ -47,8 +57,15 @@ def summary(folders: Sequence[RunFolder], by: str) -> pd.DataFrame:
     return frame
 
 
+def present(frame: pd.DataFrame) -> list[Row]:
+    """Its rows, without what is unknown."""
+    rows = frame.astype(object).to_dict("records")
+    return [{str(name): value for name, value in row.items() if not pd.isna(value)} for row in rows]
+
+
 def _settings(folder: RunFolder) -> Row:
-    own = {"run", "worker", "workers", "host", "device", "state", "epoch", "data", "note", "cluster", "seconds"}
+    own = {"run", "worker", "workers", "host", "device", "state", "epoch", "data", "note", "cluster", "advice"}
+    own |= set(_FRACTIONS)
     return {f"--{name}" if name in own else name: text or None for name, text in (folder.plan.settings or {}).items()}
 
 
@@ -78,6 +95,7 @@ def _by_worker(folder: RunFolder, result: Outcome) -> list[Row]:
         rest = {
             "seconds": _seconds([worker]),
             "peak_memory_mib": worker.status.get("peak_memory_mib"),
+            **efficiency.of_worker(worker),
             "data": training.get("data"),
             "note": "; ".join(str(part) for part in (worker.cause, damage) if part) or None,
         }
@@ -94,7 +112,7 @@ def _by_epoch(folder: RunFolder, result: Outcome) -> list[Row]:
     return rows
 
 
-def _by_run(folder: RunFolder, result: Outcome) -> list[Row]:
+def _by_run(folder: RunFolder, result: Outcome, accounts: efficiency.Accounts) -> list[Row]:
     histories = _histories(folder, result)
     trainings = [_training(result, worker.rank) for worker in result.workers]
     what = {
@@ -109,10 +127,12 @@ def _by_run(folder: RunFolder, result: Outcome) -> list[Row]:
     rest = {
         "seconds": _seconds(result.workers),
         "peak_memory_mib": max(_numbers(result.workers, "peak_memory_mib"), default=None),
+        **efficiency.of_run(folder, result.workers, [logged.last for logged in histories], accounts),
         "data": _distinct(str(training.get("data", "")) for training in trainings),
         "failed_worker": result.culprit and result.culprit.rank,
         "note": result.cause,
     }
+    rest["advice"] = "; ".join(efficiency.advice(folder.plan, what | rest)) or None
     return [_row(what, _combined([logged.last for logged in histories]), rest)]
 
 

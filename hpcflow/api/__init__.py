@@ -1,14 +1,17 @@
 """The public functions, which hpcflow/__init__.py exports. docs/python.md is the reference."""
 
+from hpcflow.analysis.diagnosis import Diagnosis
 from hpcflow.api.checking import check_cuda
 from hpcflow.api.environments import create_environment
+from hpcflow.api.explaining import report, why
 from hpcflow.api.handles import Run, Sweep, list_runs, open_run
-from hpcflow.api.starting import render, run, sweep
+from hpcflow.api.starting import render, run, scale, sweep
 from hpcflow.compat.report import CudaReport
 from hpcflow.findings import Finding, HpcflowError
 
 __all__ = [
     "CudaReport",
+    "Diagnosis",
     "Finding",
     "HpcflowError",
     "Run",
@@ -18,6 +21,9 @@ __all__ = [
     "list_runs",
     "open_run",
     "render",
+    "report",
     "run",
+    "scale",
     "sweep",
+    "why",
 ]

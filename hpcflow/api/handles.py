@@ -140,6 +140,14 @@ class Sweep(_Handle):
         """One frame for all points, with a column for each setting."""
         return self._summary(by)
 
+    def scaling(self) -> "pandas.DataFrame":
+        """For a scaling study: throughput, speed-up, parallel efficiency and cost at each size."""
+        from hpcflow.analysis.scaling import table
+
+        if not SweepFolder(self.path).scales:
+            raise InputError("scale", f"{self.path.name} is a sweep over settings, not sizes", "use: hpcflow summary")
+        return table(SweepFolder(self.path))
+
 
 def _overall(results: list[Outcome]) -> str:
     states = {result.state for result in results}

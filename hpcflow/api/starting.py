@@ -1,5 +1,6 @@
-"""render, run and sweep."""
+"""render, run, sweep and scale."""
 
+import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -19,6 +20,7 @@ from hpcflow.runs.sweep import SweepFolder
 if TYPE_CHECKING:
     import pandas
 
+_MOST_SIZES = 64
 Handle = TypeVar("Handle", Run, Sweep)
 
 
@@ -84,6 +86,38 @@ def sweep(
     folder = creating.create_sweep(prepared.plans, parallel, None if out is None else Path(out), prepared.code)
     tell(prepared.findings)
     submit_points(folder, range(len(prepared.plans)))
+    return _waited(Sweep(folder.path), folder.point(0), wait)
+
+
+def scale(
+    workload: PathLike,
+    args: Sequence[object] = (),
+    *,
+    nodes: Sequence[int] = (),
+    workers_per_node: Sequence[int] | int = (),
+    out: PathLike | None = None,
+    wait: bool | None = None,
+    **options: Any,
+) -> Sweep:
+    """Run a workload at each size. `Sweep.scaling()` gives the table."""
+    axes = {"nodes": nodes, "workers_per_node": workers_per_node}
+    lists = {
+        name: sorted({values} if isinstance(values, int) else set(values)) for name, values in axes.items() if values
+    }
+    sizes = [dict(zip(lists, size, strict=True)) for size in itertools.product(*lists.values())]
+    if not 2 <= len(sizes) <= _MOST_SIZES:
+        fix = "use --nodes 1,2,4 or, on one machine, --workers-per-node 1,2"
+        raise InputError(
+            "scale", f"a scaling study takes 2 to {_MOST_SIZES} sizes, not {len(sizes) * bool(lists)}", fix
+        )
+    each = [prepare(os.fspath(workload), args, options | size, starts_here=True) for size in sizes]
+    plans = [
+        prepared.plans[0].model_copy(update={"settings": {name: str(value) for name, value in size.items()}})
+        for prepared, size in zip(each, sizes, strict=True)
+    ]
+    folder = creating.create_sweep(plans, 1, None if out is None else Path(out), each[0].code, scales=True)
+    tell(each[-1].findings)
+    submit_points(folder, range(len(plans)))
     return _waited(Sweep(folder.path), folder.point(0), wait)
 
 

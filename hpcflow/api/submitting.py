@@ -30,6 +30,10 @@ def submit(folder: RunFolder, via: str, after: str | None = None) -> None:
 
 def submit_points(sweep: SweepFolder, points: Sequence[int]) -> None:
     _record_working_directory([sweep.point(index) for index in points])
+    if sweep.scales and sweep.point(0).plan.scheduler == "slurm" and commands.available():
+        for index in points:
+            submit(sweep.point(index), "sbatch")
+        return
     job_id = backend_of(sweep.point(0)).submit_sweep(sweep, points)
     log.info("Submitted %d point%s as job %s: %s", len(points), "s" * (len(points) > 1), job_id, sweep.shell_path)
 
@@ -55,6 +59,8 @@ def replan(folders: Sequence[RunFolder], given: dict[str, Any], sweep: SweepFold
     changes = validate(Options, given, "options").model_dump(exclude_unset=True, exclude_none=True)
     if other := sorted(set(changes) - set(RESOURCES)):
         raise InputError("usage", f"a run cannot be resumed with another {other[0]}", "start a new run")
+    if sweep and sweep.scales and (sizes := {"nodes", "workers_per_node", "gpus_per_node"} & set(changes)):
+        raise InputError("usage", f"a scaling study cannot be resumed with another {sizes.pop()}", "start a new one")
     plans = []
     for folder in folders:
         old = folder.plan
@@ -77,5 +83,5 @@ def replan(folders: Sequence[RunFolder], given: dict[str, Any], sweep: SweepFold
         creating.write_plan(folder, plan.model_copy(update={"packages": folder.plan.packages}))
     if sweep:
         with records.replacing(sweep.job_script) as file:
-            file.write(render.sweep_script(plans[0], len(sweep.points()), sweep.parallel).encode())
+            file.write(render.sweep_script(plans[0], len(sweep.points()), sweep.parallel, sweep.scales).encode())
     tell(plans[0].findings)

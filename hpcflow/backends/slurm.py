@@ -31,7 +31,7 @@ def submit(folder: RunFolder, via: str, after: str | None) -> str:
 
 def submit_sweep(sweep: SweepFolder, points: Sequence[int]) -> str:
     folders = {index: sweep.point(index) for index in points}
-    _prepare(folders[points[0]], sweep.shell_path, "bash point_0/setup.sh")
+    _prepare(folders[points[0]], sweep.shell_path, "bash point_0/setup.sh", "bash" if sweep.scales else "sbatch")
     attempts_before = {index: len(folder.attempts()) for index, folder in folders.items()}
     job_id = commands.submit(sweep.job_script, [f"--array={','.join(map(str, points))}%{sweep.parallel}"])
     for index, folder in folders.items():
@@ -39,13 +39,13 @@ def submit_sweep(sweep: SweepFolder, points: Sequence[int]) -> str:
     return job_id
 
 
-def _prepare(folder: RunFolder, shell_path: str, setup: str = "bash setup.sh") -> None:
+def _prepare(folder: RunFolder, shell_path: str, setup: str = "bash setup.sh", start: str = "sbatch") -> None:
     if not commands.available():
         cluster = shlex.quote(folder.plan.options.get("cluster", folder.plan.site))
         raise HpcflowError(
             "slurm",
             f"there is no Slurm cluster on this machine, so nothing was submitted. The run folder is {shell_path}",
-            f"copy it to {folder.plan.site_title}, and inside it run `{setup}`, then `sbatch job.txt`\n"
+            f"copy it to {folder.plan.site_title}, and inside it run `{setup}`, then `{start} job.txt`\n"
             f"       or rehearse it here: hpcflow sandbox --cluster {cluster} -- hpcflow run {shell_path} --wait",
         )
     run_setup(folder, shell_path)

@@ -30,6 +30,10 @@ for _name, _summary in {
     "resume": "Go on with a failed or cancelled run, or a sweep's failed points.",
     "env": "Build, list, enter and remove the workers' environments.",
     "summary": "Tabulate what every worker did.",
+    "why": "Name the cause of a failure, from a run or any job's log.",
+    "report": "Write one HTML file about a run, or comparing several.",
+    "tensorboard": "Serve runs' curves, behind a secret token.",
+    "scale": "Measure how throughput grows with the number of nodes.",
     "sandbox": "Rehearse on a throwaway Slurm that is shaped like a site.",
     "sites": "List or show the known clusters.",
 }.items():

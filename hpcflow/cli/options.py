@@ -32,10 +32,14 @@ if typing.TYPE_CHECKING:
     Flags: typing.TypeAlias = Any
     ResourceFlags: typing.TypeAlias = Any
     EnvironmentFlags: typing.TypeAlias = Any
+    ScaleFlags: typing.TypeAlias = Any
+    BoardFlags: typing.TypeAlias = Any
     PlaceFlags: typing.TypeAlias = Any
 else:
     Flags = _flags(Options.model_fields)
     ResourceFlags = _flags(RESOURCES)
+    ScaleFlags = _flags(name for name in Options.model_fields if name not in ("nodes", "workers_per_node", "via"))
+    BoardFlags = _flags(["cluster", "account", "partition", "time"])
     PlaceFlags = _flags(["cluster", "account"])
     EnvironmentFlags = _flags(
         ["cluster", "account", "gpus_per_node", "tensorflow", "cuda", "engine", "module", "requirements", "force"]

@@ -3,7 +3,7 @@ from hpcflow.cli.options import ResourceFlags, RunName, given
 from hpcflow.cli.waiting import see_through
 
 
-def command(run: RunName = None, /, *, flags: ResourceFlags = None, wait: bool = False) -> None:
+def command(run: RunName = None, /, *, flags: ResourceFlags = None, wait: bool = False) -> int:
     """Go on from the checkpoint of a failed or cancelled run. Of a sweep, run only the failed points again.
 
     For example: `hpcflow resume --time 12h --nodes 4`
@@ -13,4 +13,4 @@ def command(run: RunName = None, /, *, flags: ResourceFlags = None, wait: bool =
     wait
         Follow the job to its end and print its summary. Local runs always do.
     """
-    see_through(api.open_run(run).resume(**given(flags)), wait)
+    return see_through(api.open_run(run).resume(**given(flags)), wait)

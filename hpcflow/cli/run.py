@@ -14,7 +14,7 @@ def command(
     out: Out = None,
     after: str | None = None,
     wait: bool = False,
-) -> None:
+) -> int:
     """Plan, check and submit a job.
 
     For example: `hpcflow run train.py --cluster pitzer --nodes 2 --wait -- --lr 0.1`
@@ -29,6 +29,5 @@ def command(
         Follow the job to its end and print its summary. Local runs always do.
     """
     if SweepFolder(Path(workload)).exists():
-        see_through(api.Sweep(workload).resume(**given(flags)), wait)
-    else:
-        see_through(api.run(workload, args, out=out, after=after, wait=False, **given(flags)), wait)
+        return see_through(api.Sweep(workload).resume(**given(flags)), wait)
+    return see_through(api.run(workload, args, out=out, after=after, wait=False, **given(flags)), wait)

@@ -16,7 +16,7 @@ def command(
     flags: Flags = None,
     out: Out = None,
     wait: bool = False,
-) -> None:
+) -> int:
     """Run a workload once for each setting, as one job array.
 
     For example: `hpcflow sweep train.py --grid lr=0.1,0.01 --grid batch-size=64,128`
@@ -35,6 +35,6 @@ def command(
         Follow the points to their end and print their summary. Local sweeps always do.
     """
     axes, options = parse_grid(grid), given(flags)
-    see_through(
+    return see_through(
         api.sweep(workload, args, grid=axes, settings=settings, parallel=parallel, out=out, wait=False, **options), wait
     )

@@ -2,23 +2,29 @@
 
 import sys
 
-from hpcflow.analysis.examining import examine_worker
 from hpcflow.analysis.outcome import Outcome, outcomes
-from hpcflow.api import Run, Sweep
+from hpcflow.api import Run, Sweep, why
 from hpcflow.cli.tables import print_summary
-from hpcflow.findings import HpcflowError
+from hpcflow.findings import Finding, error
 from hpcflow.runs import finding
-from hpcflow.runs.folder import read_json, shell_path
-from hpcflow.worker import records
+from hpcflow.runs.folder import RunFolder, shell_path
 
 
-def see_through(started: Run | Sweep, wait: bool) -> None:
-    folders, name = finding.runs_in(finding.find(started.path)), shell_path(started.path)
-    local = folders[0].plan.scheduler == "local"
+def see_through(started: Run | Sweep, wait: bool) -> int:
+    """Returns the exit status."""
+    if not followed(started, wait):
+        return 0
+    print_summary(_folders(started), "run" if isinstance(started, Sweep) else "worker")
+    return explain(started)
+
+
+def followed(started: Run | Sweep, wait: bool) -> bool:
+    """False if it was left to its queue."""
+    name, local = shell_path(started.path), _folders(started)[0].plan.scheduler == "local"
     if not (wait or local):
         print(started.path)
         print(f"See how it is doing with: hpcflow status {name}", file=sys.stderr)
-        return
+        return False
     try:
         started.wait(progress=True)
     except KeyboardInterrupt:
@@ -27,36 +33,26 @@ def see_through(started: Run | Sweep, wait: bool) -> None:
             started.wait()
         print("Stopped." if local else f"The job goes on. To end it: hpcflow cancel {name}", file=sys.stderr)
         raise
-    print_summary(folders, "run" if isinstance(started, Sweep) else "worker")
-    failed = [result for result in outcomes(folders) if result.state != "completed"]
-    if failed and isinstance(started, Sweep):
-        raise HpcflowError(
-            "job", f"{len(failed)} of {len(folders)} points failed", f"run those again: hpcflow resume {name}"
-        )
+    return True
+
+
+def explain(started: Run | Sweep) -> int:
+    failed = [result for result in outcomes(_folders(started)) if result.state in ("failed", "cancelled")]
     if failed:
-        if folders[0].plan.gpus_per_node:
-            _print_clashes(failed[0])
-        raise _failure(failed[0])
+        print(f"\n{_failure(started, failed)}\n{why(started.path)}", file=sys.stderr)
+    return int(bool(failed))
 
 
-def _print_clashes(result: Outcome) -> None:
-    """Where TensorFlow had no GPU or did not get as far, the node's examination may say why."""
-    if (
-        result.attempt
-        and result.culprit
-        and not read_json(result.attempt.worker(result.culprit.rank) / records.TRAINING)
-    ):
-        report = examine_worker(result.attempt, result.culprit.rank)
-        if errors := [found for found in (report.findings if report else []) if found.severity == "error"]:
-            print("\nOn that worker's node:", *errors, sep="\n", file=sys.stderr)
+def _folders(started: Run | Sweep) -> list[RunFolder]:
+    return finding.runs_in(finding.find(started.path))
 
 
-def _failure(result: Outcome) -> HpcflowError:
-    if result.log is None:
-        return HpcflowError("job", f"the job was {result.state}")
-    if tail := records.last_lines(result.log, 12):
-        print(f"\nThe end of {result.log}:", *(f"  | {line}" for line in tail.splitlines()), sep="\n", file=sys.stderr)
-    cause = str(result.cause).removeprefix("error: ")
-    return HpcflowError(
-        "job", f"worker {result.culprit.rank} failed: {cause}" if result.culprit else f"the job failed: {cause}"
-    )
+def _failure(started: Run | Sweep, failed: list[Outcome]) -> Finding:
+    if isinstance(started, Sweep):
+        fix = f"run those again: hpcflow resume {shell_path(started.path)}"
+        return error("job", f"{len(failed)} of {len(started.runs)} points failed", fix)
+    result = failed[0]
+    if result.cause is None:
+        return error("job", f"the job was {result.state}")
+    who = f"worker {result.culprit.rank}" if result.culprit else "the job"
+    return error("job", f"{who} failed: {result.cause.removeprefix('error: ')}")

@@ -58,7 +58,7 @@ def set_up(site: Site, asked: Combination) -> Setup:
     if asked.python and not listed and asked.python.minor != Number(stack.python).minor:
         gaps.append(error("python", f"{site.title} has no module for Python {asked.python}"))
 
-    cuda_modules = _modules(site, "cuda")
+    cuda_modules = modules_of(site, "cuda")
     if asked.cuda:
         module = next((name for name, number in reversed(cuda_modules.items()) if number.starts_with(asked.cuda)), None)
         module = module or next((name for name, v in cuda_modules.items() if v.minor == asked.cuda.minor), None)
@@ -91,7 +91,7 @@ def _version_of(module: str, kind: str) -> Number | None:
     return Number(match[1]) if match else None
 
 
-def _modules(site: Site, kind: str) -> dict[str, Number]:
+def modules_of(site: Site, kind: str) -> dict[str, Number]:
     found = {name: number for name in site.all_modules if (number := _version_of(name, kind))}
     return dict(sorted(found.items(), key=lambda item: item[1]))
 
@@ -110,7 +110,7 @@ def _own_build(site: Site, stack: Stack) -> OwnBuild:
 
 def python_modules(site: Site) -> dict[str | None, Number]:
     """None stands for a Python that uv obtains."""
-    pythons: dict[str | None, Number] = {name: number.minor for name, number in _modules(site, "python").items()}
+    pythons: dict[str | None, Number] = {name: number.minor for name, number in modules_of(site, "python").items()}
     return pythons | {stack.python_module: Number(stack.python).minor for stack in site.stacks.values()}
 
 
@@ -143,7 +143,7 @@ def _with_cuda(site: Site, stack: Stack, module: str | None, build: tables.Build
     if sibling := next((other for other in site.stacks.values() if module in other.cuda_modules), None):
         modules, cudnn = list(sibling.cuda_modules), sibling.cudnn
     if stack.build == "wheel" and build and not cudnn and not any(_version_of(name, "cudnn") for name in modules):
-        fitting = [name for name, v in _modules(site, "cudnn").items() if build.cudnn <= v < (build.cudnn[0] + 1,)]
+        fitting = [name for name, v in modules_of(site, "cudnn").items() if build.cudnn <= v < (build.cudnn[0] + 1,)]
         modules += fitting[:1]
     # Of the site's own build, `cuda` and `cudnn` say what it was built on.
     stated = {"cuda": None, "cudnn": cudnn} if stack.build == "wheel" else {}
@@ -157,7 +157,7 @@ def alternative(site: Site, failed: Setup, nodes: list[NodeType], listed_only: b
 
     def candidates() -> Iterator[Combination]:
         yield replace(keep, tensorflow=here)
-        for cuda in reversed(_modules(site, "cuda").values()):
+        for cuda in reversed(modules_of(site, "cuda").values()):
             if failed.stack.build == "wheel" or (failed.stack.cuda and cuda.minor == Number(failed.stack.cuda).minor):
                 yield replace(keep, tensorflow=here, cuda=cuda)
         for releases in ([Number(name) for name in site.stacks], [] if listed_only else list(tables.builds())):
@@ -205,7 +205,7 @@ def _wheel_differs(site: Site, setup: Setup) -> Iterator[Finding]:
             f"CUDA {wheel.cuda} suits only {site.title}'s own build of TensorFlow {setup.tensorflow}; "
             f"the wheel from `pip install {wheel.requirement}` needs CUDA {fitting}"
         )
-        module = _best_cuda(_modules(site, "cuda"), build)
+        module = _best_cuda(modules_of(site, "cuda"), build)
         yield warning("cuda", message, module and f"if you install it yourself: module load {module}")
 
 

@@ -3,8 +3,8 @@
 from datetime import timedelta
 
 from hpcflow.findings import InputError
-from hpcflow.planning.request import Request
-from hpcflow.planning.resources import Offer, Shape
+from hpcflow.planning.request import Options, Request
+from hpcflow.planning.resources import Offer, Shape, fit
 from hpcflow.sites.schema import Site
 from hpcflow.slurm.times import format_time
 
@@ -60,3 +60,11 @@ def directives(
             raise InputError("sbatch", f"--sbatch {name} would overrule what hpcflow plans", fix)
         asked[name] = value
     return {key: str(value) for key, value in asked.items() if value is not None}
+
+
+def for_one_core(options: Options, site: Site, job_name: str) -> dict[str, str]:
+    """For a small service, such as TensorBoard. Of the user's defaults, those that size a training do not apply."""
+    own = options.model_dump(include={"time", "partition"})
+    request = Request(workload=job_name, nodes=1, gpus_per_node=0, workers_per_node=1, max_requeues=0, **own)
+    named = {"job-name": job_name, "account": options.account or site.defaults.account}
+    return directives(request, site, *fit(request, site), named, warn=False) | {"cpus-per-task": "1"}

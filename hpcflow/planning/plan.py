@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from hpcflow.compat.recipes import Recipe
 from hpcflow.findings import Finding
 from hpcflow.planning.request import Script
+from hpcflow.sites.schema import NodeType, Rates
 
 FORMAT = 1
 
@@ -27,6 +28,9 @@ class Plan(BaseModel):
     workers_per_node: int
     gpus_per_node: int
     time_limit_minutes: int | None
+    longest_minutes: int | None  # that its partition allows
+    node: NodeType
+    rates: Rates | None
     directives: dict[str, str]  # sbatch's long options, without the dashes; a switch has the value ""
 
     modules: tuple[str, ...]

@@ -27,7 +27,9 @@ def create(plan: Plan, out: Path | None, code: Snapshot | None = None) -> RunFol
     return folder
 
 
-def create_sweep(plans: list[Plan], parallel: int, out: Path | None, code: Snapshot | None) -> SweepFolder:
+def create_sweep(
+    plans: list[Plan], parallel: int, out: Path | None, code: Snapshot | None, scales: bool = False
+) -> SweepFolder:
     with _new_folder(plans[0], out, code) as path:
         sweep = SweepFolder(path)
         for index, plan in enumerate(plans):
@@ -36,8 +38,8 @@ def create_sweep(plans: list[Plan], parallel: int, out: Path | None, code: Snaps
             for shared in [point.runtime, point.code] if code else [point.runtime]:
                 shared.symlink_to(Path("..", shared.name))
             write_plan(point, plan)
-        sweep.job_script.write_text(render.sweep_script(plans[0], len(plans), parallel), encoding="utf-8")
-        sweep.record(len(plans), parallel)
+        sweep.job_script.write_text(render.sweep_script(plans[0], len(plans), parallel, scales), encoding="utf-8")
+        sweep.record(len(plans), parallel, scales)
     return sweep
 
 

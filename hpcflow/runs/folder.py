@@ -31,6 +31,12 @@ def read_json(path: Path) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
+def number(record: dict[str, Any], key: str) -> float:
+    """0 where a record lacks it, or has been damaged."""
+    value = record.get(key)
+    return value if isinstance(value, int | float) and abs(value) < 1e18 else 0
+
+
 def shell_path(path: Path) -> str:
     """For a command that the user is to type."""
     here = Path.cwd()
@@ -61,6 +67,18 @@ class Attempt:
     def workers(self) -> int | None:
         count = self._record.get("workers")
         return count if isinstance(count, int) and 0 < count <= _WORKERS_LIMIT else None
+
+    @property
+    def started(self) -> float:
+        return number(self._record, "started")
+
+    @property
+    def nodes(self) -> int:
+        return round(number(self._record, "nodes"))
+
+    @property
+    def gpus_per_node(self) -> int:
+        return round(number(self._record, "gpus_per_node"))
 
     @property
     def ended(self) -> bool:

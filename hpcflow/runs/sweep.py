@@ -27,6 +27,11 @@ class SweepFolder:
     def parallel(self) -> int:
         return self._count("parallel")
 
+    @property
+    def scales(self) -> bool:
+        """Whether its points differ in size."""
+        return (read_json(self.path / "sweep.json") or {}).get("scales") is True
+
     def exists(self) -> bool:
         return os.path.isfile(self.path / "sweep.json") and (self.path / "point_0").is_dir()
 
@@ -36,8 +41,9 @@ class SweepFolder:
     def points(self) -> list[RunFolder]:
         return [self.point(index) for index in range(self._count("points"))]
 
-    def record(self, points: int, parallel: int) -> None:
-        records.write_json(self.path / "sweep.json", {"format": FORMAT, "points": points, "parallel": parallel})
+    def record(self, points: int, parallel: int, scales: bool) -> None:
+        record = {"format": FORMAT, "points": points, "parallel": parallel, "scales": scales}
+        records.write_json(self.path / "sweep.json", record)
 
     def _count(self, key: str) -> int:
         count = (read_json(self.path / "sweep.json") or {}).get(key)

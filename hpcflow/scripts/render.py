@@ -11,8 +11,7 @@ from hpcflow.shipped import JOBSCRIPTS
 
 
 def job_script(plan: Plan) -> str:
-    directives = [quoting.directive(name, value) for name, value in plan.directives.items()]
-    return _render("job.txt.j2", plan=plan, directives=directives)
+    return _render("job.txt.j2", plan=plan, directives=_lines(plan.directives))
 
 
 def prologue(plan: Plan) -> str:
@@ -40,10 +39,20 @@ def activation(plan: Plan) -> str:
     return _render("activate.sh.j2", plan=plan)
 
 
-def sweep_script(plan: Plan, points: int, parallel: int) -> str:
-    """The job array. `plan` is any point's, as all ask for the same."""
+def service_script(directives: dict[str, str], command: list[str]) -> str:
+    return _render("service.txt.j2", directives=_lines(directives), command=command)
+
+
+def _lines(directives: dict[str, str]) -> list[str]:
+    return [quoting.directive(name, value) for name, value in directives.items()]
+
+
+def sweep_script(plan: Plan, points: int, parallel: int, scales: bool) -> str:
+    """The job array. `plan` is any point's, as all ask for the same, unless the sweep `scales`."""
+    if scales and plan.scheduler == "slurm":
+        return _render("sizes.txt.j2")
     array = {"array": f"0-{points - 1}%{parallel}", "output": "slurm-%A.out"} if plan.directives else {}
-    directives = [quoting.directive(name, value) for name, value in (plan.directives | array).items()]
+    directives = _lines(plan.directives | array)
     return _render("sweep.txt.j2", plan=plan, directives=directives, points=points, parallel=parallel)
 
 

@@ -1,6 +1,7 @@
 """Reads the small text files that people write, and says where they are wrong."""
 
 import tomllib
+import types
 import typing
 from collections.abc import Sequence
 from pathlib import Path
@@ -63,4 +64,6 @@ def _keys(kind: Any, location: Sequence[str | int]) -> list[str]:
     for part in location:
         is_table_of = typing.get_origin(kind) is dict
         kind = typing.get_args(kind)[1] if is_table_of else kind.model_fields[part].annotation
+        if isinstance(kind, types.UnionType):  # A table that may be left out.
+            kind = typing.get_args(kind)[0]
     return list(kind.model_fields)

@@ -9,6 +9,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
     model_validator,
@@ -89,6 +90,15 @@ class Storage(Table):
     scratch: Place | None = None
 
 
+class Rates(Table):
+    unit: Line
+    core_hour: NonNegativeFloat = 0
+    gpu_hour: NonNegativeFloat = 0
+    node_hour: NonNegativeFloat = 0
+    whole_nodes_from: PositiveInt | None = None
+    note: Line | None = None
+
+
 class Stack(Table):
     build: Literal["site", "conda", "wheel"]
     python: Release
@@ -122,6 +132,7 @@ class Site(Table):
     modules: Modules = Modules()
     mpi: Mpi
     storage: Storage = Storage()
+    rates: Rates | None = None
     variables: dict[Variable, Line] = {}
     defaults: Defaults
     node_types: dict[Name, NodeType]

@@ -50,7 +50,7 @@ def available() -> bool:
 @functools.cache
 def _finds_a_configuration() -> bool:
     """It may be compiled in at another path, or come from a server. A controller that is down still has one."""
-    return "Could not establish a configuration source" not in _call(["scontrol", "ping"]).stderr
+    return "Could not establish a configuration source" not in call(["scontrol", "ping"]).stderr
 
 
 def sbatch_command(directives: Container[str]) -> list[str]:
@@ -71,10 +71,12 @@ def refusal(stderr: str) -> HpcflowError:
     )
 
 
-def submit(script: Path, options: Sequence[str] = ()) -> str:
+def submit(script: Path, options: Sequence[str] = (), variables: dict[str, str] | None = None) -> str:
     """Submit a script from inside its own folder, and return the job's id."""
     directives = re.findall(r"(?m)^#SBATCH\s+--([\w-]+)", script.read_text(encoding="utf-8", errors="replace"))
-    result = _call([*sbatch_command(directives), "--parsable", *options, script.name], cwd=script.parent)
+    result = call(
+        [*sbatch_command(directives), "--parsable", *options, script.name], script.parent, variables=variables
+    )
     job_id = re.search(r"(?m)^(\d+)(?:;.*)?$", result.stdout)
     if result.returncode or not job_id:
         raise refusal(result.stderr or result.stdout)
@@ -85,7 +87,7 @@ def jobs(job_ids: Iterable[str]) -> dict[str, Job]:
     """In one question, and without accounting. A job that Slurm has forgotten is missing."""
     wanted = ",".join(sorted({job_id.partition("_")[0] for job_id in job_ids}))  # An array's tasks come together.
     fields = _SEPARATOR.join(["%i", "%T", "%r", "%S", "%Z", "%o"])
-    result = _call(["squeue", "--noheader", "--array", "--states=all", f"--jobs={wanted}", f"--format={fields}"])
+    result = call(["squeue", "--noheader", "--array", "--states=all", f"--jobs={wanted}", f"--format={fields}"])
     if result.returncode and "Invalid job id" not in result.stderr:
         raise ControllerError(f"Slurm's controller did not answer: {' '.join(result.stderr.split())}")
     rows = [line.split(_SEPARATOR) for line in result.stdout.split("\n") if line.count(_SEPARATOR) == 5]
@@ -96,27 +98,32 @@ def jobs(job_ids: Iterable[str]) -> dict[str, Job]:
 
 
 def cancel(job_ids: Iterable[str]) -> None:
-    result = _call(["scancel", *job_ids])
+    result = call(["scancel", *job_ids])
     if result.returncode:
         raise ControllerError(f"the job was not cancelled: {' '.join(result.stderr.split())}")
 
 
-def _call(command: list[str], cwd: Path | None = None) -> subprocess.CompletedProcess[str]:
+def call(
+    command: list[str],
+    cwd: Path | None = None,
+    seconds: int = _TIMEOUT_SECONDS,
+    variables: dict[str, str] | None = None,
+) -> subprocess.CompletedProcess[str]:
     # A user's SQUEUE_PARTITION and the like would hide the very job that is asked about.
     environment = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("SQUEUE_", "SCANCEL_", "SLURM_TIME_FORMAT"))
+        if not name.startswith(("SQUEUE_", "SCANCEL_", "SINFO_", "SACCT_", "SLURM_TIME_FORMAT"))
     }
     try:
         return subprocess.run(
             command,
             cwd=cwd,
-            env=environment,
+            env=environment | (variables or {}),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            timeout=_TIMEOUT_SECONDS,
+            timeout=seconds,
         )
     except subprocess.TimeoutExpired:
-        raise ControllerError(f"Slurm gave no answer in {_TIMEOUT_SECONDS} seconds") from None
+        raise ControllerError(f"Slurm gave no answer in {seconds} seconds") from None

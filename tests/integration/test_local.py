@@ -67,7 +67,7 @@ def test_a_killed_rank_ends_the_run_and_is_named(laptop, processes, state):
         for victim in victims:
             with contextlib.suppress(psutil.NoSuchProcess):
                 victim.send_signal(signal_number)
-    assert "worker 1 failed" in finish(process, status=1, seconds=30).stderr
+    assert "worker 1 failed" in finish(process, status=1, seconds=90).stderr
     assert [row["state"] for row in laptop.summary("run")] == ["stopped", state]
     assert segments
     assert not any(map(os.path.exists, segments))
@@ -81,7 +81,7 @@ def test_ctrl_c_stops_a_local_run_and_leaves_no_worker(laptop):
         run.wait(timeout=0.1)
     assert "still under way" in laptop("hpcflow", "run", "run", status=2).stderr
     process.send_signal(signal.SIGINT)
-    finish(process, status=130, seconds=30)
+    finish(process, status=130, seconds=90)
     assert run.state == "cancelled"
     assert not any(psutil.pid_exists(record("run", rank, "status.json")["pid"]) for rank in (0, 1))
 

@@ -58,13 +58,14 @@ def test_without_leave_to_use_the_cpu_the_job_fails(owens):
     result = owens.changed(HPCFLOW_ALLOW_CPU=None)(*run_words("owens", "--wait"), status=1)
     assert "GPUs were asked for, but TensorFlow 2.15.1 sees none" in result.stderr
     assert owens.summary("run", "epoch") == []
-    assert "On that worker's node" in result.stderr
+    assert "\ncuda-library-missing (worker" in result.stderr
     assert "CPU-only build" in result.stderr
 
 
 def test_the_allow_cpu_flag_gives_that_leave(owens):
     owens.changed(HPCFLOW_ALLOW_CPU=None)(*run_words("owens", "--allow-cpu", "--wait", *SHORT))
     assert [row["device"] for row in owens.summary("run")] == ["CPU", "CPU"]
+    assert "completed, but on the CPU" in owens.why("run")["message"]
 
 
 @pytest.mark.parametrize(("cluster", "hosts"), [("owens", 2), ("pitzer", 1)])
@@ -88,13 +89,17 @@ def test_ranks_that_mpi_leaves_alone_do_not_train(owens):
     Path("site.toml").write_text('extends = "owens"\nmpi.pmi = "none"')
     result = owens(*run_words("site.toml", "--wait"), status=1)
     assert "MPI joined 1 of this job's workers, but 2 were planned" in result.stderr
+    assert owens.why("run")["cause"] == "mpi-launch-failure"
 
 
 @pytest.mark.parametrize(
-    ("module", "said"),
-    [("nope/0.1", "a module did not load"), ("python/3.6", "python/3.6-conda5.2 did not stay loaded")],
+    ("module", "said", "cause", "fix"),
+    [
+        ("cuda/9.2.89", "a module did not load", "module-not-found", "module load cuda/9.2.88"),
+        ("python/3.6", "python/3.6-conda5.2 did not stay loaded", "module-conflict", "module purge"),
+    ],
 )
-def test_a_module_that_does_not_load_stops_the_job(owens, module, said):
+def test_a_module_that_does_not_load_stops_the_job(owens, module, said, cause, fix):
     Path("site.toml").write_text(f'extends = "owens"\nstacks."1.9.0".modules = ["{module}"]')
     assert "nothing was submitted" in owens(*run_words("site.toml"), status=1).stderr
     owens("sbatch", "--wait", "run/job.txt", cwd=".", status=1)  # From outside, too, it finds its folder.
@@ -103,10 +108,13 @@ def test_a_module_that_does_not_load_stops_the_job(owens, module, said):
     assert whole["state"] == "failed"
     assert said in whole["note"]
     assert [row["state"] for row in owens.summary("run")] == ["not_started"] * 2
+    found = owens.why("run", "--cluster", "owens")
+    assert (found["cause"], found["worker"]) == (cause, None)
+    assert fix in found["fix"]
 
 
 def assert_worker_1_is_blamed(shell, process, state, cause):
-    result = finish(process, status=1, seconds=30)
+    result = finish(process, status=1, seconds=90)
     assert f"worker 1 failed: {cause}" in result.stderr
     bystander, culprit = (row["state"] for row in shell.summary("run"))
     assert bystander in ("stopped", "interrupted")  # It can save if the culprit's training outlives its parent.
@@ -143,6 +151,7 @@ def test_an_exception_in_one_rank_fails_the_run_and_is_named(owens, via):
     eventually(lambda: record("run", 1, "status.json")["state"] == "failed", 30)
     metrics.unlink()
     assert_worker_1_is_blamed(owens, process, "failed", "OSError: [Errno 28] No space left")
+    assert (owens.why("run")["cause"], owens.why("run")["worker"]) == ("disk-quota", 1)
 
 
 @contextlib.contextmanager

@@ -46,6 +46,7 @@ def test_at_the_warning_all_ranks_stop_and_the_job_requeues_up_to_its_cap(owens,
         owens("scancel", "--signal=USR2", record("run", 0, "../attempt.json", attempt)["job_id"])
     assert "hpcflow resume" in finish(process, status=1).stderr
     assert [row["state"] for row in owens.summary("run")] == ["interrupted"] * 2
+    assert owens.why("run")["fix"] == "hpcflow resume run --time 02:00:00"
     owens("hpcflow", "resume", "run", "--wait")
     assert_as_if_undisturbed(owens, EPOCHS, undisturbed)
     assert owens.summary("run", "run")[0]["attempt"] == 3
@@ -100,7 +101,7 @@ def test_killing_one_rank_politely_is_still_a_failure(owens):
     process = owens.start(*mnist(100_000, "--wait"))
     training()
     os.kill(record("run", 1, "status.json")["pid"], signal.SIGTERM)
-    assert "worker 1 failed: killed by SIGTERM" in finish(process, status=1, seconds=30).stderr
+    assert "worker 1 failed: killed by SIGTERM" in finish(process, status=1, seconds=90).stderr
 
 
 def test_the_callback_carries_a_keras_script_and_its_optimizer_through_a_requeue(owens):

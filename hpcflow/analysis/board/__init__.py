@@ -1,0 +1,1 @@
+"""TensorBoard over run folders, behind a token."""

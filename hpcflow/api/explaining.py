@@ -1,0 +1,60 @@
+"""why and report."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from hpcflow.analysis.diagnosis import Diagnosis
+from hpcflow.analysis.outcome import outcomes
+from hpcflow.api.preparing import PathLike
+from hpcflow.findings import InputError
+from hpcflow.planning.defaults import with_defaults
+from hpcflow.runs import finding
+from hpcflow.runs.folder import RunFolder
+from hpcflow.sites.loading import load_site
+
+
+def why(run: PathLike | None = None, *, cluster: PathLike | None = None) -> Diagnosis:
+    """The cause of a failure, from a run or from any job's log. For a sweep, that of its first failed point."""
+    from hpcflow.analysis.diagnosis.of_log import diagnose_log
+    from hpcflow.analysis.diagnosis.of_run import diagnose_run
+
+    site = load_site(os.fspath(cluster)) if cluster else None
+    target = _run_or_log(run)
+    if isinstance(target, Path):
+        return diagnose_log(target, site or load_site(with_defaults({}).cluster))
+    folders = finding.runs_in(target)
+    pairs = list(zip(folders, outcomes(folders), strict=True))
+    failed = [pair for pair in pairs if pair[1].state in ("failed", "cancelled")]
+    folder, result = (failed or [pair for pair in pairs if pair[1].state != "completed"] or pairs)[0]
+    diagnosis = diagnose_run(folder, result, site)
+    if isinstance(target, RunFolder):
+        return diagnosis
+    tally = f"{len(failed)} of {len(pairs)} points failed; " if failed else ""
+    return replace(diagnosis, message=f"{tally}in {folder.path.name}, {diagnosis.message}")
+
+
+def _run_or_log(run: PathLike | None) -> finding.Found | Path:
+    path = Path(os.path.expanduser(run or "."))
+    if path.exists() and not path.is_dir():
+        home = RunFolder(path.absolute().parent)
+        return home if home.exists() and home.job_log(str(home.latest()[0])) == path.absolute() else path
+    try:
+        return finding.find(run)
+    except InputError:
+        if run is None:
+            raise
+        if (log := Path(f"slurm-{run}.out")).is_file():
+            return log
+        raise InputError(
+            "why", f"{run} is no run, log or job id here", "name a run folder, or a file such as slurm-123.out"
+        ) from None
+
+
+def report(*runs: PathLike, out: PathLike | None = None) -> Path:
+    """Write one HTML file about a run, or comparing several, and return its path."""
+    from hpcflow.analysis.report.page import write
+
+    found = [finding.find(run) for run in runs or [None]]
+    default = found[0].path / "report.html" if len(found) == 1 else Path("report.html")
+    return write(found, Path(os.path.expanduser(out or default)).absolute())

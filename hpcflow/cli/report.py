@@ -1,0 +1,18 @@
+from pathlib import Path
+
+from hpcflow import api
+
+
+def command(*runs: str, out: Path | None = None) -> None:
+    """Write one HTML file that opens offline. Several runs, or a sweep's points, are compared.
+
+    For example: `hpcflow report run1 run2 --out comparison.html`
+
+    Parameters
+    ----------
+    runs
+        Run folders, sweeps or job ids. Default: the latest run.
+    out
+        Default: report.html in the run's folder or, for several, in this one.
+    """
+    print(api.report(*runs, out=out))
