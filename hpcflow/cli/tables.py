@@ -22,6 +22,7 @@ _HEADINGS = {"examples_per_second": "examples/s", "peak_memory_mib": "peak MiB",
 _HEADINGS |= {"cpu_utilisation": "CPU", "gpu_utilisation": "GPU"}
 _DIGITS = {"examples_per_second": ",.0f", "seconds": ",.1f", "epoch_seconds": ",.1f"}
 _DIGITS |= {"cpu_utilisation": ".0%", "gpu_utilisation": ".0%", "efficiency": ".0%", "speedup": ".2f"}
+_DIGITS |= dict.fromkeys(["core_hours", "gpu_hours", "cost"], ",.4g")
 _DETAILS = {"learning_rate", "examples", "epoch_seconds", "test_loss", "test_examples", "workload", "attempt", "data"}
 _DETAILS |= {"gpu_memory_mib", "slowest_worker", "slowest_vs_median", "queue_seconds", "job_seconds", "advice"}
 _OF_FOOTNOTES = {"note", "core_hours", "gpu_hours", "cost", "cost_unit"}

@@ -32,7 +32,7 @@ def format_time(limit: timedelta) -> str:
 def in_words(duration: timedelta) -> str:
     """`9 minutes`, `1.5 hours`"""
     seconds = duration.total_seconds()
-    sizes = (("day", 86400, 2), ("hour", 3600, 1), ("minute", 60, 1), ("second", 1, -math.inf))
+    sizes = (("day", 86400, 2), ("hour", 3600, 1), ("minute", 60, 2), ("second", 1, -math.inf))
     unit, count = next((unit, seconds / size) for unit, size, least in sizes if seconds >= least * size)
     count = round(count, 1 if unit in ("day", "hour") else 0)
     return f"{count:g} {unit}{'s' * (count != 1)}"

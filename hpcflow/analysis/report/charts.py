@@ -71,7 +71,7 @@ class Chart:
     def _drawn(self, kind: str, transparent: bool) -> bytes:
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
             figure, drawn = (
-                Figure(figsize=(4.6, 2.7) if transparent else (5.5, 3.6), layout="constrained"),
+                Figure(figsize=(5.6, 2.3) if transparent else (5.5, 3.6), layout="constrained"),
                 io.BytesIO(),
             )
             axes = figure.add_subplot()
@@ -86,7 +86,7 @@ class Chart:
         for one in reversed(self.series):
             colour = _SERIES[one.colour] if one.colour < COLOURS else _REST
             if self.bars:
-                axes.bar(one.x, one.y, color=colour, width=0.6)
+                axes.bar(one.x, one.y, color=colour, width=0.4)
             else:
                 marker = "o" if len(one.x) <= 20 and not (one.dashed and one.colour >= COLOURS) else ""
                 style = "--" if one.dashed else "-"
@@ -97,5 +97,10 @@ class Chart:
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         plain = FuncFormatter(lambda value, _: f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}")
         axes.yaxis.set_major_formatter(PercentFormatter(1) if self.percent else plain)
+        values = [value for one in self.series for value in one.y]
         if self.from_zero or self.bars:
-            axes.set_ylim(bottom=0)
+            axes.set_ylim(0, 1.12 * max(values, default=0) or 1)
+        elif len(self.series) > 1 and 0 < min(values) < max(values) / 1e3:  # Or one wild run flattens the rest.
+            axes.set_yscale("log")
+            axes.minorticks_off()
+            axes.yaxis.set_major_formatter(plain)

@@ -99,7 +99,8 @@ def _stem(metric: str) -> str:
 
 def learning(runs: list[RunContent]) -> list[Chart]:
     """For one run, a metric shares its chart with its held-out twin. For several, the runs share it."""
-    names = sorted(dict.fromkeys(name for run in runs for name in run.metric_names), key=lambda name: "rate" in name)
+    names = list(dict.fromkeys(name for run in runs for name in run.metric_names))
+    names = [name for name in names if name != "learning_rate"] or names
     x_label = " or ".join(dict.fromkeys(run.x for run in runs if run.curve))
     groups: dict[str, list[Series]] = {}
     for name in names:
