@@ -17,8 +17,8 @@ from hpcflow.sandbox import machine
 @contextlib.contextmanager
 def slurmdbd():
     """Yields the lines for slurm.conf."""
-    if not all(map(machine.program, ("slurmdbd", "mariadbd", "munged"))):
-        pytest.skip("needs Debian's slurmdbd and mariadb-server-core")
+    if not all(map(machine.program, ("slurmdbd", "mariadbd", "my_print_defaults", "munged"))):
+        pytest.skip("needs Debian's slurmdbd, mariadb-server-core and mariadb-client-core")
     user, (database_port, port) = getpass.getuser(), machine.free_ports(2)
     with tempfile.TemporaryDirectory(dir="/tmp") as name, contextlib.ExitStack() as daemons:
         folder = Path(name)
@@ -39,7 +39,7 @@ def slurmdbd():
         start("munged", "-F", "--force", "--origin=127.0.0.1", f"--socket={munge}", *files, until=munge.exists)
 
         database = ["--no-defaults", f"--user={user}", f"--datadir={folder / 'data'}"]
-        (folder / "data").mkdir()
+        subprocess.run([machine.program("mariadb-install-db"), *database, "--force"], check=True, capture_output=True)
         where = ["--bind-address=127.0.0.1", f"--port={database_port}", f"--socket={folder / 'sql'}"]
         start("mariadbd", *database, *where, "--skip-grant-tables", until=lambda: _listens(database_port))
 

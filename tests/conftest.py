@@ -12,6 +12,7 @@ from unittest import mock
 import pytest
 from accounting import slurmdbd
 from hypothesis import HealthCheck, settings
+from login_node import login_node
 from playwright.sync_api import sync_playwright
 from support import Shell, start_sandbox
 
@@ -46,6 +47,7 @@ def apart_from_the_user(tmp_path_factory):
         patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         patch.setenv("HPCFLOW_CACHE_DIR", str(cache))
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.setenv("HPCFLOW_MNIST_MIRROR", f"http://127.0.0.1:{refusing.getsockname()[1]}/")
         yield
 
@@ -159,3 +161,9 @@ def no_job_left_behind(request):
     yield
     for shell in sandboxes:
         shell("scancel", f"--user={os.getuid()}")
+
+
+@pytest.fixture(scope="session")
+def login(owens):
+    with login_node(owens) as node:
+        yield node

@@ -8,7 +8,7 @@ import struct
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +29,7 @@ HPCFLOW = [sys.executable, "-m", "hpcflow"]
 class Shell:
     """Runs commands as a user would, with the variables of a laptop or of a sandbox's login node."""
 
-    variables: dict
+    variables: dict = field(repr=False)
 
     def changed(self, **changes):
         return Shell({name: str(value) for name, value in (self.variables | changes).items() if value is not None})

@@ -99,7 +99,7 @@ def _cost(plan: Plan, held: _Held) -> float:
     rates = plan.rates
     assert rates
     whole = rates.whole_nodes_from and held.nodes >= rates.whole_nodes_from
-    cores = max(held.cores, held.nodes * (plan.node.cores or 0)) if whole else held.cores
+    cores = max(held.cores, held.nodes * plan.node.cpus) if whole else held.cores
     return held.seconds / 3600 * (cores * rates.core_hour + held.gpus * rates.gpu_hour + held.nodes * rates.node_hour)
 
 

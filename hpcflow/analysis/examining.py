@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from hpcflow import shipped
@@ -44,9 +45,9 @@ def examine_here(python: str | None, site: Site | None) -> CudaReport:
     return check_observed(observations[0], site)
 
 
-def observe(python: str) -> dict[str, Any]:
+def observe(python: str, wrapper: Sequence[str] = ()) -> dict[str, Any]:
     try:
-        command = [python, "-B", "-c", _BOOTSTRAP, str(shipped.PACKAGE)]
+        command = [*wrapper, python, "-B", "-c", _BOOTSTRAP, str(shipped.PACKAGE)]
         result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
         return dict(json.loads(result.stdout.splitlines()[-1]))
     except OSError as failure:

@@ -14,12 +14,14 @@ from hpcflow.analysis.outcome import Outcome, outcome, outcomes
 from hpcflow.backends import state_of
 from hpcflow.backends.state import JobState
 from hpcflow.runs.folder import Attempt, RunFolder, read_json
+from hpcflow.runs.mirror import mirror_of
 from hpcflow.worker import records
 
 _FILE_SECONDS = 0.3
 _SETTLING_SECONDS = 3
 # The controller is shared by everybody on the cluster, so questions to it thin out.
 FIRST_QUESTION_SECONDS, LAST_QUESTION_SECONDS = 5.0, 60.0
+_LAST_FETCH_SECONDS = 15.0
 
 
 def follow(folder: RunFolder, timeout_seconds: float | None, progress: bool) -> Outcome:
@@ -44,6 +46,7 @@ def watch(
                 job = JobState("running")
         if pace.due():
             job = state_of(folder, job_id)
+            attempt = folder.latest()[1]
             if ended or job.phase in ("ended", "unknown"):
                 result = outcome(folder, job)
                 # While Slurm still holds a job that did not complete, it may yet requeue it.
@@ -77,6 +80,8 @@ class _Pace:
 
     def __init__(self, folder: RunFolder, timeout_seconds: float | None) -> None:
         self._local = folder.plan.scheduler == "local"
+        # Asking is also what fetches a copy's files.
+        self._longest = _LAST_FETCH_SECONDS if mirror_of(folder) else LAST_QUESTION_SECONDS
         self._deadline = math.inf if timeout_seconds is None else time.monotonic() + timeout_seconds
         self._pause, self._ask_at = FIRST_QUESTION_SECONDS, 0.0
 
@@ -87,7 +92,7 @@ class _Pace:
     def due(self) -> bool:
         if time.monotonic() < self._ask_at and not self._local:
             return False
-        self._ask_at, self._pause = time.monotonic() + self._pause, min(self._pause * 2, LAST_QUESTION_SECONDS)
+        self._ask_at, self._pause = time.monotonic() + self._pause, min(self._pause * 2, self._longest)
         return True
 
     def sleep(self) -> None:
@@ -114,7 +119,7 @@ class _Display(Live):
         self._waiting = ""
 
     def show(self, attempt: Attempt | None, job: JobState) -> None:
-        line = f"waiting: {job.detail}" if job.phase in ("pending", "unknown") and job.detail else ""
+        line = f"waiting: {job.detail}" if job.detail and (job.stale or job.phase in ("pending", "unknown")) else ""
         line += f"; expected to start at {job.expected_start}" if line and job.expected_start else ""
         if line and line != self._waiting and not self.console.is_terminal:
             self.console.print(Text(line))

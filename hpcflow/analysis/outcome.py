@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hpcflow.backends import backend_of, state_of
+from hpcflow.backends import backend_of
 from hpcflow.backends.state import JobState
 from hpcflow.runs.folder import Attempt, RunFolder, read_json
+from hpcflow.runs.mirror import mirror_of
 from hpcflow.worker import records
 
 _LAST_WORDS = ("completed", "failed", "stopped", "interrupted")
@@ -41,6 +42,8 @@ class Outcome:
 
 def outcome(folder: RunFolder, job: JobState | None = None) -> Outcome:
     """`job` is the back end's answer, for a caller that has one already."""
+    if job is None:
+        return outcomes([folder])[0]
     job_id, attempt = folder.latest()
     ranks = range((attempt and attempt.workers) or folder.plan.workers)
     statuses = [read_json(attempt.worker(rank) / records.STATUS) if attempt else None for rank in ranks]
@@ -49,7 +52,6 @@ def outcome(folder: RunFolder, job: JobState | None = None) -> Outcome:
     if job_id is None and attempt is None:
         return Outcome("not_submitted", None, None, [Worker(rank, "not_started", None, {}) for rank in ranks])
 
-    job = job or state_of(folder, job_id)
     phase = _phase_by_files(attempt, statuses) if job.phase == "unknown" else job.phase
     # A job that has written its exit code has only moments left, unless it is back in the queue.
     over = phase == "ended" or (phase == "running" and attempt is not None and attempt.ended and not attempt.requeued)
@@ -70,11 +72,16 @@ def outcome(folder: RunFolder, job: JobState | None = None) -> Outcome:
 def outcomes(folders: Sequence[RunFolder]) -> list[Outcome]:
     """With at most one question to each back end."""
     results = [outcome(folder, JobState("unknown")) for folder in folders]
-    open_ones = [index for index, result in enumerate(results) if result.job_id and result.state != "completed"]
-    for scheduler in {folders[index].plan.scheduler for index in open_ones}:
-        indexes = [index for index in open_ones if folders[index].plan.scheduler == scheduler]
-        jobs = [(folders[index], str(results[index].job_id)) for index in indexes]
-        for index, job in zip(indexes, backend_of(jobs[0][0]).states(jobs), strict=True):
+    # Where the files here are a copy, asking also brings them up to date.
+    open_ones = [
+        index
+        for index, (folder, result) in enumerate(zip(folders, results, strict=True))
+        if (result.job_id and result.state != "completed") or mirror_of(folder)
+    ]
+    for backend in {backend_of(folders[index]) for index in open_ones}:
+        indexes = [index for index in open_ones if backend_of(folders[index]) is backend]
+        jobs = [(folders[index], results[index].job_id or "") for index in indexes]
+        for index, job in zip(indexes, backend.states(jobs), strict=True):
             results[index] = outcome(folders[index], job)
     return results
 

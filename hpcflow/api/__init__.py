@@ -6,6 +6,7 @@ from hpcflow.api.environments import create_environment
 from hpcflow.api.explaining import report, why
 from hpcflow.api.handles import Run, Sweep, list_runs, open_run
 from hpcflow.api.starting import render, run, scale, sweep
+from hpcflow.api.surveying import check_site, discover_site, lint
 from hpcflow.compat.report import CudaReport
 from hpcflow.findings import Finding, HpcflowError
 
@@ -17,7 +18,10 @@ __all__ = [
     "Run",
     "Sweep",
     "check_cuda",
+    "check_site",
     "create_environment",
+    "discover_site",
+    "lint",
     "list_runs",
     "open_run",
     "render",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from hpcflow.analysis.logs import as_last_drawn
 from hpcflow.analysis.outcome import Outcome, outcome, outcomes
 from hpcflow.api.preparing import PathLike
-from hpcflow.api.submitting import check_idle, replan, submit, submit_points
+from hpcflow.api.submitting import check_idle, confirm, replan, submit, submit_points
 from hpcflow.backends import backend_of
 from hpcflow.findings import InputError
 from hpcflow.runs import finding
@@ -76,13 +76,14 @@ class Run(_Handle):
             "attempt": result.attempt and result.attempt.number,
             "reason": result.cause,
             "expected_start": result.job and result.job.expected_start,
+            "stale": bool(result.job and result.job.stale),
             "failed_worker": result.culprit and result.culprit.rank,
             "workers": dict(collections.Counter(worker.state for worker in result.workers)),
         }
 
     def logs(self, worker: int = 0, *, stderr: bool = False) -> str:
         """What a worker has printed in the latest attempt."""
-        attempt = RunFolder(self.path).latest()[1]
+        attempt = outcome(RunFolder(self.path)).attempt
         path = attempt and attempt.worker(worker) / (records.STDERR if stderr else records.STDOUT)
         return as_last_drawn(path.read_bytes().decode(errors="replace")) if path and path.exists() else ""
 
@@ -97,6 +98,7 @@ class Run(_Handle):
         if resources:
             replan([folder], resources)
         submit(RunFolder(self.path), "sbatch")
+        confirm(folder)
         return self
 
     def summary(self, by: By = "worker") -> "pandas.DataFrame":
@@ -121,6 +123,7 @@ class Sweep(_Handle):
             "run": self.path.name,
             "state": _overall(results),
             "reason": next((result.cause for result in results if result.state == "pending"), None),
+            "stale": any(result.job and result.job.stale for result in results),
             "points": dict(collections.Counter(result.state for result in results)),
         }
 
@@ -134,6 +137,7 @@ class Sweep(_Handle):
         if resources:
             replan([folders[index] for index in again], resources, sweep)
         submit_points(sweep, again)
+        confirm(folders[0])
         return self
 
     def summary(self, by: By = "run") -> "pandas.DataFrame":

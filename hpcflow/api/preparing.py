@@ -33,6 +33,7 @@ class Prepared:
     plans: list[Plan]
     code: Snapshot | None
     findings: list[Finding]
+    ssh: str | None
 
 
 def prepare(
@@ -43,6 +44,9 @@ def prepare(
         raise InputError("workload", "args is one string", 'pass a list, such as ["--epochs", "2"]')
     options = _anchored(with_defaults(given))
     site = load_site(options.cluster)
+    if given.get("ssh") and site.scheduler != "slurm":
+        raise InputError("ssh", f"--ssh needs a Slurm cluster, and {site.title} is none", "add --cluster")
+    ssh = options.ssh if site.scheduler == "slurm" else None
     code = snapshot.take(workload) if workloads.is_script(workload) else None
     wanted, provided = read_requirements(Path(options.requirements).expanduser()) if options.requirements else ([], [])
     request = Request(
@@ -50,7 +54,7 @@ def prepare(
         workload=workload,
         script=code.script if code else None,
         packages=tuple(map(str, wanted)),
-        installed=_installed(options),
+        installed=None if ssh else _installed(options),
     )
     plans = []
     for point in [None] if points is None else points:
@@ -68,12 +72,12 @@ def prepare(
     try:
         workloads.check_inputs(workload, plan.arguments)
     except InputError as failure:
-        if plan.scheduler == "local" or (starts_here and commands.available()):
+        if plan.scheduler == "local" or (starts_here and not ssh and commands.available()):
             raise
         findings.append(warning("data", failure.finding.message, "see that it is there on the cluster"))
     if starts_here:
         check_passed_variables(plan)
-    return Prepared(plans, code, findings)
+    return Prepared(plans, code, findings, ssh)
 
 
 def _anchored(options: Options) -> Options:

@@ -2,19 +2,22 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from hpcflow.analysis.outcome import outcome
+from hpcflow.analysis.outcome import outcome, outcomes
 from hpcflow.api.handles import Run, Sweep
-from hpcflow.api.preparing import PathLike, Prepared, prepare, tell
-from hpcflow.api.submitting import check_idle, submit, submit_points
+from hpcflow.api.preparing import PathLike, Prepared, log, prepare, tell
+from hpcflow.api.submitting import check_idle, confirm, send_through, submit, submit_points
 from hpcflow.findings import InputError
 from hpcflow.planning import settings as sweeps
 from hpcflow.planning import workloads
+from hpcflow.planning.defaults import with_defaults
 from hpcflow.runs import creating, finding
 from hpcflow.runs.folder import RunFolder
+from hpcflow.runs.mirror import Mirror, mirror_of
 from hpcflow.runs.sweep import SweepFolder
 
 if TYPE_CHECKING:
@@ -27,7 +30,8 @@ Handle = TypeVar("Handle", Run, Sweep)
 def render(workload: PathLike, args: Sequence[object] = (), *, out: PathLike | None = None, **options: Any) -> Run:
     """Write a run folder and do no more. `options` are the command's flags, with underscores."""
     prepared = prepare(os.fspath(workload), args, options, starts_here=False)
-    folder = _write(prepared, out)
+    folder = creating.create(prepared.plans[0], None if out is None else Path(out), prepared.code)
+    tell(prepared.findings)
     here = Path.cwd()
     if prepared.code and folder.path.is_relative_to(here) and prepared.code.root.is_relative_to(here):
         folder.record_working_directory(here, prepared.code.files[0].relative_to(here))
@@ -52,18 +56,27 @@ def run(
     if isinstance(existing, SweepFolder):
         raise InputError("run", f"{existing.shell_path} is a sweep", "start it with `resume`")
     if existing:
+        destination = with_defaults({"cluster": existing.plan.site, "ssh": (named := options.pop("ssh", None))}).ssh
         if changes := [
             name.replace("_", "-") for name, value in {"args": args, "out": out, **options}.items() if value
         ]:
             message = f"{existing.shell_path} is planned already, so it takes no {', '.join(changes)}"
             raise InputError("run", message, "use hpcflow resume, or edit its job.txt")
-        check_idle([existing])
         folder, via = existing, "sbatch"
+        repeated = bool((mirror := mirror_of(folder)) and mirror["unreported"])
+        if not repeated:
+            check_idle([folder])
+        if folder.plan.scheduler == "slurm" and (named or not folder.latest()[0]):
+            send_through(folder.path, destination)
     else:
         prepared = prepare(workload, args, options, starts_here=True)
-        folder = _write(prepared, out)
-        via = folder.plan.options.get("via", "submitit")
-    submit(folder, via, dependency)
+        folder = RunFolder(
+            _folder_for(prepared, out, lambda path: creating.create(prepared.plans[0], path, prepared.code))
+        )
+        via, repeated = folder.plan.options.get("via", "submitit"), True
+    if not repeated or _unsubmitted([folder]):
+        submit(folder, via, dependency)
+    confirm(folder)
     return _waited(Run(folder.path), folder, wait)
 
 
@@ -83,10 +96,7 @@ def sweep(
         raise InputError("sweep", f"--parallel is {parallel}", f"give a number from 1 to {sweeps.MOST_POINTS}")
     prepared = prepare(os.fspath(workload), args, options, True, sweeps.points(_rows(settings), grid or {}))
     parallel = parallel or (1 if prepared.plans[0].scheduler == "local" else 8)
-    folder = creating.create_sweep(prepared.plans, parallel, None if out is None else Path(out), prepared.code)
-    tell(prepared.findings)
-    submit_points(folder, range(len(prepared.plans)))
-    return _waited(Sweep(folder.path), folder.point(0), wait)
+    return _start_sweep(prepared, parallel, out, wait, scales=False)
 
 
 def scale(
@@ -115,9 +125,17 @@ def scale(
         prepared.plans[0].model_copy(update={"settings": {name: str(value) for name, value in size.items()}})
         for prepared, size in zip(each, sizes, strict=True)
     ]
-    folder = creating.create_sweep(plans, 1, None if out is None else Path(out), each[0].code, scales=True)
-    tell(each[-1].findings)
-    submit_points(folder, range(len(plans)))
+    return _start_sweep(replace(each[-1], plans=plans), 1, out, wait, scales=True)
+
+
+def _start_sweep(prepared: Prepared, parallel: int, out: PathLike | None, wait: bool | None, scales: bool) -> Sweep:
+    def create(path: Path | None) -> SweepFolder:
+        return creating.create_sweep(prepared.plans, parallel, path, prepared.code, scales)
+
+    folder = SweepFolder(_folder_for(prepared, out, create))
+    if points := _unsubmitted(folder.points()):
+        submit_points(folder, points)
+    confirm(folder.point(0))
     return _waited(Sweep(folder.path), folder.point(0), wait)
 
 
@@ -129,10 +147,34 @@ def _rows(settings: Any) -> Sequence[Mapping[str, object]]:
     return list(settings or [])
 
 
-def _write(prepared: Prepared, out: PathLike | None) -> RunFolder:
-    folder = creating.create(prepared.plans[0], None if out is None else Path(out), prepared.code)
+def _folder_for(prepared: Prepared, out: PathLike | None, create: Callable[[Path | None], finding.Found]) -> Path:
+    """A new one, unless the very same command has left one whose submission may or may not have got through."""
+    target = None if out is None else Path(out).expanduser().absolute()
+    candidates = [] if not prepared.ssh else filter(None, [finding.at(target)]) if target else finding.nearby()
+    earlier = next((found for found in candidates if _was_cut_off(found, prepared)), None)
+    path = (earlier or create(target)).path
     tell(prepared.findings)
-    return folder
+    send_through(path, prepared.ssh)
+    return path
+
+
+def _was_cut_off(found: finding.Found, prepared: Prepared) -> bool:
+    mirror, code = Mirror(found.path), prepared.code
+    if not (mirror["unreported"] and mirror["host"] == (prepared.ssh or "").partition(":")[0]):
+        return False
+    same_plans = [folder.plan.model_dump_json() for folder in finding.runs_in(found)] == [
+        plan.model_dump_json() for plan in prepared.plans
+    ]
+    return same_plans and (code is None or code.is_in(found.path / "code"))
+
+
+def _unsubmitted(folders: list[RunFolder]) -> list[int]:
+    if not mirror_of(folders[0]):
+        return list(range(len(folders)))
+    results = outcomes(folders)
+    if known := sorted({result.job_id.partition("_")[0] for result in results if result.job_id}):
+        log.info("It had been submitted as job %s before the connection was cut.", ", ".join(known))
+    return [index for index, result in enumerate(results) if not result.job_id]
 
 
 def _job_to_wait_for(after: Run | PathLike | None) -> str | None:

@@ -1,18 +1,20 @@
 """Hands folders that exist to their back end."""
 
+import contextlib
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from hpcflow.analysis.outcome import outcomes
 from hpcflow.api.preparing import log, tell
 from hpcflow.backends import backend_of
-from hpcflow.findings import InputError
+from hpcflow.findings import HpcflowError, InputError
 from hpcflow.planning.request import RESOURCES, Options, Request
 from hpcflow.planning.resolve import resolve
 from hpcflow.runs import creating
 from hpcflow.runs.folder import RunFolder
+from hpcflow.runs.mirror import mirror_of
 from hpcflow.runs.sweep import SweepFolder
 from hpcflow.scripts import render
 from hpcflow.sites.files import validate
@@ -23,24 +25,66 @@ from hpcflow.worker import records, workdir
 
 def submit(folder: RunFolder, via: str, after: str | None = None) -> None:
     _record_working_directory([folder])
-    job_id = backend_of(folder).submit(folder, via, after)
+    with _naming_missing_modules(folder):
+        job_id = backend_of(folder).submit(folder, via, after)
+    via = folder.submission().get("via", via)
     local = folder.plan.scheduler == "local"
     log.info("%s %s", "Started" if local else f"Submitted job {job_id} through {via}:", folder.shell_path)
 
 
 def submit_points(sweep: SweepFolder, points: Sequence[int]) -> None:
     _record_working_directory([sweep.point(index) for index in points])
-    if sweep.scales and sweep.point(0).plan.scheduler == "slurm" and commands.available():
+    if (
+        sweep.scales
+        and sweep.point(0).plan.scheduler == "slurm"
+        and (mirror_of(sweep.point(0)) or commands.available())
+    ):
         for index in points:
             submit(sweep.point(index), "sbatch")
         return
-    job_id = backend_of(sweep.point(0)).submit_sweep(sweep, points)
+    with _naming_missing_modules(sweep.point(0)):
+        job_id = backend_of(sweep.point(0)).submit_sweep(sweep, points)
     log.info("Submitted %d point%s as job %s: %s", len(points), "s" * (len(points) > 1), job_id, sweep.shell_path)
+
+
+def send_through(top: Path, destination: str | None) -> None:
+    if destination:
+        from hpcflow.backends import ssh
+
+        ssh.send_through(top, destination)
+
+
+def confirm(folder: RunFolder) -> None:
+    """The user has been told of the job, so the same command will mean a new one."""
+    if mirror := mirror_of(folder):
+        mirror.update(unreported=False)
+
+
+@contextlib.contextmanager
+def _naming_missing_modules(folder: RunFolder) -> Iterator[None]:
+    """setup.sh loads them before anything else. Listing all that there are is slow, so it waits until that fails."""
+    try:
+        yield
+    except HpcflowError as failure:
+        if failure.finding.part != "setup" or mirror_of(folder):
+            raise
+        from hpcflow.discovery import drift, modules
+
+        catalogue = modules.catalogue() if folder.plan.modules else modules.Catalogue()
+        missing = next(drift.missing_modules(folder.plan.modules, catalogue), None) if catalogue.modules else None
+        if missing is None:
+            raise
+        fix = f"{missing.fix}; `hpcflow sites check` lists all that has drifted"
+        raise HpcflowError("modules", f"{missing.message}, so nothing was submitted", fix) from None
 
 
 def _record_working_directory(folders: list[RunFolder]) -> None:
     """A script goes on running where it first did. What is not submitted here keeps no path of this machine."""
-    if folders[0].plan.script and (folders[0].plan.scheduler == "local" or commands.available()):
+    if (
+        folders[0].plan.script
+        and not mirror_of(folders[0])
+        and (folders[0].plan.scheduler == "local" or commands.available())
+    ):
         for folder in folders:
             if not workdir.recorded(folder.path):
                 folder.record_working_directory(Path.cwd())

@@ -6,6 +6,7 @@ from typing import Protocol
 from hpcflow.backends import local, slurm
 from hpcflow.backends.state import Jobs, JobState
 from hpcflow.runs.folder import RunFolder
+from hpcflow.runs.mirror import mirror_of
 from hpcflow.runs.sweep import SweepFolder
 
 
@@ -22,9 +23,15 @@ class Backend(Protocol):
 
 
 def backend_of(folder: RunFolder) -> Backend:
+    if folder.plan.scheduler == "slurm" and mirror_of(folder):
+        from hpcflow.backends import ssh
+
+        return ssh
     backends: dict[str, Backend] = {"local": local, "slurm": slurm}
     return backends[folder.plan.scheduler]
 
 
 def state_of(folder: RunFolder, job_id: str | None) -> JobState:
-    return backend_of(folder).states([(folder, job_id)])[0] if job_id else JobState("unknown")
+    return (
+        backend_of(folder).states([(folder, job_id or "")])[0] if job_id or mirror_of(folder) else JobState("unknown")
+    )

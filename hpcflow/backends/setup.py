@@ -29,11 +29,12 @@ def run_setup(folder: RunFolder, shell_path: str) -> None:
     check_passed_variables(folder.plan)
     command = ["bash", str(folder.setup_script)]
     if subprocess.run(command, env=script_variables(), stdin=subprocess.DEVNULL, stdout=2).returncode:
-        raise HpcflowError(
-            "setup",
-            "setup.sh failed, so nothing was submitted",
-            f"put that right, then: hpcflow run {shell_path}",
-        )
+        raise setup_failed(shell_path)
+
+
+def setup_failed(shell_path: str) -> HpcflowError:
+    fix = f"put that right, then: hpcflow run {shell_path}"
+    return HpcflowError("setup", "setup.sh failed, so nothing was submitted", fix)
 
 
 def build_environment(plan: Plan, variables: dict[str, str]) -> Path:

@@ -1,7 +1,6 @@
 """Hands a run folder to Slurm, through submitit or as `sbatch job.txt`."""
 
 import os
-import re
 import shlex
 from collections.abc import Sequence
 
@@ -17,8 +16,7 @@ from hpcflow.slurm.reasons import in_plain_words
 def submit(folder: RunFolder, via: str, after: str | None) -> str:
     _prepare(folder, folder.shell_path)
     attempts_before = len(folder.attempts())
-    # Not part of job.txt, which must still be good when that job is long forgotten.
-    once = {"dependency": f"afterok:{after}", "kill-on-invalid-dep": "yes"} if after else {}
+    once = waiting_for(after)
     if via == "submitit":
         from hpcflow.backends import via_submitit  # Only this route pays for importing submitit.
 
@@ -33,10 +31,19 @@ def submit_sweep(sweep: SweepFolder, points: Sequence[int]) -> str:
     folders = {index: sweep.point(index) for index in points}
     _prepare(folders[points[0]], sweep.shell_path, "bash point_0/setup.sh", "bash" if sweep.scales else "sbatch")
     attempts_before = {index: len(folder.attempts()) for index, folder in folders.items()}
-    job_id = commands.submit(sweep.job_script, [f"--array={','.join(map(str, points))}%{sweep.parallel}"])
+    job_id = commands.submit(sweep.job_script, [array(sweep, points)])
     for index, folder in folders.items():
         folder.record_submission(f"{job_id}_{index}", attempts_before[index], via="sbatch")
     return job_id
+
+
+def waiting_for(after: str | None) -> dict[str, str]:
+    """Not part of job.txt, which must still be good when that job is long forgotten."""
+    return {"dependency": f"afterok:{after}", "kill-on-invalid-dep": "yes"} if after else {}
+
+
+def array(sweep: SweepFolder, points: Sequence[int]) -> str:
+    return f"--array={','.join(map(str, points))}%{sweep.parallel}"
 
 
 def _prepare(folder: RunFolder, shell_path: str, setup: str = "bash setup.sh", start: str = "sbatch") -> None:
@@ -46,8 +53,11 @@ def _prepare(folder: RunFolder, shell_path: str, setup: str = "bash setup.sh", s
             "slurm",
             f"there is no Slurm cluster on this machine, so nothing was submitted. The run folder is {shell_path}",
             f"copy it to {folder.plan.site_title}, and inside it run `{setup}`, then `{start} job.txt`\n"
+            f"       or send it from here: hpcflow run {shell_path} --ssh LOGIN_HOST\n"
             f"       or rehearse it here: hpcflow sandbox --cluster {cluster} -- hpcflow run {shell_path} --wait",
         )
+    if not folder.plan.options.get("force"):
+        commands.trial(folder.job_script)
     run_setup(folder, shell_path)
 
 
@@ -60,15 +70,16 @@ def states(jobs: Jobs) -> list[JobState]:
 
 
 def _ask(jobs: Jobs) -> dict[str, commands.Job]:
-    valid = [job_id for _, job_id in jobs if re.fullmatch(r"[0-9]+(_[0-9]+)?", job_id)]
-    return commands.jobs(valid) if valid else {}
+    return commands.jobs(job_id for _, job_id in jobs)
 
 
 def _state(folder: RunFolder, job: commands.Job | None) -> JobState:
+    return JobState("unknown") if job and not _belongs(job, folder) else state_of(job)
+
+
+def state_of(job: commands.Job | None) -> JobState:
     if job is None:
         return JobState("ended")
-    if not _belongs(job, folder):
-        return JobState("unknown")
     if job.ended:
         return JobState("ended", job.state)
     if job.state in ("RUNNING", "COMPLETING"):

@@ -14,3 +14,4 @@ class JobState:
     phase: Literal["pending", "running", "ended", "unknown"]
     detail: str = ""
     expected_start: str | None = None
+    stale: bool = False  # The place where it runs could not be asked.

@@ -35,7 +35,8 @@ for _name, _summary in {
     "tensorboard": "Serve runs' curves, behind a secret token.",
     "scale": "Measure how throughput grows with the number of nodes.",
     "sandbox": "Rehearse on a throwaway Slurm that is shaped like a site.",
-    "sites": "List or show the known clusters.",
+    "sites": "List, show, discover and check site files.",
+    "lint": "Check anybody's batch script.",
 }.items():
     # By name, so that a command loads only what it needs.
     app.command(f"hpcflow.cli.{_name.replace('-', '_')}:command", name=_name, help=_summary)

@@ -5,10 +5,12 @@ from cyclopts import Parameter
 
 from hpcflow.analysis.following import watch
 from hpcflow.analysis.logs import Tail, as_last_drawn
+from hpcflow.analysis.outcome import outcome
 from hpcflow.cli.options import RunName
 from hpcflow.findings import InputError
 from hpcflow.runs.finding import find
 from hpcflow.runs.folder import Attempt, RunFolder
+from hpcflow.runs.mirror import mirror_of
 from hpcflow.worker import records
 
 
@@ -27,7 +29,7 @@ def command(run: RunName = None, /, *, worker: int = 0, follow: Annotated[bool, 
         raise InputError(
             "run", f"{folder.shell_path} is a sweep", f"name a point, such as {folder.point(0).shell_path}"
         )
-    attempt = folder.latest()[1]
+    attempt = outcome(folder).attempt if mirror_of(folder) else folder.latest()[1]
     workers = (attempt and attempt.workers) or folder.plan.workers
     if not 0 <= worker < workers:
         raise InputError("usage", f"{folder.shell_path} has no worker {worker}", f"give 0 to {workers - 1}")

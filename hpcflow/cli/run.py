@@ -1,8 +1,10 @@
 from pathlib import Path
 
 from hpcflow import api
+from hpcflow.api.submitting import send_through
 from hpcflow.cli.options import Arguments, Flags, Out, given
 from hpcflow.cli.waiting import see_through
+from hpcflow.planning.defaults import with_defaults
 from hpcflow.runs.sweep import SweepFolder
 
 
@@ -29,5 +31,9 @@ def command(
         Follow the job to its end and print its summary. Local runs always do.
     """
     if SweepFolder(Path(workload)).exists():
-        return see_through(api.Sweep(workload).resume(**given(flags)), wait)
+        options = given(flags)
+        send_through(
+            Path(workload).absolute(), with_defaults({"ssh": options.pop("ssh")}).ssh if "ssh" in options else None
+        )
+        return see_through(api.Sweep(workload).resume(**options), wait)
     return see_through(api.run(workload, args, out=out, after=after, wait=False, **given(flags)), wait)

@@ -1,12 +1,22 @@
-from typing import Any
+import dataclasses
+import json as json_module
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
 
-from cyclopts import App
+from cyclopts import App, Parameter
 
+from hpcflow import api
 from hpcflow.cli.tables import print_table
+from hpcflow.findings import InputError
+from hpcflow.runs.folder import shell_path
+from hpcflow.sites.json_schema import json_schema
 from hpcflow.sites.loading import load_site, site_files
 from hpcflow.slurm.times import format_time
+from hpcflow.worker import records
 
-command = App(name="sites", help="List or show the known clusters.")
+command = App(name="sites", help="List, show, discover and check site files.")
 
 
 @command.command(name="list")
@@ -49,6 +59,73 @@ def show(cluster: str, /) -> None:
     _show(["nodes", "count", "cores", "MiB", "GPUs"], nodes)
     _show(["partition", "nodes", "at least", "at most", "time"], partitions)
     _show(["TensorFlow", "build", "Python", "Python module", "CUDA modules"], stacks)
+
+
+@command.command
+def discover(
+    *,
+    out: Path | None = None,
+    probe: bool = False,
+    account: Annotated[str | None, Parameter(alias="-A")] = None,
+) -> None:
+    """On a login node, write a site file from the cluster itself.
+
+    For example: `hpcflow sites discover --probe --out ~/.config/hpcflow/sites/ours.toml`
+
+    Parameters
+    ----------
+    out
+        A new file. Default: print it.
+    probe
+        Learn the GPUs' model and driver from a two-minute job on each kind of GPU node.
+    account
+        For those jobs, and as the file's default.
+    """
+    out = out and out.expanduser()
+    if out and (os.path.lexists(out) or out.suffix.lower() != ".toml"):
+        raise InputError("site", f"{out} exists already, or does not end in .toml", "choose another --out")
+    if probe:
+        print("Waiting up to ten minutes for the probes to start.", file=sys.stderr)
+    text = api.discover_site(probe=probe, account=account)
+    if out is None:
+        print(text, end="")
+        return
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with records.replacing(out) as file:
+        file.write(text.encode())
+    print(f"Wrote {out}. Read its comments, then use it with: --cluster {shell_path(out)}", file=sys.stderr)
+
+
+@command.command
+def check(name: str | None = None, /, *, cluster: str | None = None, json: bool = False) -> int:
+    """On a login node, list what has drifted between a site file and the cluster. The exit status is 1 if anything has.
+
+    For example: `hpcflow sites check pitzer-rhel9`
+
+    Parameters
+    ----------
+    name
+        A site's name or TOML file. Default: this host's.
+    cluster
+        The same, as other commands spell it.
+    json
+        Print JSON.
+    """
+    findings = api.check_site(name or cluster)
+    drifted = any(found.severity != "note" for found in findings)
+    if json:
+        print(json_module.dumps([dataclasses.asdict(found) for found in findings], indent=2))
+    else:
+        print(
+            *findings, "The site file has drifted." if drifted else "The site file agrees with the cluster.", sep="\n"
+        )
+    return int(drifted)
+
+
+@command.command
+def schema() -> None:
+    """Print the JSON Schema of a site file."""
+    print(json_module.dumps(json_schema(), indent=1))
 
 
 def _show(headings: list[str], rows: list[list[Any]]) -> None:

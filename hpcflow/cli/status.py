@@ -7,7 +7,9 @@ from hpcflow.runs.folder import RunFolder
 
 
 def command(run: RunName = None, /, *, json: bool = False) -> int:
-    """Say how a run or a sweep stands. The exit status is 1 if it failed or was cancelled.
+    """Say how a run or a sweep stands.
+
+    The exit status is 1 if it failed or was cancelled, and 3 if its host could not be asked.
 
     Parameters
     ----------
@@ -24,6 +26,6 @@ def command(run: RunName = None, /, *, json: bool = False) -> int:
         for name, value in (status | {"progress": attempt and progress_line(attempt)}).items():
             if isinstance(value, dict):
                 value = ", ".join(f"{count} {state.replace('_', ' ')}" for state, count in value.items())
-            if value is not None and name not in ("run", "state"):
+            if value is not None and name not in ("run", "state", "stale"):
                 print(f"  {name.replace('_', ' ')}: {value}")
-    return int(status["state"] in ("failed", "cancelled"))
+    return 3 if status["stale"] else int(status["state"] in ("failed", "cancelled"))

@@ -3,10 +3,12 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
+from hpcflow.analysis.outcome import outcomes
 from hpcflow.api import boards
 from hpcflow.cli.options import BoardFlags, given
 from hpcflow.findings import InputError, warning
 from hpcflow.runs.finding import find, runs_in
+from hpcflow.runs.mirror import mirror_of
 
 
 def command(
@@ -33,6 +35,7 @@ def command(
     if port if as_job else set(options) - {"cluster"}:
         message = "--port is for serving here, and --time, --account and --partition are for a job"
         raise InputError("usage", message, "give --cluster for a job, and leave out the others")
+    outcomes([folder for folder in folders if mirror_of(folder)])  # Fetches them.
     if no_auth:
         print(warning("tensorboard", "without a token, every user of the node can read these runs"), file=sys.stderr)
     if as_job:

@@ -12,7 +12,13 @@ from hpcflow.compat.rules import doubt, judge, verdict
 from hpcflow.findings import Finding, error, warning
 from hpcflow.sites.schema import NodeType, Site, Stack
 
-_MODULE_NAMES = {"cuda": r"cuda(?:-?toolkit)?", "cudnn": "cudnn", "python": "python"}
+_MODULE_NAMES = {
+    "cuda": r"(?:cuda(?:-?toolkit|core)?|cuda[\d.]+/toolkit)",
+    "cudnn": r"cudnn[\w.-]*",
+    "nccl": r"nccl[\w.-]*",
+    "python": r"(?:cray-)?python3?",
+    "tensorflow": r"(?:py-)?tensorflow[\w.-]*?(?<!datasets)(?<!probability)(?<!addons)",
+}
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,7 @@ def set_up(site: Site, asked: Combination) -> Setup:
     elif stack.build == "wheel" and not stack.cuda_modules and not stack.cuda and asked.package in ("gpu", "and-cuda"):
         if tensorflow >= tables.FIRST_WITH_EXTRA:
             versions = replace(versions, package="and-cuda")
-        elif build and (module := _best_cuda(cuda_modules, build)):
+        elif build and (module := best_cuda(cuda_modules, build)):
             stack = _with_cuda(site, stack, module, build)
         elif build:
             fitting = tables.span_of_toolkits(build)
@@ -86,20 +92,26 @@ def set_up(site: Site, asked: Combination) -> Setup:
     return Setup(str(tensorflow), stack, versions, tuple(gaps))
 
 
-def _version_of(module: str, kind: str) -> Number | None:
+def version_of(module: str, kind: str) -> Number | None:
     match = re.search(rf"(?i)(?:^|/){_MODULE_NAMES[kind]}/v?(\d+(?:\.\d+)+)", module)
     return Number(match[1]) if match else None
 
 
+def goes_with(library: str, cuda_module: str) -> bool:
+    """A cuDNN or NCCL module often names its CUDA: `cudnn/8.9.7.29-12`, `cuDNN/8.4.1-CUDA-11.7.0`."""
+    named, cuda = re.search(r"(?i)(?:cuda[-_]?|\d-v?(?=1[0-3]\b))(\d\d?)", library), version_of(cuda_module, "cuda")
+    return not (named and cuda) or int(named[1]) == cuda[0]
+
+
 def modules_of(site: Site, kind: str) -> dict[str, Number]:
-    found = {name: number for name in site.all_modules if (number := _version_of(name, kind))}
+    found = {name: number for name in site.all_modules if (number := version_of(name, kind))}
     return dict(sorted(found.items(), key=lambda item: item[1]))
 
 
 def _loaded(stack: Stack, kind: str) -> Number | None:
     """A module's name is believed before `cuda` or `cudnn`, which an extending file may have left behind."""
     stated = getattr(stack, kind)
-    named = [number for name in (*stack.cuda_modules, *stack.modules) if (number := _version_of(name, kind))]
+    named = [number for name in (*stack.cuda_modules, *stack.modules) if (number := version_of(name, kind))]
     return named[-1] if named else Number(stated) if stated else None
 
 
@@ -130,7 +142,7 @@ def _over_python(site: Site, build: tables.Build | None, asked: Number | None) -
     return Stack(build="wheel", python=str(pythons[module]), python_module=module)
 
 
-def _best_cuda(modules: dict[str, Number], build: tables.Build) -> str | None:
+def best_cuda(modules: dict[str, Number], build: tables.Build) -> str | None:
     """The toolkit that it was built on, or else the next newer, or else the next older."""
     fitting = [name for name, number in modules.items() if number.minor in tables.toolkits_for(build)]
     return next((name for name in fitting if modules[name].minor >= build.cuda), fitting[-1] if fitting else None)
@@ -142,9 +154,9 @@ def _with_cuda(site: Site, stack: Stack, module: str | None, build: tables.Build
     modules, cudnn = [module] if module else [], None
     if sibling := next((other for other in site.stacks.values() if module in other.cuda_modules), None):
         modules, cudnn = list(sibling.cuda_modules), sibling.cudnn
-    if stack.build == "wheel" and build and not cudnn and not any(_version_of(name, "cudnn") for name in modules):
+    if stack.build == "wheel" and build and not cudnn and not any(version_of(name, "cudnn") for name in modules):
         fitting = [name for name, v in modules_of(site, "cudnn").items() if build.cudnn <= v < (build.cudnn[0] + 1,)]
-        modules += fitting[:1]
+        modules += [name for name in fitting if module and goes_with(name, module)][:1]
     # Of the site's own build, `cuda` and `cudnn` say what it was built on.
     stated = {"cuda": None, "cudnn": cudnn} if stack.build == "wheel" else {}
     return stack.model_copy(update={"cuda_modules": tuple(modules), **stated})
@@ -205,7 +217,7 @@ def _wheel_differs(site: Site, setup: Setup) -> Iterator[Finding]:
             f"CUDA {wheel.cuda} suits only {site.title}'s own build of TensorFlow {setup.tensorflow}; "
             f"the wheel from `pip install {wheel.requirement}` needs CUDA {fitting}"
         )
-        module = _best_cuda(modules_of(site, "cuda"), build)
+        module = best_cuda(modules_of(site, "cuda"), build)
         yield warning("cuda", message, module and f"if you install it yourself: module load {module}")
 
 

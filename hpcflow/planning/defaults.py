@@ -20,7 +20,9 @@ def with_defaults(given: dict[str, Any]) -> Options:
         if value := os.environ.get(variable):
             layers.append(_checked({name: value}, f"${variable}"))
     layers.append(_checked({name: value for name, value in given.items() if value is not None}, "options"))
-    return Options(**{name: value for layer in layers for name, value in layer.items()})
+    values = {name: value for layer in layers for name, value in layer.items()}
+    hosts = values.pop("hosts", {})
+    return Options(**{"ssh": hosts.get(Path(values.get("cluster", "")).stem.lower()), **values})
 
 
 def _config_files() -> list[Path]:
@@ -36,12 +38,19 @@ def _from_file(path: Path) -> dict[str, Any]:
         if name in values:
             raise InputError("config", f"{path} sets {name} twice, in different spellings", "keep one")
         values[name] = value
+    if "login_host" in values:  # As a site file calls it.
+        values["ssh"] = values.pop("login_host")
+    if "ssh" in values and path.parent != user_config_folder():
+        message = f"{path} names a host for ssh, but a project's file may come from anybody"
+        raise InputError("config", message, f"move it to {user_config_folder() / 'config.toml'}")
+    by_cluster = values.pop("ssh") if isinstance(values.get("ssh"), dict) else {}
+    hosts = {name.lower(): _checked({"ssh": host}, str(path))["ssh"] for name, host in by_cluster.items()}
     values = _checked(values, str(path))
     for name in {"requirements", "venv"} & set(values):
         values[name] = path.parent / os.path.expanduser(values[name])
     if values.get("cluster", "").lower().endswith(".toml"):
         values["cluster"] = site_file(values["cluster"], beside=path)
-    return _checked(values, str(path))
+    return _checked(values, str(path)) | ({"hosts": hosts} if hosts else {})
 
 
 def _checked(values: dict[str, Any], place: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from datetime import timedelta
 from hpcflow.findings import InputError
 from hpcflow.planning.request import Options, Request
 from hpcflow.planning.resources import Offer, Shape, fit
-from hpcflow.sites.schema import Site
+from hpcflow.sites.schema import NodeType, Site
 from hpcflow.slurm.times import format_time
 
 _LONGEST_WARNING = timedelta(minutes=5)
@@ -21,10 +21,24 @@ _RESERVED = {
 
 
 def cores_per_worker(shape: Shape, offer: Offer) -> int:
-    """A GPU comes with its share of the node's cores; workers without GPUs split them all."""
-    cores = offer.node.cores or 1
-    share = cores * shape.gpus_per_node // offer.node.gpus if shape.gpus_per_node else cores
-    return max(1, share // shape.workers_per_node)
+    """In Slurm's CPUs. A GPU comes with its share of the node's cores; workers without GPUs split them all."""
+    cores = offer.cores or 1
+    if shape.gpus_per_node:
+        cores = min(cores, (offer.node.cores or 1) * shape.gpus_per_node // offer.node.gpus)
+    return max(1, cores // shape.workers_per_node) * offer.node.threads_per_core
+
+
+def _memory(site: Site, shape: Shape, offer: Offer) -> str | None:
+    """The cores' share of the node's, where a job that names none would get too little."""
+    if not (site.asks_for_memory and offer.node.memory_mib):
+        return None
+    return f"{offer.node.memory_mib * shape.workers_per_node * cores_per_worker(shape, offer) // offer.node.cpus}M"
+
+
+def gpu_directives(site: Site, node: NodeType, per_node: int, nodes: int) -> dict[str, str]:
+    values = {"per_node": per_node, "total": per_node * nodes, "type": node.gres_type}
+    forms = {key: form if node.gres_type else form.replace("{type}:", "") for key, form in site.gpu_request.items()}
+    return {key: form.format(**values) for key, form in forms.items()}
 
 
 def directives(
@@ -34,16 +48,16 @@ def directives(
     routed = site.routes_jobs and not (request.partition or site.defaults.partition)
     asked: dict[str, object] = {
         **named,
-        "partition": None if routed else offer.name,
+        "partition": None if routed or offer.partition.request else offer.name,
+        **offer.partition.request,
         "nodes": shape.nodes,
         "ntasks-per-node": shape.workers_per_node,
         "cpus-per-task": cores_per_worker(shape, offer),
     }
     if shape.gpus_per_node:
-        counts = {"per_node": shape.gpus_per_node, "total": shape.gpus_per_node * shape.nodes}
-        asked |= {key: form.format(**counts, type=offer.node.gres_type) for key, form in site.gpu_request.items()}
+        asked |= gpu_directives(site, offer.node, shape.gpus_per_node, shape.nodes)
     asked |= {
-        "mem": request.mem,
+        "mem": request.mem or _memory(site, shape, offer),
         "time": format_time(shape.time),
         "signal": f"USR2@{min(_LONGEST_WARNING, shape.time / 4).seconds}" if warn else None,
         "no-requeue" if request.max_requeues == 0 else "requeue": "",
@@ -67,4 +81,6 @@ def for_one_core(options: Options, site: Site, job_name: str) -> dict[str, str]:
     own = options.model_dump(include={"time", "partition"})
     request = Request(workload=job_name, nodes=1, gpus_per_node=0, workers_per_node=1, max_requeues=0, **own)
     named = {"job-name": job_name, "account": options.account or site.defaults.account}
-    return directives(request, site, *fit(request, site), named, warn=False) | {"cpus-per-task": "1"}
+    shape, offer = fit(request, site)
+    small = {"cpus-per-task": "1"} | ({"mem": "4G"} if site.asks_for_memory else {})
+    return directives(request, site, shape, offer, named, warn=False) | small

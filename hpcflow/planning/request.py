@@ -59,6 +59,13 @@ def _sbatch_option(text: str) -> str:
     return f"{match[1]}={match[2]}" if match[2] else match[1]
 
 
+def _destination(text: str) -> str:
+    # It reaches ssh's command line, and a remote shell of any kind.
+    if not re.fullmatch(r"\w[\w.@+-]*(:(~/|/)?\w[\w./+-]*)?", text, re.ASCII):
+        raise ValueError(f"{text!r} is not HOST, USER@HOST or HOST:FOLDER; put ports and jumps in ~/.ssh/config")
+    return text
+
+
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
 
@@ -106,6 +113,8 @@ class Options(BaseModel):
     """How often the job may go back into the queue after a time limit or preemption. Default: 10."""
     via: Literal["submitit", "sbatch"] | None = None
     """How to hand the job to Slurm. Default: submitit."""
+    ssh: Annotated[str, AfterValidator(_destination)] | None = None
+    """Submit from here through this login host, as ssh takes it. HOST:FOLDER says where runs are kept there."""
     allow_cpu: bool = False
     """Train even if GPUs were asked for and TensorFlow sees none."""
     force: bool = False

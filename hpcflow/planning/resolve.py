@@ -30,7 +30,7 @@ def resolve(request: Request, site: Site) -> Plan:
     engine, engine_reason = choose_engine(request, Number(setup.tensorflow))
     mpi = site.mpi if engine == "horovod" else None
     recipe = recipe_for(setup.tensorflow, setup.stack, mpi, gpus=shape.gpus_per_node > 0)
-    modules = _modules(request, setup.stack, mpi, shape)
+    modules = _modules(site, setup.stack, mpi, shape)
     on_slurm = site.scheduler == "slurm"
     account = request.account or site.defaults.account
     job_name = request.job_name or (request.script.entry[:-3] if request.script else request.workload)
@@ -43,6 +43,8 @@ def resolve(request: Request, site: Site) -> Plan:
         "HPCFLOW_LAUNCHER": kind,
         "HPCFLOW_ENGINE": engine,
     }
+    if on_slurm and not shape.gpus_per_node:
+        variables["CUDA_VISIBLE_DEVICES"] = ""  # A node may have GPUs that belong to other jobs.
     if request.allow_cpu:
         variables["HPCFLOW_ALLOW_CPU"] = "1"
     named = {"job-name": job_name, "account": account}
@@ -82,15 +84,16 @@ def resolve(request: Request, site: Site) -> Plan:
         venv=request.venv,
         conda=request.conda,
         max_requeues=requeues,
-        options=request.model_dump(include=set(Options.model_fields), exclude_defaults=True, mode="json")
+        options=request.model_dump(include=set(Options.model_fields) - {"ssh"}, exclude_defaults=True, mode="json")
         | {"cluster": request.cluster or site.name, "tensorflow": setup.tensorflow, "engine": engine},
     )
 
 
-def _modules(request: Request, stack: Stack, mpi: Mpi | None, shape: Shape) -> tuple[str, ...]:
+def _modules(site: Site, stack: Stack, mpi: Mpi | None, shape: Shape) -> tuple[str, ...]:
     # A site's own TensorFlow may not even import without its CUDA, so only a CPU wheel does without.
     cuda = stack.cuda_modules if shape.gpus_per_node or stack.build != "wheel" else ()
-    return tuple(filter(None, [*(mpi.modules if mpi else ()), stack.python_module, *cuda, *stack.modules]))
+    names = [*site.modules.first, *(mpi.modules if mpi else ()), stack.python_module, *cuda, *stack.modules]
+    return tuple(dict.fromkeys(filter(None, names)))
 
 
 def _launcher(site: Site, mpi: Mpi | None, shape: Shape, offer: Offer) -> tuple[str, tuple[str, ...]]:
@@ -101,7 +104,8 @@ def _launcher(site: Site, mpi: Mpi | None, shape: Shape, offer: Offer) -> tuple[
     if mpi is None or mpi.launcher == "srun":
         # From 22.05 to 23.11, srun did not take --cpus-per-task from sbatch.
         cores = f"--cpus-per-task={cores_per_worker(shape, offer)}"
-        return "srun", ("srun", f"--mpi={mpi.pmi if mpi else 'none'}", "--kill-on-bad-exit=1", cores, "--export=ALL")
+        plugin = [] if mpi and mpi.pmi == "default" else [f"--mpi={mpi.pmi if mpi else 'none'}"]
+        return "srun", ("srun", *plugin, "--kill-on-bad-exit=1", cores, "--export=ALL")
     if mpi.family == "openmpi":
         return "openmpi", (
             "mpiexec",

@@ -34,11 +34,25 @@ class Offer:
     node: NodeType
     max_nodes: int
 
+    @property
+    def gpus(self) -> int:
+        """The most that a job can have of a node's."""
+        return self.node.gpus if self.partition.max_gpus is None else min(self.node.gpus, self.partition.max_gpus)
+
+    @property
+    def cores(self) -> int | None:
+        return self.node.cores and min(self.node.cores, self.partition.max_cores or _UNLIMITED)
+
     def nearest(self, shape: Shape) -> Shape:
         """What this offer can do of `shape`, keeping the number of workers where more nodes allow it."""
-        gpus = min(shape.gpus_per_node, self.node.gpus)
-        workers = min(shape.workers_per_node, gpus or self.node.cores or shape.workers_per_node)
-        nodes = max(math.ceil(shape.nodes * shape.workers_per_node / workers), self.partition.min_nodes)
+        gpus = max(min(shape.gpus_per_node, self.gpus), self.partition.min_gpus)
+        workers = min(shape.workers_per_node, gpus or self.cores or shape.workers_per_node)
+        if shape.workers_per_node == shape.gpus_per_node < gpus:
+            workers = gpus
+        nodes = max(
+            math.ceil(shape.nodes * shape.workers_per_node / min(workers, shape.workers_per_node)),
+            self.partition.min_nodes,
+        )
         if nodes > self.max_nodes:
             nodes = self.max_nodes
             if not self.node.cores:  # Off a cluster, the workers can all share the one machine.
@@ -47,7 +61,7 @@ class Offer:
 
 
 def fit(request: Request, site: Site) -> tuple[Shape, Offer]:
-    everything = list(_offers(site))
+    everything = list(offers_of(site))
     named = _named_partition(request.partition, site)
     offers = [offer for offer in everything if (offer.name == named if named else offer.partition.automatic)]
     shape = _shape(request, site, offers)
@@ -61,12 +75,16 @@ def fit(request: Request, site: Site) -> tuple[Shape, Offer]:
     raise InputError("limits", _complaint(shape, offers, where, request), _way_out(shape, offers, everything))
 
 
+def _is_shared(offer: Offer) -> bool:
+    return offer.gpus < offer.node.gpus
+
+
 def _roomy(size: str, offers: list[Offer]) -> list[Offer]:
     return [offer for offer in offers if (offer.node.memory_mib or math.inf) >= memory_mib(size)]
 
 
 def _with_memory(size: str, shape: Shape, offers: list[Offer], site_title: str) -> list[Offer]:
-    able = [offer for offer in offers if offer.node.gpus >= shape.gpus_per_node] or offers
+    able = [offer for offer in offers if offer.gpus >= shape.gpus_per_node] or offers
     if not _roomy(size, able):
         most = max(offer.node.memory_mib or 0 for offer in able)
         raise InputError(
@@ -78,18 +96,18 @@ def _with_memory(size: str, shape: Shape, offers: list[Offer], site_title: str) 
 def probe_options(site: Site, partition: str | None) -> dict[str, Any]:
     """The smallest job that tries every GPU of a node and has two workers for an allreduce."""
     named = _named_partition(partition, site)
-    offers = [o for o in _offers(site) if o.node.gpus and (o.name == named if named else o.partition.automatic)]
+    offers = [o for o in offers_of(site) if o.node.gpus and (o.name == named if named else o.partition.automatic)]
     if not offers:
         where = f"{site.title}'s partition {named}" if named else site.title
         raise InputError("limits", f"{where} has no GPUs to probe", "name a --cluster, and any --partition, with GPUs")
-    gpus = offers[0].node.gpus
+    gpus = offers[0].gpus
     sizes = [offer.nearest(Shape(1 if gpus > 1 else 2, gpus, gpus, timedelta(minutes=10))) for offer in offers]
     shape = next((size for size in sizes if size.nodes * size.gpus_per_node > 1), sizes[0])
     time = {"time": format_time(shape.time)} if site.scheduler == "slurm" else {}
     return {"job_name": "probe", "nodes": shape.nodes, "gpus_per_node": gpus, "workers_per_node": gpus, **time}
 
 
-def _offers(site: Site) -> Iterator[Offer]:
+def offers_of(site: Site) -> Iterator[Offer]:
     for name, partition in (site.partitions or {"": Partition(node_types=tuple(site.node_types))}).items():
         nodes = [site.node_types[kind] for kind in partition.node_types]
         for node in nodes:
@@ -111,9 +129,12 @@ def _named_partition(asked: str | None, site: Site) -> str | None:
 def _shape(request: Request, site: Site, offers: list[Offer]) -> Shape:
     gpus, workers = request.gpus_per_node, request.workers_per_node
     if gpus is None:
-        usual = next((offer.node.gpus for offer in offers if offer.node.gpus), 0)
+        usual = next((offer.gpus for offer in sorted(offers, key=_is_shared) if offer.gpus), 0)
         lone_script = request.script and not request.script.distributes_with
         gpus = (workers or (1 if lone_script else usual)) if usual else 0
+        if not workers:
+            gpus = max(gpus, min((offer.partition.min_gpus for offer in offers if offer.gpus), default=0))
+            workers = 1 if lone_script else None
     # One process of a user's may drive all of its node's GPUs, as MirroredStrategy does.
     if gpus and workers and gpus != workers and not (request.script and workers == 1):
         raise InputError(
@@ -128,16 +149,20 @@ def _shape(request: Request, site: Site, offers: list[Offer]) -> Shape:
 
 
 def _complaint(shape: Shape, offers: list[Offer], where: str, request: Request) -> str:
-    most = max(offer.node.gpus for offer in offers)
+    most = max(offer.gpus for offer in offers)
     if shape.gpus_per_node > most:
         has = {0: "no GPUs", 1: "1 GPU per node"}.get(most, f"at most {most} GPUs per node")
         flag = "--gpus-per-node" if request.gpus_per_node else "each worker takes one and --workers-per-node"
         return f"{where} has {has}, but {flag} is {shape.gpus_per_node}"
-    offers = [offer for offer in offers if offer.node.gpus >= shape.gpus_per_node]
-    most = max(offer.node.cores or shape.workers_per_node for offer in offers)
+    offers = [offer for offer in offers if offer.gpus >= shape.gpus_per_node]
+    least = min(offer.partition.min_gpus for offer in offers)
+    if shape.gpus_per_node < least:
+        return f"{where} gives only whole nodes of {least} GPUs, but --gpus-per-node is {shape.gpus_per_node}"
+    offers = [offer for offer in offers if offer.partition.min_gpus <= shape.gpus_per_node]
+    most = max(offer.cores or shape.workers_per_node for offer in offers)
     if shape.workers_per_node > most:
         return f"{where} has {most} cores per node, but --workers-per-node is {shape.workers_per_node}"
-    offers = [offer for offer in offers if (offer.node.cores or most) >= shape.workers_per_node]
+    offers = [offer for offer in offers if (offer.cores or most) >= shape.workers_per_node]
     sized = [offer for offer in offers if offer.nearest(shape).nodes == shape.nodes]
     if not sized:
         closest = min((offer.nearest(shape).nodes for offer in offers), key=lambda nodes: abs(nodes - shape.nodes))

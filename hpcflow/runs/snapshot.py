@@ -40,6 +40,10 @@ class Snapshot:
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
 
+    def is_in(self, target: Path) -> bool:
+        copies = {file: target / file.relative_to(self.root) for file in self.files}
+        return all(copy.is_file() and copy.read_bytes() == file.read_bytes() for file, copy in copies.items())
+
 
 def take(typed: str) -> Snapshot:
     path = Path(os.path.realpath(os.path.expanduser(typed)))  # Python, too, looks for modules beside a link's target.

@@ -32,13 +32,15 @@ _OPEN_MPI_ON_LOOPBACK = {
 
 
 @contextlib.contextmanager
-def sandbox(cluster: str, nodes_per_type: int = 2, real_stacks: bool = False) -> Iterator[dict[str, str]]:
-    """Yields the environment variables of a process inside the sandbox."""
+def sandbox(
+    cluster: str, nodes_per_type: int = 2, real_stacks: bool = False, trains: bool = True
+) -> Iterator[dict[str, str]]:
+    """Yields the environment variables of a process inside the sandbox. Unless it `trains`, all modules are empty."""
     site = load_site(cluster)
     if site.scheduler != "slurm":
         raise InputError("sandbox", f"the site {site.name} has no Slurm to rehearse", "try --cluster owens")
     machine.check()
-    behind, mpi = software.real_stacks(site) if real_stacks else software.local_stack(site)
+    behind, mpi = (software.real_stacks if real_stacks else software.local_stack)(site) if trains else ({}, Path("/"))
     variables = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN + _FOREIGN_MODULES)}
     variables.pop("BASH_ENV", None)  # Lmod's would define `module` anew.
     variables |= load_site("local").variables | _OPEN_MPI_ON_LOOPBACK
@@ -56,13 +58,14 @@ def sandbox(cluster: str, nodes_per_type: int = 2, real_stacks: bool = False) ->
         variables |= modules.write(folder / "modules", site.all_modules, behind)
         variables |= {
             "SLURM_CONF": str(folder / "slurm.conf"),
+            "SQUEUE_ALL": "1",  # The partition that stands in for a site's own routing is hidden.
             "HPCFLOW_ALLOW_CPU": "1",
             "HPCFLOW_CLUSTER": cluster if cluster.lower() in site_files() else str(site_file(cluster).absolute()),
             "PATH": _with_this_hpcflow(variables.get("PATH", os.defpath), folder),
             # What is built over pretend modules must never be taken for the real cluster's.
             "HPCFLOW_CACHE_DIR": str(software.cache_folder() / "sandbox" if real_stacks else software.cache_folder()),
         }
-        nodes = [name for names in slurm_config.node_names(site, nodes_per_type).values() for name in names]
+        nodes = slurm_config.nodes_in(folder)
         with _daemons(folder, nodes, variables):
             _log.info("%s", _what_is_pretend(site, len(nodes), real_stacks))
             yield variables

@@ -3,21 +3,26 @@
 import os
 import pwd
 import random
+import re
 import socket
 from pathlib import Path
 
 from hpcflow.sandbox import machine
-from hpcflow.sites.schema import NodeType, Site
+from hpcflow.sites.schema import PLUGIN_OF_FAMILY, NodeType, Site
 from hpcflow.slurm.times import format_time
 
 
-def node_names(site: Site, nodes_per_type: int) -> dict[str, list[str]]:
+def _node_names(site: Site, nodes_per_type: int) -> dict[str, list[str]]:
     counts = {kind: min(nodes_per_type, node.count or nodes_per_type) for kind, node in site.node_types.items()}
     return {kind: [f"{kind}-{number:02}" for number in range(1, count + 1)] for kind, count in counts.items()}
 
 
+def nodes_in(folder: Path) -> list[str]:
+    return re.findall(r"(?m)^NodeName=(\S+)", (folder / "slurm.conf").read_text())
+
+
 def write(folder: Path, site: Site, nodes_per_type: int) -> None:
-    names = node_names(site, nodes_per_type)
+    names = _node_names(site, nodes_per_type)
     address, user = machine.loopback_address(), pwd.getpwuid(os.getuid()).pw_name
     ports = machine.free_ports(1 + sum(map(len, names.values())))
     settings = {
@@ -43,7 +48,7 @@ def write(folder: Path, site: Site, nodes_per_type: int) -> None:
         "ProctrackType": "proctrack/linuxproc",
         "TaskPlugin": "task/none",
         "MailProg": "/bin/true",
-        "MpiDefault": "none",
+        "MpiDefault": PLUGIN_OF_FAMILY[site.mpi.family] if site.mpi.pmi == "default" else "none",
         "SlurmdParameters": "config_overrides",  # Believe the site's cores and memory, not this machine's.
         "SelectType": "select/cons_tres",
         "SelectTypeParameters": "CR_Core",
@@ -74,7 +79,8 @@ def write(folder: Path, site: Site, nodes_per_type: int) -> None:
 
 
 def _hardware(node: NodeType) -> str:
-    parts = [f"Sockets=1 CoresPerSocket={node.cores} ThreadsPerCore=1 RealMemory={node.memory_mib or 4096}"]
+    parts = [f"Sockets=1 CoresPerSocket={node.cores} ThreadsPerCore={node.threads_per_core}"]
+    parts.append(f"RealMemory={node.memory_mib or 4096}")
     if node.gpus:
         # The weight keeps jobs without GPUs off these nodes while others are free.
         parts.append(f"Gres={':'.join(filter(None, ['gpu', node.gres_type, str(node.gpus)]))} Weight={1 + node.gpus}")
@@ -103,7 +109,7 @@ def _partitions(site: Site, names: dict[str, list[str]]) -> list[str]:
             node: None for partition in automatic.values() for kind in partition.node_types for node in names[kind]
         }
         longest = format_time(max(filter(None, limits))) if all(limits) else "INFINITE"
-        lines.append(f"PartitionName={default} Nodes={','.join(nodes)} MaxTime={longest} Default=YES")
+        lines.append(f"PartitionName={default} Nodes={','.join(nodes)} MaxTime={longest} Default=YES Hidden=YES")
     for name, partition in site.partitions.items():
         members = ",".join(node for kind in partition.node_types for node in names[kind])
         lines.append(

@@ -1,6 +1,7 @@
 """Fills the templates in jobscripts/ from a Plan."""
 
 import functools
+from collections.abc import Sequence
 
 import jinja2
 
@@ -41,6 +42,15 @@ def activation(plan: Plan) -> str:
 
 def service_script(directives: dict[str, str], command: list[str]) -> str:
     return _render("service.txt.j2", directives=_lines(directives), command=command)
+
+
+def remote_submission(**values: object) -> str:
+    return _render("remote_submit.sh.j2", **values)
+
+
+def remote_fetch(folder: str, since: int, patterns: Sequence[str]) -> str:
+    names = [f"-name {quoting.word(pattern)}" for pattern in patterns]
+    return _render("remote_fetch.sh.j2", folder=folder, since=since, names=names)
 
 
 def _lines(directives: dict[str, str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Reads the small text files that people write, and says where they are wrong."""
 
+import re
 import tomllib
 import types
 import typing
@@ -12,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from hpcflow.findings import InputError, choose_from
 
 LIMIT_BYTES = 2**20
+Layers = Sequence[tuple[Path, dict[str, Any]]]
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -36,12 +38,14 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError("config", f"{path} is not valid TOML: {failure}", fix) from None
 
 
-def validate(model: type[Model], values: dict[str, Any], place: str) -> Model:
+def validate(model: type[Model], values: dict[str, Any], place: str, layers: Layers = ()) -> Model:
+    """A value that came from one of the `layers` is reported in that file, the last that has it."""
     try:
         return model.model_validate(values)
     except ValidationError as failure:
         # A misspelt key is also a missing one, and the misspelling is the better clue.
         first = min(failure.errors(), key=lambda entry: entry["type"] != "extra_forbidden")
+    place = next((str(path) for path, own in reversed(layers) if _has(own, first["loc"])), place)
     key = ".".join(
         f'"{part}"' if "." in str(part) else str(part)
         for part in first["loc"]
@@ -54,10 +58,22 @@ def validate(model: type[Model], values: dict[str, Any], place: str) -> Model:
         raise InputError("config", f"{place}: {key} is missing", "add it")
     if first["type"] == "string_type":
         raise InputError("config", f"{place}: {key} must be text, not {first['input']!r}", "put it in double quotes")
+    if first["type"] == "literal_error" and isinstance(first["input"], str):
+        expected = first["ctx"]["expected"]
+        fix = choose_from(first["input"], re.findall(r"'(.*?)'", expected) or [expected])
+        raise InputError("config", f"{place}: {key}: {first['input']!r} should be {expected}", fix)
     complaint = first["msg"].removeprefix("Value error, ")
     if complaint.startswith("Input should"):
         complaint = f"{first['input']!r}{complaint.removeprefix('Input')}".replace("valid tuple", "list in [brackets]")
     raise InputError("config", ": ".join(filter(None, [place, key, complaint])), "correct that value")
+
+
+def _has(values: Any, location: Sequence[str | int]) -> bool:
+    for part in (part for part in location if isinstance(part, str) and part != "[key]"):
+        if not (isinstance(values, dict) and part in values):
+            return False
+        values = values[part]
+    return True
 
 
 def _keys(kind: Any, location: Sequence[str | int]) -> list[str]:

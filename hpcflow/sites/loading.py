@@ -10,7 +10,7 @@ import platformdirs
 
 from hpcflow.findings import InputError, choose_from
 from hpcflow.shipped import SITE_CONFIGS
-from hpcflow.sites.files import read_toml, validate
+from hpcflow.sites.files import Layers, read_toml, validate
 from hpcflow.sites.schema import Site
 
 
@@ -26,8 +26,13 @@ def site_files() -> dict[str, Path]:
 
 def load_site(cluster: str | None) -> Site:
     path = site_file(cluster or _site_of_this_host())
-    values = _layered(path, ())
-    return validate(Site, {"name": path.stem, "title": values.get("name", path.stem), **values}, str(path))
+    layers = _layers(path, ())
+    values: dict[str, Any] = {"name": layers[0][0].stem}
+    for _, own in layers:
+        if "gpu_request" in own:  # Two ways of asking for GPUs do not add up.
+            values.pop("gpu_request", None)
+        values = _merged(values, own)
+    return validate(Site, {"title": values.get("name"), **values}, str(path), layers)
 
 
 def site_file(cluster: str, beside: Path | None = None) -> Path:
@@ -54,17 +59,15 @@ def _site_of_this_host() -> str:
     return "local"
 
 
-def _layered(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+def _layers(path: Path, children: tuple[Path, ...]) -> Layers:
+    """The files that it extends, and last itself."""
     if path.resolve() in children:
         raise InputError("site", f"{path} extends itself, directly or through another file", "remove one `extends`")
     values = read_toml(path)
     if "extends" not in values:
-        return values
+        return [(path, values)]
     parent = site_file(str(values.pop("extends")), beside=path)
-    inherited = {"name": parent.stem} | _layered(parent, (*children, path.resolve()))
-    if "gpu_request" in values:  # Two ways of asking for GPUs do not add up.
-        inherited.pop("gpu_request", None)
-    return _merged(inherited, values)
+    return [*_layers(parent, (*children, path.resolve())), (path, values)]
 
 
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -5,32 +5,39 @@ from datetime import timedelta
 from typing import Annotated, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    GetPydanticSchema,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
+    WithJsonSchema,
     model_validator,
 )
+from pydantic_core import core_schema
 
 from hpcflow.findings import choose_from
 from hpcflow.slurm.times import parse_time
 
 
-def _like(pattern: str, description: str) -> AfterValidator:
+def _like(pattern: str, description: str) -> GetPydanticSchema:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
             raise ValueError(f"{text!r} is not {description}")
         return text
 
-    return AfterValidator(check)
+    return GetPydanticSchema(
+        lambda source, handler: core_schema.no_info_after_validator_function(check, handler(source)),
+        lambda schema, handler: handler(schema) | {"pattern": f"^(?:{pattern})$"},
+    )
 
 
 # These reach shell scripts and slurm.conf, so their characters are limited.
-Name = Annotated[str, _like(r"\w[\w.+-]*", "a name of letters, digits and . _ + -")]
-Module = Annotated[str, _like(r"\w[\w.+@-]*(/\.?\w[\w.+@-]*)*", "one module, such as cuda/11.8.0")]
+NAME_PATTERN = r"\w[\w.+-]*"
+MODULE_PATTERN = r"\w[\w.+@-]*(/\.?\w[\w.+@-]*)*"
+Name = Annotated[str, _like(NAME_PATTERN, "a name of letters, digits and . _ + -")]
+Module = Annotated[str, _like(MODULE_PATTERN, "one module, such as cuda/11.8.0")]
 Release = Annotated[str, _like(r"\d+(\.\d+)+", 'a version such as "2.15.1"')]
 Variable = Annotated[str, _like(r"[A-Za-z_]\w*", "the name of a variable")]
 Line = Annotated[str, _like(r"[^\x00-\x1f\x7f]*", "one line of text")]
@@ -40,7 +47,13 @@ Place = Annotated[
 GpuRequest = Annotated[
     str, _like(r"([\w.:,&|+-]|\{(per_node|total|type)\})+", "a value with at most {per_node}, {total} or {type}")
 ]
-TimeLimit = Annotated[timedelta, BeforeValidator(lambda text: parse_time(str(text)))]
+TimeLimit = Annotated[
+    timedelta, BeforeValidator(lambda text: parse_time(str(text))), WithJsonSchema({"type": ["string", "integer"]})
+]
+Month = Annotated[str, _like(r"\d{4}-\d\d(-\d\d)?", 'a date such as "2026-03"')]
+
+
+PLUGIN_OF_FAMILY = {"mpich": "pmi2", "openmpi": "pmix"}  # the usual one, for srun --mpi
 
 
 class Table(BaseModel):
@@ -50,6 +63,7 @@ class Table(BaseModel):
 class NodeType(Table):
     count: PositiveInt | None = None
     cores: PositiveInt | None = None
+    threads_per_core: PositiveInt = 1
     memory_mib: PositiveInt | None = None
     gpus: NonNegativeInt = 0
     gpu_model: Line | None = None
@@ -57,13 +71,22 @@ class NodeType(Table):
     driver: Release | None = None
     features: tuple[Name, ...] = ()
 
+    @property
+    def cpus(self) -> int:
+        """As Slurm counts them."""
+        return (self.cores or 1) * self.threads_per_core
+
 
 class Partition(Table):
     node_types: tuple[Name, ...]
     max_time: TimeLimit | None = None
     min_nodes: PositiveInt = 1
     max_nodes: PositiveInt | None = None
+    min_gpus: NonNegativeInt = 0
+    max_gpus: NonNegativeInt | None = None
+    max_cores: PositiveInt | None = None
     automatic: bool = True
+    request: dict[Name, Line] = {}
 
 
 class Account(Table):
@@ -74,6 +97,7 @@ class Account(Table):
 class Modules(Table):
     system: Literal["lmod", "environment-modules", "none"] = "none"
     init: Place | None = None
+    first: tuple[Module, ...] = ()
     available: tuple[Module, ...] = ()
 
 
@@ -123,11 +147,14 @@ class Site(Table):
     title: Line
     note: str | None = None
     sources: tuple[str, ...] = ()
+    as_of: Month | None = None
     scheduler: Literal["slurm", "local"] = "slurm"
     hostnames: tuple[str, ...] = ()
     login_host: Name | None = None
     routes_jobs: bool = False
     gpu_request: dict[Name, GpuRequest] = {"gpus-per-node": "{per_node}"}
+    asks_for_memory: bool = False
+    plugin_options: tuple[Name, ...] = ()
     account: Account = Account()
     modules: Modules = Modules()
     mpi: Mpi
@@ -158,18 +185,22 @@ class Site(Table):
             return self
         _require(any(partition.automatic for partition in self.partitions.values()), "partitions has no automatic one")
         _require(self.mpi.pmi or self.mpi.launcher != "srun", "mpi.pmi is missing (see `srun --mpi=list`)")
-        typed = "{type}" in "".join(self.gpu_request.values())
         for name, node in self.node_types.items():
             _require(node.cores, f"node_types.{name}.cores is missing")
-            _require(node.gres_type or not (typed and node.gpus), f"node_types.{name}.gres_type is missing")
+            _require(node.memory_mib or not self.asks_for_memory, f"node_types.{name}.memory_mib is missing")
         return self
 
     @property
     def all_modules(self) -> list[str]:
-        named = [*self.modules.available, *self.mpi.modules]
+        named = [*self.modules.first, *self.modules.available, *self.mpi.modules]
         for stack in self.stacks.values():
             named += filter(None, [stack.python_module, *stack.cuda_modules, *stack.modules])
         return list(dict.fromkeys(named))
+
+
+def resolves_to(name: str, module: str) -> bool:
+    """`cuda` and `cuda/11.8` may both stand for cuda/11.8.0."""
+    return module == name or module.startswith((f"{name}/", f"{name}.", f"{name}-") if "/" in name else f"{name}/")
 
 
 def _require(condition: object, complaint: str) -> None:

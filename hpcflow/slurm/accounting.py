@@ -32,7 +32,7 @@ class Allocation:
 
 def allocations(job_ids: Iterable[str]) -> dict[str, list[Allocation]]:
     """In one question. Empty where there is no accounting, or it does not answer."""
-    wanted = ",".join(sorted({job_id for job_id in job_ids if re.fullmatch(r"[0-9]+(_[0-9]+)?", job_id)}))
+    wanted = ",".join(sorted({job_id for job_id in job_ids if commands.is_job_id(job_id)}))
     found: dict[str, list[Allocation]] = {}
     if not (wanted and shutil.which("sacct") and commands.available()):
         return found
@@ -54,7 +54,7 @@ def allocations(job_ids: Iterable[str]) -> dict[str, list[Allocation]]:
 
 def last_state(job_id: str, folder: Path) -> str | None:
     """Of a job that ran in `folder`: from the controller while it remembers, and then from accounting."""
-    if not (commands.available() and re.fullmatch(r"[0-9]+(_[0-9]+)?", job_id)):
+    if not (commands.available() and commands.is_job_id(job_id)):
         return None
     with contextlib.suppress(commands.ControllerError):
         job = commands.jobs([job_id]).get(job_id)

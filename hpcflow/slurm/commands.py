@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from hpcflow.findings import HpcflowError
 _ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "TIMEOUT"}
 _TIMEOUT_SECONDS = 120
 _SEPARATOR = "\x1f"  # Paths may hold blanks and bars.
+Caller = Callable[[list[str]], subprocess.CompletedProcess[str]]
 
 
 class ControllerError(HpcflowError):
@@ -38,6 +39,10 @@ class Job:
     def ended(self) -> bool:
         # A preempted job that is requeued goes back to PENDING at once.
         return self.state in _ENDED or self.state == "PREEMPTED"
+
+
+def is_job_id(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9]+(_[0-9]+)?", text))
 
 
 def available() -> bool:
@@ -73,21 +78,40 @@ def refusal(stderr: str) -> HpcflowError:
 
 def submit(script: Path, options: Sequence[str] = (), variables: dict[str, str] | None = None) -> str:
     """Submit a script from inside its own folder, and return the job's id."""
-    directives = re.findall(r"(?m)^#SBATCH\s+--([\w-]+)", script.read_text(encoding="utf-8", errors="replace"))
-    result = call(
-        [*sbatch_command(directives), "--parsable", *options, script.name], script.parent, variables=variables
-    )
+    result = call([*_sbatch_for(script), "--parsable", *options, script.name], script.parent, variables=variables)
     job_id = re.search(r"(?m)^(\d+)(?:;.*)?$", result.stdout)
     if result.returncode or not job_id:
         raise refusal(result.stderr or result.stdout)
     return job_id.group(1)
 
 
-def jobs(job_ids: Iterable[str]) -> dict[str, Job]:
+def trial(script: Path) -> None:
+    """Would Slurm take it? Worth knowing before minutes go into building an environment."""
+    judge_trial(call([*_sbatch_for(script), "--test-only", script.name], script.parent))
+
+
+def judge_trial(result: subprocess.CompletedProcess[str]) -> None:
+    # A job may well wait for a partition or for nodes that are down now.
+    if result.returncode and not re.search(r"Required (partition|node) not available|nodes are busy", result.stderr):
+        raise refusal(result.stderr)
+
+
+def _sbatch_for(script: Path) -> list[str]:
+    return sbatch_command(
+        re.findall(r"(?m)^#SBATCH\s+--([\w-]+)", script.read_text(encoding="utf-8", errors="replace"))
+    )
+
+
+def jobs(job_ids: Iterable[str], through: Caller | None = None) -> dict[str, Job]:
     """In one question, and without accounting. A job that Slurm has forgotten is missing."""
-    wanted = ",".join(sorted({job_id.partition("_")[0] for job_id in job_ids}))  # An array's tasks come together.
+    # An array's tasks come together.
+    wanted = ",".join(sorted({job_id.partition("_")[0] for job_id in job_ids if is_job_id(job_id)}))
+    if not wanted:
+        return {}
     fields = _SEPARATOR.join(["%i", "%T", "%r", "%S", "%Z", "%o"])
-    result = call(["squeue", "--noheader", "--array", "--states=all", f"--jobs={wanted}", f"--format={fields}"])
+    result = (through or call)(
+        ["squeue", "--noheader", "--array", "--states=all", f"--jobs={wanted}", f"--format={fields}"]
+    )
     if result.returncode and "Invalid job id" not in result.stderr:
         raise ControllerError(f"Slurm's controller did not answer: {' '.join(result.stderr.split())}")
     rows = [line.split(_SEPARATOR) for line in result.stdout.split("\n") if line.count(_SEPARATOR) == 5]
@@ -97,8 +121,8 @@ def jobs(job_ids: Iterable[str]) -> dict[str, Job]:
     }
 
 
-def cancel(job_ids: Iterable[str]) -> None:
-    result = call(["scancel", *job_ids])
+def cancel(job_ids: Iterable[str], through: Caller | None = None) -> None:
+    result = (through or call)(["scancel", *job_ids])
     if result.returncode:
         raise ControllerError(f"the job was not cancelled: {' '.join(result.stderr.split())}")
 

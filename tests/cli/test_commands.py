@@ -58,7 +58,7 @@ def test_an_existing_folder_takes_no_new_options(cli):
 
 
 def test_sites_are_listed_and_shown(cli):
-    assert [line.split()[0] for line in cli("sites", "list").stdout.splitlines()[2:]][:2] == ["local", "owens"]
+    assert {line.split()[0] for line in cli("sites", "list").stdout.splitlines()} >= {"local", "owens", "narval"}
     assert "python/3.6-conda5.2" in cli("sites", "show", "owens").stdout
 
 

@@ -101,7 +101,9 @@ def test_ranks_that_mpi_leaves_alone_do_not_train(owens):
 )
 def test_a_module_that_does_not_load_stops_the_job(owens, module, said, cause, fix):
     Path("site.toml").write_text(f'extends = "owens"\nstacks."1.9.0".modules = ["{module}"]')
-    assert "nothing was submitted" in owens(*run_words("site.toml"), status=1).stderr
+    refusal = owens(*run_words("site.toml"), status=1).stderr
+    assert "nothing was submitted" in refusal
+    assert ("the nearest there: cuda/9.2.88" in refusal) == (cause == "module-not-found")
     owens("sbatch", "--wait", "run/job.txt", cwd=".", status=1)  # From outside, too, it finds its folder.
     shutil.move(next(Path().glob("slurm-*.out")), "run")
     (whole,) = owens.summary("run", "run")

@@ -37,7 +37,11 @@ def every_job(cluster):
     site = load_site(cluster)
     choices = [{"tensorflow": version, "account": "PAS1234"} for version in site.stacks]
     if site.scheduler == "slurm":
-        choices += [{"nodes": 2}, {"nodes": 2, "gpus_per_node": 0, "workers_per_node": 4, "time": "4d"}]
+        choices += [
+            {"nodes": 2},
+            {"nodes": 2, "gpus_per_node": 0, "workers_per_node": 4, "time": "2d"},
+            {"gpus_per_node": 1},
+        ]
         choices += [{"partition": name, "nodes": p.min_nodes} for name, p in site.partitions.items()]
     Path("requirements.txt").write_text("tqdm>=4")
     Path("train.py").touch()
@@ -48,13 +52,39 @@ def every_job(cluster):
 
 
 @pytest.mark.parametrize("cluster", site_files())
-def test_every_script_passes_shellcheck(cluster):
-    assert_shellcheck_passes(*every_job(cluster))
+def test_every_script_passes_shellcheck_and_lint(cluster):
+    runs = every_job(cluster)
+    assert_shellcheck_passes(*runs[:1], *runs[-8:])  # The others differ only in their directives.
+    for script in (run.path / name for run in runs for name in ("job.txt", "setup.sh")):
+        assert hpcflow.lint(script) == hpcflow.lint(script, cluster=cluster) == [], script.read_text()
+
+
+@pytest.mark.parametrize(
+    ("cluster", "options", "wanted"),
+    [
+        ("perlmutter", {"nodes": 2}, "--qos=regular --constraint=gpu --gpus-per-node=4 --cpus-per-task=32"),
+        ("perlmutter", {"gpus_per_node": 1}, "--qos=shared --gpus-per-node=1 --cpus-per-task=32"),
+        ("bridges2", {"nodes": 2}, "--partition=GPU --gpus=v100-32:16 --ntasks-per-node=8"),
+        ("bridges2", {"gpus_per_node": 2}, "--partition=GPU-shared --gpus=v100-32:2 --cpus-per-task=5"),
+        ("narval", {"gpus_per_node": 1}, "--gres=gpu:1 --cpus-per-task=12 --mem=126976M"),
+        ("cardinal", {"nodes": 2}, "--gpus-per-node=4 --cpus-per-task=24"),
+    ],
+)
+def test_each_site_asks_for_gpus_in_its_own_way(cluster, options, wanted):
+    text = (hpcflow.render("mnist", cluster=cluster, **options).path / "job.txt").read_text()
+    asked = set(re.findall(r"(?m)^#SBATCH (\S+)", text))
+    assert asked >= set(wanted.split())
+    assert ("--partition" in text) == ("--partition" in wanted)
+
+
+def test_part_of_a_whole_node_is_refused_with_the_way_out():
+    with pytest.raises(hpcflow.HpcflowError, match="--gpus-per-node 8"):
+        hpcflow.render("mnist", cluster="bridges2", nodes=2, gpus_per_node=6)
 
 
 @pytest.mark.parametrize("cluster", sorted(set(site_files()) - {"local"}))
 def test_every_job_passes_sbatch(cluster):
-    with contextlib.contextmanager(start_sandbox)(cluster) as shell:
+    with contextlib.contextmanager(start_sandbox)(cluster, trains=False) as shell:
         for run in every_job(cluster):
             assert "to start at" in shell("sbatch", "--test-only", "job.txt", cwd=run.path).stderr
 

@@ -1,6 +1,9 @@
+import json
 import os
+import tomllib
 from pathlib import Path
 
+import jsonschema
 import pytest
 
 from hpcflow.findings import InputError
@@ -17,7 +20,7 @@ def site_from(text, name="mine.toml"):
 def test_every_shipped_cluster_names_its_sources_and_caveat(name):
     site = load_site(name)
     assert site.name == name
-    assert site.sources and site.note
+    assert site.sources and site.note and site.as_of
 
 
 def test_osc_stacks_are_as_osc_documents_them():
@@ -97,3 +100,27 @@ def test_a_mistake_is_named_with_its_file_and_key(text, said):
 def test_a_file_that_cannot_be_layered_says_why(text, said):
     with pytest.raises(InputError, match=said):
         site_from(text)
+
+
+def test_a_mistake_is_reported_in_the_file_that_has_it():
+    Path("base.toml").write_text('extends = "owens"\nrates.gpu_huor = 1')
+    with pytest.raises(InputError, match=r"base.toml: unknown key rates.gpu_huor\n  fix: did you mean gpu_hour"):
+        site_from('extends = "base.toml"')
+    with pytest.raises(InputError, match=r"(?s)mine.toml: mpi.family: .*did you mean openmpi"):
+        site_from('extends = "owens"\nmpi.family = "OpenMPI"')
+
+
+def test_the_published_schema_is_current_and_takes_what_hpcflow_takes(cli):
+    schema = cli("sites", "schema").json()
+    assert schema == json.loads((SITE_CONFIGS.parent / "docs/site.schema.json").read_text())
+    valid = jsonschema.Draft202012Validator(schema).is_valid
+    assert all(valid(tomllib.loads(path.read_text())) for path in site_files().values())
+    assert valid(
+        tomllib.loads('extends = "owens"\nstacks."1.3.0" = false\nnode_types.gpu.gpus = 2\nrates.gpu_hour = 1')
+    )
+    for mistake in (
+        'title = "x"',
+        'extends = "owens"\nmpi.famly = "mpich"',
+        'extends = "owens"\nmpi.modules = ["a b"]',
+    ):
+        assert not valid(tomllib.loads(mistake))

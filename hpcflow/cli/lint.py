@@ -1,0 +1,30 @@
+import json as json_module
+import sys
+from pathlib import Path
+
+from hpcflow import api
+
+
+def command(file: Path, /, *, cluster: str | None = None, json: bool = False) -> int:
+    """Check anybody's batch script, without running or changing it. The exit status is 1 if it has an error.
+
+    For example: `hpcflow lint job.sh --cluster owens`
+
+    Parameters
+    ----------
+    cluster
+        Also check it against this site's limits and modules.
+    json
+        Print JSON.
+    """
+    findings = api.lint(file, cluster=cluster)
+    if json:
+        fields = ("rule", "line", "severity", "message", "fix")
+        print(json_module.dumps([{name: getattr(found, name) for name in fields} for found in findings], indent=2))
+    elif findings:
+        for found in findings:
+            text = f"{file}:{found.line}: {found.severity}: {found.message} [{found.rule}]\n  fix: {found.fix}"
+            print("".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text))
+    else:
+        print(f"{file}: nothing was found.", file=sys.stderr)
+    return int(any(found.severity == "error" for found in findings))

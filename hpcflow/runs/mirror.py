@@ -1,0 +1,55 @@
+"""A run folder or sweep whose job runs elsewhere, and whose files are fetched from there."""
+
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from hpcflow.runs.folder import RunFolder, read_json
+from hpcflow.worker import records
+
+RECORD = "remote.json"
+# What a job writes. Nothing else that comes from there may replace a file here.
+_FETCHED = re.compile(r"(point_\d+/)?(attempt_\d+/.+|checkpoints/.+|[\w-]+\.out|submitted\.json)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Mirror:
+    path: Path  # of the sweep, for a point
+
+    def __getitem__(self, key: str) -> Any:
+        return self._record().get(key)
+
+    def _record(self) -> dict[str, Any]:
+        return read_json(self.path / RECORD) or {}
+
+    def update(self, **changes: Any) -> None:
+        records.write_json(self.path / RECORD, self._record() | changes)
+
+    def ending_of(self, job_id: str) -> str | None:
+        """How a job ended, once all its files are here. Then nobody need be asked again."""
+        ending = (self["ended"] or {}).get(job_id)
+        return None if ending is None or self["reply_awaited"] else str(ending)
+
+    def record_endings(self, endings: dict[str, str]) -> None:
+        self.update(ended=(self["ended"] or {}) | endings)
+
+    def store(self, name: str, content: IO[bytes]) -> Path | None:
+        """Keep a fetched file, if it is one that a job writes."""
+        path = PurePosixPath(name)
+        if ".." in path.parts or not _FETCHED.fullmatch(str(path)):
+            return None
+        target = self.path / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with records.replacing(target) as file:
+            shutil.copyfileobj(content, file)
+        return target
+
+
+def top_of(folder: RunFolder) -> Path:
+    return folder.path if folder.plan.settings is None else folder.path.parent
+
+
+def mirror_of(folder: RunFolder) -> Mirror | None:
+    return Mirror(top_of(folder)) if (top_of(folder) / RECORD).is_file() else None
