@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+import pictures
 import pytest
 from accounting import slurmdbd
 from hypothesis import HealthCheck, settings
@@ -167,3 +168,15 @@ def no_job_left_behind(request):
 def login(owens):
     with login_node(owens) as node:
         yield node
+
+
+@pytest.fixture(scope="session")
+def tuned(worker_environment, tmp_path_factory):
+    """A finetune run on trousers and ankle boots. Beside it, photos/ has 100 that it has never seen."""
+    folder = tmp_path_factory.mktemp("tuned")
+    pictures.fashion(folder / "clothes", "train", 100)
+    pictures.fashion(folder / "photos", "t10k", 50)
+    (folder / "clothes/trouser/broken.jpg").write_text("<html>404</html>")
+    words = ["--data", "clothes", "--image-size", "64", "--epochs", "2", "--workers-per-node", "2", "--out", "run"]
+    Shell(dict(os.environ))("hpcflow", "run", "finetune", *words, cwd=folder)
+    return folder / "run"

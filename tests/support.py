@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import shutil
 import signal
 import struct
@@ -140,3 +141,9 @@ def assert_goes_on_to_a_third_epoch(shell):
     shell("hpcflow", "run", "run", "--wait")
     assert [row["epoch"] for row in shell.summary("run", "epoch")] == [1, 2, 3]
     assert len(Path("run/attempt_2/worker_0/metrics.jsonl").read_text().splitlines()) == 1
+
+
+def conda_program(name):
+    """On the PATH, or where .ci/run puts it."""
+    path = shutil.which(name, path=f"{ROOT / '.cache/conda/bin'}:{os.environ['PATH']}")
+    return Path(path or pytest.skip(f"needs {name}, which conda-forge has"))

@@ -14,6 +14,7 @@ from hpcflow.compat.on_machine import check_observed
 from hpcflow.compat.report import CudaReport
 from hpcflow.compat.rules import doubt
 from hpcflow.findings import Finding, HpcflowError, InputError, error
+from hpcflow.planning.containers import Container
 from hpcflow.runs.folder import Attempt, read_json
 from hpcflow.sites.schema import Site
 from hpcflow.worker import records
@@ -57,6 +58,21 @@ def observe(python: str, wrapper: Sequence[str] = ()) -> dict[str, Any]:
     raise InputError("python", f"cannot examine {python}: {said}", "name a Python of 3.6 or newer")
 
 
+def observe_image(container: Container) -> dict[str, Any]:
+    package = str(shipped.PACKAGE)
+    if container.runtime == "apptainer":
+        program = shutil.which("apptainer") or "singularity"
+        wrapper = [program, "--silent", "exec", "--no-privs", "--bind", package, "--env", "PYTHONNOUSERSITE=1"]
+    else:
+        wrapper = ["docker", "run", "--rm", "--entrypoint", "", "--volume", f"{package}:{package}:ro"]
+    try:
+        return observe("python3", [*wrapper, *container.options, os.path.expanduser(container.image)])
+    except InputError as failure:
+        said = failure.finding.message.partition(": ")[2]
+        fix = f"check its name, and that {container.runtime} works here"
+        raise InputError("image", f"cannot look into {container.image} with {container.runtime}: {said}", fix) from None
+
+
 def examine_worker(attempt: Attempt, rank: int, site: Site | None = None) -> CudaReport | None:
     """None if it left no readable record."""
     try:
@@ -71,7 +87,7 @@ def judge_probe(result: Outcome, site: Site) -> CudaReport:
     for worker in result.workers:
         report = result.attempt and examine_worker(result.attempt, worker.rank, site)
         tried = (result.attempt and read_json(result.attempt.worker(worker.rank) / records.TRAINING)) or {}
-        on_gpu = str(tried.get("device")).startswith("GPU")
+        on_gpu = tried.get("device") not in (None, "CPU")
         worked = on_gpu and all(tried["checks"].values())
         pretend |= bool(tried.get("cpu_allowed")) and not on_gpu
         # What has been seen to work outweighs what the tables expect.

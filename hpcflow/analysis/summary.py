@@ -12,6 +12,7 @@ from hpcflow.analysis.outcome import Outcome, Worker, outcomes
 from hpcflow.findings import InputError, choose_from
 from hpcflow.runs.folder import RunFolder, read_json
 from hpcflow.worker import records
+from hpcflow.worker.pool import items
 
 Row = dict[str, Any]
 
@@ -24,7 +25,7 @@ _COMBINED: dict[str, Callable[[list[float]], float]] = {
     "epoch": min,
 }
 _WHOLE_NUMBERS = ["exit_code", "epoch", "attempt", "failed_worker", "slowest_worker", "examples", "test_examples"]
-_WHOLE_NUMBERS += ["peak_memory_mib", "gpu_memory_mib"]
+_WHOLE_NUMBERS += ["peak_memory_mib", "gpu_memory_mib", "worker"]
 _FRACTIONS = ["seconds", "cpu_utilisation", "gpu_utilisation", "slowest_vs_median", "queue_seconds", "job_seconds"]
 _FRACTIONS += ["core_hours", "gpu_hours", "cost"]
 
@@ -35,6 +36,7 @@ def summary(folders: Sequence[RunFolder], by: str, results: Sequence[Outcome] | 
     tables: dict[str, Callable[[RunFolder, Outcome], list[Row]]] = {
         "worker": _by_worker,
         "epoch": _by_epoch,
+        "item": _by_item,
         "run": lambda folder, result: _by_run(folder, result, accounts),
     }
     if by not in tables:
@@ -110,6 +112,14 @@ def _by_epoch(folder: RunFolder, result: Outcome) -> list[Row]:
         reports = [logged.epochs[epoch] for logged in histories if epoch in logged.epochs]
         rows.append(_row({"epoch": epoch, "workers": len(reports)}, _combined(reports), {"data": data}))
     return rows
+
+
+def _by_item(folder: RunFolder, result: Outcome) -> list[Row]:
+    if not folder.plan.inputs:
+        raise InputError("summary", f"{folder.shell_path} is no `map`, so it has no items", "leave out --by item")
+    table = items.rows(folder.path, over=result.finished)
+    names = items.columns_of(table)
+    return [{name: row.get(name) for name in names} for row in table]
 
 
 def _by_run(folder: RunFolder, result: Outcome, accounts: efficiency.Accounts) -> list[Row]:

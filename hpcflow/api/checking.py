@@ -2,15 +2,19 @@
 
 import logging
 import os
+import shutil
+from dataclasses import replace
 
 from hpcflow.analysis import examining
 from hpcflow.analysis.outcome import outcome
 from hpcflow.api.preparing import PathLike, log
 from hpcflow.api.starting import run
 from hpcflow.compat.combination import as_typed
+from hpcflow.compat.on_machine import check_image, host_seen, hosts_of
 from hpcflow.compat.on_site import check_site
 from hpcflow.compat.report import CudaReport, check_versions
 from hpcflow.findings import InputError
+from hpcflow.planning import containers
 from hpcflow.planning.defaults import with_defaults
 from hpcflow.planning.resources import probe_options
 from hpcflow.runs.folder import RunFolder
@@ -28,6 +32,7 @@ def check_cuda(
     python: PathLike | None = None,
     horovod: str | None = None,
     keras: str | None = None,
+    image: PathLike | None = None,
     probe: bool = False,
     account: str | None = None,
     partition: str | None = None,
@@ -44,6 +49,8 @@ def check_cuda(
         return _probe(typed)
     if account or partition:
         raise InputError("usage", "--account and --partition are for the job of --probe", "add --probe")
+    if "image" in typed:
+        return _of_image(typed)
     if "cluster" in typed:
         site = load_site(typed.pop("cluster"))
         if site.scheduler != "local" or typed:
@@ -63,8 +70,27 @@ def check_cuda(
     return examining.examine_here(interpreter or None, load_site(with_defaults({}).cluster))
 
 
+def _of_image(typed: dict[str, str]) -> CudaReport:
+    image, site = (
+        containers.anchored(typed.pop("image")),
+        load_site(with_defaults({"cluster": typed.pop("cluster", None)}).cluster),
+    )
+    if extra := sorted(set(typed) - {"driver", "gpu"}):
+        raise InputError("usage", f"--image finds out --{extra[0]} for itself", "leave it out")
+    seen = examining.observe_image(containers.container_for(image, site, gpus=bool(shutil.which("nvidia-smi"))))
+    given = as_typed(typed)
+    hosts = (
+        (site.scheduler == "slurm" and hosts_of([node for node in site.node_types.values() if node.gpus]))
+        or host_seen(seen)
+        or [given]
+    )
+    return check_image(
+        seen, [replace(host, driver=given.driver or host.driver, gpu=given.gpu or host.gpu) for host in hosts]
+    )
+
+
 def _probe(options: dict[str, str]) -> CudaReport:
-    if extra := sorted(set(options) - {"cluster", "tensorflow", "cuda", "account", "partition"}):
+    if extra := sorted(set(options) - {"cluster", "tensorflow", "cuda", "image", "account", "partition"}):
         raise InputError("usage", f"--probe finds out --{extra[0]} for itself", "leave it out")
     defaults = with_defaults(options)
     site = load_site(defaults.cluster)

@@ -14,11 +14,12 @@ from hpcflow.runs import finding
 from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.sweep import SweepFolder
 from hpcflow.worker import records
+from hpcflow.worker.pool import items
 
 if TYPE_CHECKING:
     import pandas
 
-By = Literal["worker", "epoch", "run"]
+By = Literal["worker", "epoch", "run", "item"]
 
 
 class _Handle:
@@ -79,7 +80,13 @@ class Run(_Handle):
             "stale": bool(result.job and result.job.stale),
             "failed_worker": result.culprit and result.culprit.rank,
             "workers": dict(collections.Counter(worker.state for worker in result.workers)),
+            "items": self._items(result.finished),
         }
+
+    def _items(self, over: bool) -> dict[str, int] | None:
+        if not RunFolder(self.path).plan.inputs:
+            return None
+        return dict(collections.Counter(row["state"] for row in items.rows(self.path, over)))
 
     def logs(self, worker: int = 0, *, stderr: bool = False) -> str:
         """What a worker has printed in the latest attempt."""
@@ -91,7 +98,7 @@ class Run(_Handle):
         """Go on from the checkpoint of a failed or cancelled run, with other `nodes`, `time` and so on if given."""
         folder = RunFolder(self.path)
         check_idle([folder])
-        if self.state == "completed":
+        if self.state == "completed" and not folder.plan.inputs:  # A pool may have failed or new inputs.
             raise InputError(
                 "run", f"{folder.shell_path} has completed, so there is nothing to resume", "start a new run"
             )

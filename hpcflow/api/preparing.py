@@ -3,15 +3,16 @@
 import contextlib
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hpcflow.analysis.examining import observe
+from hpcflow.analysis.examining import observe, observe_image
 from hpcflow.backends.setup import check_passed_variables
-from hpcflow.findings import Finding, InputError, note, warning
-from hpcflow.planning import workloads
+from hpcflow.compat.on_machine import check_image, hosts_of
+from hpcflow.findings import Finding, HpcflowError, InputError, note, warning
+from hpcflow.planning import containers, workloads
 from hpcflow.planning.defaults import with_defaults
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.request import Options, Request
@@ -21,8 +22,13 @@ from hpcflow.planning.settings import Point, as_arguments
 from hpcflow.runs import snapshot
 from hpcflow.runs.snapshot import Snapshot
 from hpcflow.sites.loading import load_site
+from hpcflow.sites.schema import Site
 from hpcflow.slurm import commands
+from hpcflow.worker import placement
+from hpcflow.worker.options import MOUNTED
+from hpcflow.worker.pool import items
 from hpcflow.worker.probe.programs import nvidia_smi
+from hpcflow.worker.problem import Problem
 
 log = logging.getLogger("hpcflow")
 PathLike = str | os.PathLike[str]
@@ -36,48 +42,109 @@ class Prepared:
     ssh: str | None
 
 
+@dataclass(frozen=True)
+class Pool:
+    inputs: str
+    function: str | None  # of a script
+
+
 def prepare(
-    workload: str, args: Sequence[object], given: dict[str, Any], starts_here: bool, points: list[Point] | None = None
+    workload: str,
+    args: Sequence[object],
+    given: dict[str, Any],
+    starts_here: bool,
+    points: list[Point] | None = None,
+    pool: Pool | None = None,
+    packed_for: Site | None = None,
 ) -> Prepared:
-    """A plan, or one for each of a sweep's points. Writes nothing."""
+    """A plan, or one for each of a sweep's points. Writes nothing. `packed_for` is the inside of a container."""
     if isinstance(args, str):
         raise InputError("workload", "args is one string", 'pass a list, such as ["--epochs", "2"]')
+    workloads.check_name(workload, maps=pool is not None)
     options = _anchored(with_defaults(given))
-    site = load_site(options.cluster)
+    options = options.model_copy(update={"cluster": "local", "nodes": None}) if packed_for else options
+    site = packed_for or load_site(options.cluster)
     if given.get("ssh") and site.scheduler != "slurm":
         raise InputError("ssh", f"--ssh needs a Slurm cluster, and {site.title} is none", "add --cluster")
     ssh = options.ssh if site.scheduler == "slurm" else None
     code = snapshot.take(workload) if workloads.is_script(workload) else None
     wanted, provided = read_requirements(Path(options.requirements).expanduser()) if options.requirements else ([], [])
+    image = None if ssh else _looked_into(options.image, site)
     request = Request(
         **dict(options),
         workload=workload,
         script=code.script if code else None,
         packages=tuple(map(str, wanted)),
-        installed=None if ssh else _installed(options),
+        installed=image["packages"] if image else None if ssh else _installed(options),
+        inputs=pool.inputs if pool else None,
+        function=pool.function if pool else None,
     )
+    settings: Sequence[Point | None] = points or [None]
+    each = [workloads.checked_arguments(workload, [*map(str, args), *as_arguments(one or {})]) for one in settings]
     plans = []
-    for point in [None] if points is None else points:
-        arguments = workloads.checked_arguments(workload, [*map(str, args), *as_arguments(point or {})])
-        plans.append(resolve(request.model_copy(update={"arguments": arguments, "settings": point}), site))
+    for point, arguments in zip(settings, each, strict=True):
+        own = request.model_copy(update={"arguments": arguments, "settings": point})
+        plans.append(resolve(_with_mounts(own) if packed_for or site.is_cloud else own, site))
     plan = plans[0]
     findings = [*plan.findings, *(code.findings if code else []), *mismatches(provided, plan.recipe.tensorflow)]
-    if plan.engine != "horovod":
-        which = "your environment's" if plan.venv or plan.conda else f"release {plan.recipe.tensorflow} of"
-        findings.append(note("engine", f"the engine is tf ({plan.reasons['engine']}), on {which} TensorFlow"))
-    unasked = plan.scheduler == "local" and not plan.gpus_per_node and options.gpus_per_node is None
-    if unasked and (gpus := (nvidia_smi() or {}).get("gpus")):
-        fix = f'give --cluster a file with the lines `extends = "local"` and `node_types.here.gpus = {len(gpus)}`'
-        findings.append(warning("gpu", f"this machine has a {gpus[0]['name']}, but this run will use the CPU", fix))
+    findings += _remarks(plan, options) if not packed_for else []
+    findings += (
+        _clashes_of_image(image, plan, options) if image and plan.gpus_per_node and site.accelerator.cuda else []
+    )
     try:
-        workloads.check_inputs(workload, plan.arguments)
+        if not packed_for:
+            _check_inputs(workload, each[0], pool)
     except InputError as failure:
-        if plan.scheduler == "local" or (starts_here and not ssh and commands.available()):
+        if site.scheduler != "slurm" or (starts_here and not ssh and commands.available()):
             raise
         findings.append(warning("data", failure.finding.message, "see that it is there on the cluster"))
     if starts_here:
         check_passed_variables(plan)
     return Prepared(plans, code, findings, ssh)
+
+
+def _with_mounts(request: Request) -> Request:
+    arguments, mounts = workloads.mounted(request.workload, request.arguments)
+    if request.inputs:
+        mounts["inputs"] = request.inputs
+    inputs = request.inputs and f"{MOUNTED}/inputs"
+    return request.model_copy(update={"arguments": arguments, "mounts": mounts, "inputs": inputs})
+
+
+def _check_inputs(workload: str, arguments: Sequence[str], pool: Pool | None) -> None:
+    workloads.check_inputs(workload, arguments)
+    try:
+        if pool:
+            items.listed(Path(pool.inputs).expanduser(), only_images=pool.function is None)
+    except Problem as problem:
+        raise InputError("data", problem.message, problem.fix) from None
+
+
+def _remarks(plan: Plan, options: Options) -> Iterator[Finding]:
+    if plan.engine != "horovod" and not plan.inputs:
+        own = plan.venv or plan.conda or plan.container
+        which = "your environment's" if own else f"release {plan.recipe.tensorflow} of"
+        yield note("engine", f"the engine is tf ({plan.reasons['engine']}), on {which} TensorFlow")
+    unasked = plan.scheduler == "local" and not plan.gpus_per_node and options.gpus_per_node is None
+    if unasked and (gpus := (nvidia_smi() or {}).get("gpus")):
+        fix = f'give --cluster a file with the lines `extends = "local"` and `node_types.here.gpus = {len(gpus)}`'
+        yield warning("gpu", f"this machine has a {gpus[0]['name']}, but this run will use the CPU", fix)
+
+
+def _looked_into(image: str | None, site: Site) -> dict[str, Any] | None:
+    """None unless it is a file that can be run here. Any other would have to be pulled first."""
+    if image and containers.is_file(image) and not site.is_cloud:
+        with contextlib.suppress(InputError):
+            return observe_image(containers.container_for(image, site, gpus=False))
+    return None
+
+
+def _clashes_of_image(seen: dict[str, Any], plan: Plan, options: Options) -> list[Finding]:
+    hosts = hosts_of([plan.node])
+    errors = [found for found in check_image(seen, hosts).findings if found.severity == "error"]
+    if errors and not (options.force or options.allow_cpu or placement.cpu_allowed()):
+        raise HpcflowError(errors[0].part, f"in the image, {errors[0].message}", f"{errors[0].fix}, or --force")
+    return [warning(found.part, f"in the image, {found.message}") for found in errors]
 
 
 def _anchored(options: Options) -> Options:
@@ -86,6 +153,7 @@ def _anchored(options: Options) -> Options:
     for name, value in {"conda": options.conda, "cluster": options.cluster}.items():
         if value and (os.sep in value or value.lower().endswith(".toml")):
             paths[name] = value
+    options = options.model_copy(update={"image": options.image and containers.anchored(options.image)})
     return options.model_copy(
         update={name: os.path.abspath(path) for name, path in paths.items() if path and not path.startswith("~")}
     )

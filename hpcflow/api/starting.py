@@ -55,29 +55,29 @@ def run(
     existing = None if workloads.is_built_in(workload) else finding.at(Path(os.path.expanduser(workload)).absolute())
     if isinstance(existing, SweepFolder):
         raise InputError("run", f"{existing.shell_path} is a sweep", "start it with `resume`")
-    if existing:
-        destination = with_defaults({"cluster": existing.plan.site, "ssh": (named := options.pop("ssh", None))}).ssh
-        if changes := [
-            name.replace("_", "-") for name, value in {"args": args, "out": out, **options}.items() if value
-        ]:
-            message = f"{existing.shell_path} is planned already, so it takes no {', '.join(changes)}"
-            raise InputError("run", message, "use hpcflow resume, or edit its job.txt")
-        folder, via = existing, "sbatch"
-        repeated = bool((mirror := mirror_of(folder)) and mirror["unreported"])
-        if not repeated:
-            check_idle([folder])
-        if folder.plan.scheduler == "slurm" and (named or not folder.latest()[0]):
-            send_through(folder.path, destination)
-    else:
-        prepared = prepare(workload, args, options, starts_here=True)
-        folder = RunFolder(
-            _folder_for(prepared, out, lambda path: creating.create(prepared.plans[0], path, prepared.code))
-        )
-        via, repeated = folder.plan.options.get("via", "submitit"), True
-    if not repeated or _unsubmitted([folder]):
-        submit(folder, via, dependency)
+    if not existing:
+        return start(prepare(workload, args, options, starts_here=True), out, dependency, wait)
+    named = options.pop("ssh", None)
+    if changes := [name.replace("_", "-") for name, value in {"args": args, "out": out, **options}.items() if value]:
+        message = f"{existing.shell_path} is planned already, so it takes no {', '.join(changes)}"
+        raise InputError("run", message, "use hpcflow resume, or edit its job.txt")
+    repeated = bool(Mirror(existing.path)["unreported"])
+    if not repeated:
+        check_idle([existing])
+    if existing.plan.scheduler == "slurm" and (named or not existing.latest()[0]):
+        send_through(existing.path, with_defaults({"cluster": existing.plan.site, "ssh": named}).ssh)
+    if not repeated or _unsubmitted([existing]):
+        submit(existing, "sbatch", dependency)
+    confirm(existing)
+    return waited(Run(existing.path), existing, wait)
+
+
+def start(prepared: Prepared, out: PathLike | None, dependency: str | None, wait: bool | None) -> Run:
+    folder = RunFolder(_folder_for(prepared, out, lambda path: creating.create(prepared.plans[0], path, prepared.code)))
+    if _unsubmitted([folder]):
+        submit(folder, folder.plan.options.get("via", "submitit"), dependency)
     confirm(folder)
-    return _waited(Run(folder.path), folder, wait)
+    return waited(Run(folder.path), folder, wait)
 
 
 def sweep(
@@ -136,7 +136,7 @@ def _start_sweep(prepared: Prepared, parallel: int, out: PathLike | None, wait: 
     if points := _unsubmitted(folder.points()):
         submit_points(folder, points)
     confirm(folder.point(0))
-    return _waited(Sweep(folder.path), folder.point(0), wait)
+    return waited(Sweep(folder.path), folder.point(0), wait)
 
 
 def _rows(settings: Any) -> Sequence[Mapping[str, object]]:
@@ -194,7 +194,7 @@ def _job_to_wait_for(after: Run | PathLike | None) -> str | None:
     return None if result.finished else result.job_id
 
 
-def _waited(started: Handle, folder: RunFolder, wait: bool | None) -> Handle:
+def waited(started: Handle, folder: RunFolder, wait: bool | None) -> Handle:
     local = folder.plan.scheduler == "local"
     if local if wait is None else wait:
         try:

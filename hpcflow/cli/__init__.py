@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import io
+import itertools
 import logging
 import os
 import sys
@@ -23,6 +24,9 @@ for _name, _summary in {
     "render": "Write a run folder, and submit nothing.",
     "check-cuda": "Will TensorFlow use the GPU, here or on a site?",
     "sweep": "Run many settings as one job array.",
+    "map": "Spread many inputs over a pool of workers.",
+    "container": "Write files for Docker Compose and Apptainer.",
+    "data": "Prepare data for the built-in workloads.",
     "runs": "List the runs below this folder.",
     "status": "Say how a run stands, and why it is waiting.",
     "logs": "Show or follow a worker's output.",
@@ -48,7 +52,7 @@ def execute(words: Sequence[str]) -> int:
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
-        return int(app(words, exit_on_error=False, print_error=False) or 0)
+        return int(app(_regrouped(list(words)), exit_on_error=False, print_error=False) or 0)
     except CycloptsError as failure:
         command = " ".join(["hpcflow", *(failure.command_chain or ())])
         log.error("%s", error("usage", str(failure), f"see `{command} --help`"))
@@ -66,6 +70,32 @@ def execute(words: Sequence[str]) -> int:
         return 130
     finally:
         log.removeHandler(handler)
+
+
+def _regrouped(words: list[str]) -> list[str]:
+    """A built-in workload's own options need no `--` before them."""
+    end = words.index("--") if "--" in words else len(words)
+    if end < 3 or words[0] not in ("run", "render", "sweep", "scale", "container"):
+        return words
+    from hpcflow.planning import workloads
+
+    name = next(
+        (
+            word
+            for before, word in itertools.pairwise(words[:end])
+            if workloads.is_built_in(word) and not before.startswith("-")
+        ),
+        None,
+    )
+    theirs = workloads.own_options(name) if name else {}
+    theirs.pop("--allow-cpu", None)  # Ours too.
+    ours, moved, rest = [], [], iter(words[:end])
+    for word in rest:
+        if word.partition("=")[0] in theirs:
+            moved += [word, *itertools.islice(rest, int(theirs.get(word, False)))]
+        else:
+            ours.append(word)
+    return [*ours, "--", *moved, *words[end + 1 :]] if moved else words
 
 
 def main() -> None:

@@ -26,6 +26,7 @@ def command(
     python: str | None = None,
     horovod: str | None = None,
     keras: str | None = None,
+    image: str | None = None,
     probe: bool = False,
     account: Annotated[str | None, Parameter(alias="-A")] = None,
     partition: Annotated[str | None, Parameter(alias="-p")] = None,
@@ -55,6 +56,8 @@ def command(
         Horovod's version.
     keras
         Keras's version, to hold against Horovod's.
+    image
+        Look into a container image, and judge it against the driver and GPU of this host or of --cluster.
     probe
         Submit a short job to --cluster that examines compute nodes and tries each GPU.
     account

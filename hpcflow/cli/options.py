@@ -33,16 +33,31 @@ if typing.TYPE_CHECKING:
     ResourceFlags: typing.TypeAlias = Any
     EnvironmentFlags: typing.TypeAlias = Any
     ScaleFlags: typing.TypeAlias = Any
+    MapFlags: typing.TypeAlias = Any
+    ContainerFlags: typing.TypeAlias = Any
     BoardFlags: typing.TypeAlias = Any
     PlaceFlags: typing.TypeAlias = Any
 else:
     Flags = _flags(Options.model_fields)
     ResourceFlags = _flags(RESOURCES)
     ScaleFlags = _flags(name for name in Options.model_fields if name not in ("nodes", "workers_per_node", "via"))
+    MapFlags = _flags(name for name in Options.model_fields if name != "workers_per_node")
+    ContainerFlags = _flags(["cluster", "gpus_per_node", "workers_per_node", "tensorflow", "engine", "env", "image"])
     BoardFlags = _flags(["cluster", "account", "partition", "time"])
     PlaceFlags = _flags(["cluster", "account"])
     EnvironmentFlags = _flags(
-        ["cluster", "account", "gpus_per_node", "tensorflow", "cuda", "engine", "module", "requirements", "force"]
+        [
+            "cluster",
+            "account",
+            "gpus_per_node",
+            "tensorflow",
+            "cuda",
+            "engine",
+            "module",
+            "requirements",
+            "image",
+            "force",
+        ]
     )
 RunName = Annotated[str | None, Parameter(help="A run folder, sweep or job id. Default: the latest.")]
 Arguments = Annotated[str, Parameter(help="What follows `--` goes to the workload or script.")]

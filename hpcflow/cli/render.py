@@ -13,7 +13,7 @@ def command(workload: str, /, *args: Arguments, flags: Flags = None, out: Out = 
     Parameters
     ----------
     workload
-        mnist, or a script.
+        mnist, resnet50, finetune, or a script.
     """
     folder = RunFolder(api.render(workload, args, out=out, **given(flags)).path)
     print(folder.path)

@@ -24,7 +24,7 @@ def command(
     Parameters
     ----------
     workload
-        mnist, a script, or a run folder to submit as it is.
+        mnist, resnet50, finetune, a script, or a run folder to submit as it is.
     after
         A run that must succeed before this one starts.
     wait

@@ -6,7 +6,7 @@ from hpcflow.runs.finding import find, runs_in
 
 def command(
     *runs: str,
-    by: Literal["worker", "epoch", "run"] = "worker",
+    by: Literal["worker", "epoch", "run", "item"] = "worker",
     format: Literal["table", "csv", "json"] = "table",
 ) -> None:
     """Tabulate what every worker did.
@@ -18,7 +18,7 @@ def command(
     runs
         Run folders, sweeps or job ids. Default: the latest run.
     by
-        What a row stands for. Default: worker.
+        What a row stands for. Default: worker. Items are the inputs of a map.
     format
         Default: table, which shows only the main columns.
     """

@@ -24,7 +24,7 @@ def command(
     Parameters
     ----------
     workload
-        mnist, or a script.
+        mnist, resnet50, finetune, or a script.
     grid
         NAME=VALUE,VALUE. Each point gets --NAME VALUE. May be repeated, for every combination.
     settings

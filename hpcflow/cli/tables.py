@@ -1,6 +1,5 @@
 """Prints frames for people, spreadsheets and programs."""
 
-import re
 import sys
 from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ from rich.text import Text
 from hpcflow.analysis import efficiency
 from hpcflow.analysis.outcome import outcomes
 from hpcflow.runs.folder import RunFolder
+from hpcflow.worker.records import defused
 
 if TYPE_CHECKING:
     import pandas
@@ -23,7 +23,17 @@ _HEADINGS |= {"cpu_utilisation": "CPU", "gpu_utilisation": "GPU"}
 _DIGITS = {"examples_per_second": ",.0f", "seconds": ",.1f", "epoch_seconds": ",.1f"}
 _DIGITS |= {"cpu_utilisation": ".0%", "gpu_utilisation": ".0%", "efficiency": ".0%", "speedup": ".2f"}
 _DIGITS |= dict.fromkeys(["core_hours", "gpu_hours", "cost"], ",.4g")
-_DETAILS = {"learning_rate", "examples", "epoch_seconds", "test_loss", "test_examples", "workload", "attempt", "data"}
+_DETAILS = {
+    "learning_rate",
+    "examples",
+    "epoch_seconds",
+    "test_loss",
+    "test_examples",
+    "time",
+    "workload",
+    "attempt",
+    "data",
+}
 _DETAILS |= {"gpu_memory_mib", "slowest_worker", "slowest_vs_median", "queue_seconds", "job_seconds", "advice"}
 _OF_FOOTNOTES = {"note", "core_hours", "gpu_hours", "cost", "cost_unit"}
 
@@ -48,7 +58,7 @@ def print_summary(folders: Sequence[RunFolder], by: str, format: str = "table") 
         rows = present(frame)
         runs = present(summary(folders, "run", results)) if by == "worker" else []
         _print_footnotes(rows, runs, name_runs=len(folders) > 1)
-        if by != "epoch":
+        if by in ("worker", "run"):
             _print_use(runs or rows)
 
 
@@ -57,17 +67,9 @@ def print_frame(frame: "pandas.DataFrame", format: str, hidden: Container[str] =
     if format == "json":
         print(frame.to_json(orient="records", indent=2, double_precision=15))
     elif format == "csv":
-        frame.astype(object).map(_defused).rename(columns=_defused).to_csv(sys.stdout, index=False)
+        frame.astype(object).map(defused).rename(columns=defused).to_csv(sys.stdout, index=False)
     else:
         _print_main_columns(frame, hidden)
-
-
-def _defused(value: Any) -> Any:
-    """A spreadsheet runs a cell that starts like a formula."""
-    if not isinstance(value, str):
-        return value
-    # Where the locale's separator is a semicolon or a tab, a cell can start after one.
-    return re.sub(r"(^|[;\t\r\n])(?=[\s\"]*[=+@\uff1d\uff0b\uff20\uff0d-])", r"\1'", value)
 
 
 def _print_main_columns(frame: "pandas.DataFrame", hidden: Container[str]) -> None:

@@ -5,9 +5,10 @@ import sys
 from hpcflow.analysis.outcome import Outcome, outcomes
 from hpcflow.api import Run, Sweep, why
 from hpcflow.cli.tables import print_summary
-from hpcflow.findings import Finding, error
+from hpcflow.findings import Finding, error, warning
 from hpcflow.runs import finding
 from hpcflow.runs.folder import RunFolder, shell_path
+from hpcflow.worker.pool import items
 
 
 def see_through(started: Run | Sweep, wait: bool) -> int:
@@ -15,7 +16,21 @@ def see_through(started: Run | Sweep, wait: bool) -> int:
     if not followed(started, wait):
         return 0
     print_summary(_folders(started), "run" if isinstance(started, Sweep) else "worker")
-    return explain(started)
+    none_done = isinstance(started, Run) and _tell_of_items(started)
+    return explain(started) or int(none_done)
+
+
+def _tell_of_items(run: Run) -> bool:
+    """True if a pool got nothing done."""
+    counts = run.status()["items"]
+    if counts:
+        tally = ", ".join(f"{count:,} {state}" for state, count in counts.items())
+        print(f"Items: {tally}. Each is a row of: hpcflow summary {shell_path(run.path)} --by item")
+    if counts and "failed" in counts:
+        first = next(row for row in items.rows(run.path, over=True) if row["state"] == "failed")
+        message = f"{counts['failed']:,} input(s) failed, such as {first['input']!r}: {first['error']}"
+        print(warning("map", message, "the same command tries only those again"), file=sys.stderr)
+    return bool(counts) and "done" not in counts
 
 
 def followed(started: Run | Sweep, wait: bool) -> bool:

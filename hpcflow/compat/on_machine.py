@@ -14,7 +14,7 @@ from hpcflow.compat.report import CudaReport, with_fix
 from hpcflow.compat.rules import consequence, doubt, judge, verdict
 from hpcflow.compat.tables import Build
 from hpcflow.findings import Finding, error, note, warning
-from hpcflow.sites.schema import Site
+from hpcflow.sites.schema import NodeType, Site
 
 Observed = dict[str, Any]
 _ON_A_NODE = "if this is a login node, try a compute node: hpcflow check-cuda --cluster NAME --probe"
@@ -22,6 +22,10 @@ _ON_A_NODE = "if this is a login node, try a compute node: hpcflow check-cuda --
 
 def check_observed(seen: Observed, site: Site | None = None) -> CudaReport:
     """`site`, if this machine belongs to one, lets fixes name its modules."""
+    if own := seen.get("accelerator"):
+        said = f"{own['program']} shows {len(own['cards'])} card(s)" + f": {own['complaint']}" * bool(own["complaint"])
+        speak = note if own["cards"] else error
+        return CudaReport([speak("gpu", said)], {"machine": {**seen, "missing_libraries": []}})
     cards = _cards(seen)
     findings = list(_hardware(seen))
     machine = Combination(driver=_driver(seen), gpu=cards[0] if cards else None)
@@ -48,6 +52,34 @@ def check_observed(seen: Observed, site: Site | None = None) -> CudaReport:
     elif installed.package != "cpu":
         findings.append(doubt("cuda", "which libraries this TensorFlow loads could not be read from its files"))
     return CudaReport(list(dict.fromkeys(findings)), {"machine": facts})
+
+
+def check_image(seen: Observed, hosts: list[Combination]) -> CudaReport:
+    """An image brings all but the driver and the GPU, which are those of `hosts`."""
+    if not (seen["tensorflow"] and seen["tensorflow"]["version"]):
+        return CudaReport([error("python", "the image's python3 has no TensorFlow", "use an image that has")])
+    findings = []
+    for host in hosts:
+        installed = _installed(seen, host)
+        toolkit = seen["nvcc"] and seen["nvcc"]["version"]
+        judged = judge(replace(installed, cuda=Number(toolkit)) if toolkit else installed)
+        fitting = solver.releases_that_fit(host)[True] if verdict(judged) is False else []
+        fix = f"use an image with a GPU build of TensorFlow {tables.span(fitting, list(tables.builds()))}"
+        findings += with_fix(judged, fix if fitting else "use another image")
+        if installed.package != "cpu" and installed.build:
+            findings += _libraries(seen, installed, _missing(seen, installed.build), None)
+        if not host.driver:
+            findings.append(doubt("driver", "the host's driver is not known", "add --driver, or --probe"))
+    return CudaReport(list(dict.fromkeys(findings)), {"machine": seen})
+
+
+def hosts_of(nodes: list[NodeType]) -> list[Combination]:
+    known = [(node.driver and Number(node.driver), node.gpu_model and gpus.identify(node.gpu_model)) for node in nodes]
+    return [Combination(driver=driver or None, gpu=gpu or None) for driver, gpu in dict.fromkeys(known)]
+
+
+def host_seen(seen: Observed) -> list[Combination]:
+    return [Combination(driver=_driver(seen), gpu=card) for card in _cards(seen)]
 
 
 def _cards(seen: Observed) -> list[Gpu]:

@@ -182,6 +182,9 @@ def alternative(site: Site, failed: Setup, nodes: list[NodeType], listed_only: b
 
 def check_site(site: Site, asked: Combination) -> CudaReport:
     """One setup; or, if no software was named, the site's whole table."""
+    if not site.accelerator.cuda:
+        message = f"{site.title}'s accelerator is {site.accelerator.name}, which uses no CUDA"
+        return CudaReport([doubt("gpu", message, "try its cards with --probe")])
     nodes = [node for node in site.node_types.values() if node.gpus]
     named = asked.tensorflow or asked.cuda or asked.cudnn or asked.python
     releases = [asked.tensorflow] if named else [Number(name) for name in site.stacks]

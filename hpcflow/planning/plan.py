@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict
 
 from hpcflow.compat.recipes import Recipe
 from hpcflow.findings import Finding
+from hpcflow.planning.containers import Container
 from hpcflow.planning.request import Script
 from hpcflow.sites.schema import NodeType, Rates
 
@@ -52,6 +53,10 @@ class Plan(BaseModel):
     packages: tuple[str, ...] = ()  # installed over the environment
     venv: str | None = None
     conda: str | None = None
+    container: Container | None = None
+    inputs: str | None = None  # of a pool
+    function: str | None = None  # that a pool's script has
+    mounts: dict[str, str] = {}  # the files, where it was planned, that stand behind each mounted/NAME
     max_requeues: int = 0
     options: dict[str, Any] = {}  # as they were asked for, so that `resume` can plan again
 

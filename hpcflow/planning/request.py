@@ -103,6 +103,8 @@ class Options(BaseModel):
     """A virtual environment of your own, to use in place of building one."""
     conda: str | None = None
     """A conda environment of your own, by name or path."""
+    image: str | None = None
+    """A container image to run the workers in: a registry's name, or a .sif file."""
     mail_user: str | None = None
     """Where Slurm is to send mail."""
     mail_type: Annotated[str, AfterValidator(_mail_events)] | None = None
@@ -164,6 +166,13 @@ class Request(Options):
     packages: tuple[str, ...] = ()  # the lines of --requirements
     installed: dict[str, str] | None = None  # what --venv or --conda has, if it could be seen
     settings: dict[str, str] | None = None  # of a sweep's point
+    inputs: str | None = None  # of a pool
+    function: str | None = None  # that a pool's script has
+    mounts: dict[str, str] = {}  # the files here that stand behind each mounted/NAME
+
+    @property
+    def brings_environment(self) -> bool:
+        return bool(self.venv or self.conda or self.image)
 
 
 def memory_mib(size: str) -> float:

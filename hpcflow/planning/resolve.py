@@ -1,5 +1,6 @@
 """Request + Site -> Plan. Touches no process, and no file but the package's own tables."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from datetime import timedelta
@@ -8,33 +9,38 @@ from hpcflow.compat.numbers import Number
 from hpcflow.compat.recipes import pins, recipe_for
 from hpcflow.findings import Finding, InputError, note, warning
 from hpcflow.planning import workloads
+from hpcflow.planning.containers import Container, container_for
 from hpcflow.planning.directives import cores_per_worker, directives
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.request import Options, Request
 from hpcflow.planning.resources import Offer, Shape, fit
-from hpcflow.planning.stacks import choose_engine, choose_stack
+from hpcflow.planning.stacks import choose_engine, choose_stack, image_of
 from hpcflow.sites.schema import Mpi, Site, Stack
 from hpcflow.slurm.times import format_time
+from hpcflow.worker.spawn import MPICH_HERE
 
 
 def resolve(request: Request, site: Site) -> Plan:
-    program: tuple[str, ...]
-    if request.script:
-        program = ("hpcflow.worker.script", f"code/{request.script.entry}")
-    else:
-        program = (workloads.module_of(request.workload),)
-    if request.venv and request.conda:
-        raise InputError("environment", "both --venv and --conda were given", "leave out one")
+    asked = request.model_dump(include=set(Options.model_fields) - {"ssh"}, exclude_defaults=True, mode="json")
+    request = request.model_copy(update={"image": image_of(request, site)})
+    if len(given := [f"--{name}" for name in ("venv", "conda", "image") if getattr(request, name)]) > 1:
+        raise InputError("environment", f"both {given[0]} and {given[1]} were given", "leave out one")
+    if request.image and request.packages:
+        raise InputError("environment", "--requirements cannot be installed into an image", "build them into it")
     shape, offer = fit(request, site)
     setup, compatibility = choose_stack(request, site, offer.node if shape.gpus_per_node else None)
     engine, engine_reason = choose_engine(request, Number(setup.tensorflow))
     mpi = site.mpi if engine == "horovod" else None
     recipe = recipe_for(setup.tensorflow, setup.stack, mpi, gpus=shape.gpus_per_node > 0)
+    _check_workload(request, Number(setup.tensorflow))
+    container = container_for(request.image, site, shape.gpus_per_node > 0) if request.image else None
     modules = _modules(site, setup.stack, mpi, shape)
+    arguments = (*_recipe(request, site, shape), *request.arguments)
+    python = "python3" if container else "python"  # `python` is what enters the container.
     on_slurm = site.scheduler == "slurm"
     account = request.account or site.defaults.account
     job_name = request.job_name or (request.script.entry[:-3] if request.script else request.workload)
-    kind, launcher = _launcher(site, mpi, shape, offer)
+    kind, launcher = _launcher(site, mpi, shape, offer, container is not None)
     requeues = (10 if request.max_requeues is None else request.max_requeues) if on_slurm else 0
 
     variables = site.variables | {
@@ -45,6 +51,15 @@ def resolve(request: Request, site: Site) -> Plan:
     }
     if on_slurm and not shape.gpus_per_node:
         variables["CUDA_VISIBLE_DEVICES"] = ""  # A node may have GPUs that belong to other jobs.
+    if shape.gpus_per_node and not site.accelerator.cuda:
+        kind_of = {
+            "DEVICE": site.accelerator.device,
+            "DEVICE_PLUGIN": site.accelerator.plugin,
+            "DEVICE_PROBE": site.accelerator.probe,
+        }
+        variables |= {f"HPCFLOW_{name}": value for name, value in kind_of.items() if value}
+    if container and (paths := [word for word in (*arguments, request.inputs or "") if re.match("[/~][^:]*$", word)]):
+        variables["HPCFLOW_BINDS"] = ":".join(paths)
     if request.allow_cpu:
         variables["HPCFLOW_ALLOW_CPU"] = "1"
     named = {"job-name": job_name, "account": account}
@@ -53,7 +68,7 @@ def resolve(request: Request, site: Site) -> Plan:
     guarded = pins(setup.tensorflow) if request.packages and not (request.venv or request.conda) else []
     return Plan(
         workload=request.script.entry if request.script else request.workload,
-        arguments=request.arguments,
+        arguments=arguments,
         job_name=job_name,
         site=site.name,
         site_title=site.title,
@@ -72,9 +87,19 @@ def resolve(request: Request, site: Site) -> Plan:
         variables=variables,
         cache_places=tuple(_cache_places(site, account)),
         recipe=recipe,
-        environment_key=recipe.key((*modules, *request.module), site.name),
+        environment_key=_key_of(container, variables, request)
+        if container
+        else recipe.key((*modules, *request.module), site.name),
         launcher=launcher,
-        command=("python", "-m", "hpcflow.worker.supervisor", "python", "-m", *program, *request.arguments),
+        command=(
+            python if kind == "spawn" else "python",
+            "-m",
+            "hpcflow.worker.supervisor",
+            python,
+            "-m",
+            *_program(request),
+            *arguments,
+        ),
         reasons=_reasons(request, site, shape, offer) | {"engine": engine_reason},
         findings=(*_remarks(request, site, shape, account), *compatibility),
         script=request.script,
@@ -83,42 +108,77 @@ def resolve(request: Request, site: Site) -> Plan:
         packages=(*request.packages, *guarded),
         venv=request.venv,
         conda=request.conda,
+        container=container,
+        inputs=request.inputs,
+        function=request.function,
+        mounts=request.mounts,
         max_requeues=requeues,
-        options=request.model_dump(include=set(Options.model_fields) - {"ssh"}, exclude_defaults=True, mode="json")
-        | {"cluster": request.cluster or site.name, "tensorflow": setup.tensorflow, "engine": engine},
+        options=asked | {"cluster": request.cluster or site.name, "tensorflow": setup.tensorflow, "engine": engine},
     )
+
+
+def _program(request: Request) -> tuple[str, ...]:
+    script = request.script and f"code/{request.script.entry}"
+    if request.inputs:
+        return "hpcflow.worker.pool", request.inputs, f"{script}:{request.function}" if script else request.workload
+    return ("hpcflow.worker.script", script) if script else (workloads.module_of(request.workload),)
+
+
+def _check_workload(request: Request, tensorflow: Number) -> None:
+    oldest = Number(
+        "2.4" if {"bf16", "fp16"} & {word.rpartition("=")[2].lower() for word in request.arguments} else "1.9"
+    )
+    if request.workload in ("resnet50", "finetune", "label") and tensorflow < oldest:
+        message = f"with these arguments, {request.workload} needs TensorFlow {oldest} or newer, not {tensorflow}"
+        raise InputError("tensorflow", message, "use a newer --tensorflow")
+
+
+def _recipe(request: Request, site: Site, shape: Shape) -> list[str]:
+    """The site's arguments for this many workers, but for those that the user gives."""
+    recipes = {int(workers): text for workers, text in site.recipes.get(request.workload, {}).items()}
+    size = max((workers for workers in recipes if workers <= shape.nodes * shape.workers_per_node), default=None)
+    given = {word.partition("=")[0] for word in request.arguments}
+    if size is None or "--optimizer" in given:  # A recipe's rates suit only its own.
+        return []
+    return [
+        word
+        for part in re.split(r"\s+(?=--)", recipes[size].strip())
+        if part.split()[0] not in given
+        for word in part.split()
+    ]
+
+
+def _key_of(container: Container, variables: dict[str, str], request: Request) -> str:
+    passed = [*variables, *(entry.partition("=")[0] for entry in request.env)]  # Docker is given them by name.
+    return f"image-{hashlib.sha256(repr((container, sorted(passed))).encode()).hexdigest()[:10]}"
 
 
 def _modules(site: Site, stack: Stack, mpi: Mpi | None, shape: Shape) -> tuple[str, ...]:
     # A site's own TensorFlow may not even import without its CUDA, so only a CPU wheel does without.
     cuda = stack.cuda_modules if shape.gpus_per_node or stack.build != "wheel" else ()
+    if stack.image:  # The image has its own MPI, and needs the site's only to be launched by it.
+        launching = mpi.modules if mpi and mpi.launcher != "srun" else ()
+        return tuple(dict.fromkeys([*site.modules.first, *launching, *site.containers.modules]))
     names = [*site.modules.first, *(mpi.modules if mpi else ()), stack.python_module, *cuda, *stack.modules]
     return tuple(dict.fromkeys(filter(None, names)))
 
 
-def _launcher(site: Site, mpi: Mpi | None, shape: Shape, offer: Offer) -> tuple[str, tuple[str, ...]]:
+def _launcher(site: Site, mpi: Mpi | None, shape: Shape, offer: Offer, contained: bool) -> tuple[str, tuple[str, ...]]:
     """Its kind, which tells a worker where to find its rank, and its command."""
     workers, per_node = str(shape.nodes * shape.workers_per_node), str(shape.workers_per_node)
-    if mpi is None and site.scheduler == "local":
+    if (mpi is None or contained) and site.scheduler != "slurm":
         return "spawn", ("python", "-m", "hpcflow.worker.spawn", workers)
     if mpi is None or mpi.launcher == "srun":
         # From 22.05 to 23.11, srun did not take --cpus-per-task from sbatch.
         cores = f"--cpus-per-task={cores_per_worker(shape, offer)}"
         plugin = [] if mpi and mpi.pmi == "default" else [f"--mpi={mpi.pmi if mpi else 'none'}"]
-        return "srun", ("srun", *plugin, "--kill-on-bad-exit=1", cores, "--export=ALL")
+        return "srun", ("srun", *plugin, "--kill-on-bad-exit=1", cores, "--export=ALL", *(mpi.options if mpi else ()))
     if mpi.family == "openmpi":
-        return "openmpi", (
-            "mpiexec",
-            "-n",
-            workers,
-            "--map-by",
-            f"ppr:{per_node}:node:OVERSUBSCRIBE",
-            "--bind-to",
-            "none",
-        )
+        placing = mpi.options or ("--map-by", f"ppr:{per_node}:node:OVERSUBSCRIBE", "--bind-to", "none")
+        return "openmpi", (mpi.launcher, "-np", workers, *placing)
     # Left to itself, mpiexec answers one rank's death with SIGKILL, before the others can record their end.
-    where = ("-launcher", "fork", "-hosts", "127.0.0.1") if site.scheduler == "local" else ("-ppn", per_node)
-    return "mpich", ("mpiexec", "-n", workers, *where, "-disable-auto-cleanup")
+    where = MPICH_HERE if site.scheduler == "local" else ("-ppn", per_node)
+    return "mpich", (mpi.launcher, "-n", workers, *where, "-disable-auto-cleanup", *mpi.options)
 
 
 def _cache_places(site: Site, account: str | None) -> Iterator[str]:
@@ -157,7 +217,7 @@ def _remarks(request: Request, site: Site, shape: Shape, account: str | None) ->
         fix = f"add --account {site.account.example} with your own project's name, or set HPCFLOW_ACCOUNT"
         yield warning("account", f"no account was given, and {site.title} may refuse a job without one", fix)
     workers = shape.nodes * shape.workers_per_node
-    if request.script and workers > 1 and not request.script.distributes_with:
+    if request.script and workers > 1 and not (request.script.distributes_with or request.inputs):
         message = (
             f"{request.script.entry} shows no sign of being distributed, so each of {workers} workers would train alone"
         )

@@ -107,6 +107,21 @@ def probe_options(site: Site, partition: str | None) -> dict[str, Any]:
     return {"job_name": "probe", "nodes": shape.nodes, "gpus_per_node": gpus, "workers_per_node": gpus, **time}
 
 
+def pool_options(site: Site, workers: int | None, given: dict[str, Any]) -> dict[str, Any]:
+    """The fewest nodes that share `workers` evenly. A pool uses no GPU unless it is asked to."""
+    gpus, nodes = given.get("gpus_per_node") or 0, given.get("nodes")
+    if workers is None:
+        return {"gpus_per_node": gpus, "workers_per_node": gpus or 1}
+    most = gpus or max(offer.cores or MOST_PER_NODE for offer in offers_of(site) if offer.partition.automatic)
+    if not 1 <= workers <= 100_000:
+        raise InputError("limits", f"--workers is {workers}", "give a number from 1 to 100,000")
+    nodes = nodes or next(count for count in range(math.ceil(workers / most), workers + 1) if workers % count == 0)
+    if workers % nodes or (gpus and workers != nodes * gpus):
+        each = f" of {gpus} GPUs" if gpus else ""
+        raise InputError("limits", f"{workers} workers do not fill {nodes} nodes{each} evenly", "change --workers")
+    return {"gpus_per_node": gpus, "nodes": nodes, "workers_per_node": workers // nodes}
+
+
 def offers_of(site: Site) -> Iterator[Offer]:
     for name, partition in (site.partitions or {"": Partition(node_types=tuple(site.node_types))}).items():
         nodes = [site.node_types[kind] for kind in partition.node_types]

@@ -9,7 +9,7 @@ from hpcflow.compat.on_site import Setup
 from hpcflow.compat.rules import verdict
 from hpcflow.findings import Finding, HpcflowError, InputError, warning
 from hpcflow.planning.request import Request
-from hpcflow.sites.schema import NodeType, Site
+from hpcflow.sites.schema import NodeType, Site, Stack
 
 FIRST_WITH_STRATEGY = Number("2.4")  # Before it, MultiWorkerMirroredStrategy was experimental.
 _PACKAGES = ("tensorflow", "tensorflow-gpu", "tensorflow-cpu")
@@ -17,6 +17,8 @@ _PACKAGES = ("tensorflow", "tensorflow-gpu", "tensorflow-cpu")
 
 def choose_stack(request: Request, site: Site, gpu_node: NodeType | None) -> tuple[Setup, list[Finding]]:
     """Refuses a clash, unless forced. `gpu_node` is None for a job without GPUs."""
+    if request.image:  # No module of the site's reaches into it.
+        return _in_image(request, site), []
     cuda = numbers.parse("cuda", request.cuda) if request.cuda else None
     setup = on_site.set_up(site, Combination(_release(request, site, gpu_node), cuda=cuda))
     nodes = [gpu_node] if gpu_node else []
@@ -36,10 +38,32 @@ def choose_stack(request: Request, site: Site, gpu_node: NodeType | None) -> tup
     return setup, forced + [Finding(f.part, f.severity, f.message, f.fix) for f in findings if f not in errors]
 
 
+def image_of(request: Request, site: Site) -> str | None:
+    """The user's, or else that of the site's stack, if its stacks are images."""
+    images = {name: stack.image for name, stack in site.stacks.items() if stack.image}
+    if request.image or not images or request.venv or request.conda:
+        return request.image
+    typed = request.tensorflow or site.defaults.tensorflow
+    listed = on_site.listed_release(site, Number(typed) if typed.isdecimal() else numbers.parse("tensorflow", typed))
+    if listed is None and len(images) == len(site.stacks):
+        message = f"{site.title} has no image with TensorFlow {typed}; it has {', '.join(images)}"
+        raise InputError("tensorflow", message, f"use --tensorflow {site.defaults.tensorflow}, or --image")
+    return images.get(listed or "")
+
+
+def _in_image(request: Request, site: Site) -> Setup:
+    """Its TensorFlow is as it was seen or stated, or else taken for one that every engine runs on."""
+    installed = request.installed or {}
+    listed = next((name for name, stack in site.stacks.items() if stack.image == request.image), None)
+    typed = listed or next((installed[name] for name in _PACKAGES if name in installed), request.tensorflow)
+    release = numbers.parse("tensorflow", typed or "2.15")
+    return Setup(str(release), Stack(build="image", python="3.11", image=request.image), Combination(release))
+
+
 def _relevant(setup: Setup, request: Request, gpu_node: NodeType | None) -> list[Finding]:
     # A wheel for the CPU needs only its Python, but a site's own build may not even import without its CUDA.
     matter = {"cuda", "cudnn", "driver", "gpu"} if gpu_node or setup.stack.build != "wheel" else set()
-    if not (request.venv or request.conda):
+    if not request.brings_environment:
         matter.add("python")
     return [found for found in setup.findings([gpu_node] if gpu_node else []) if found.part in matter]
 
@@ -71,7 +95,7 @@ def choose_engine(request: Request, tensorflow: Number) -> tuple[str, str]:
     row, uses = tables.horovod_row(tensorflow), request.script and request.script.distributes_with
     if request.engine:
         engine, reason = request.engine, "asked for"
-    elif uses:
+    elif uses and not request.inputs:
         engine, reason = ("tf", "the script uses tf.distribute") if uses == "tf" else ("horovod", "the script uses MPI")
     elif not row["oldest"]:
         engine, reason = "tf", f"Horovod cannot train on TensorFlow {tensorflow}: {row['remark']}"
@@ -79,12 +103,12 @@ def choose_engine(request: Request, tensorflow: Number) -> tuple[str, str]:
         engine, reason = "tf", "your environment has no Horovod"
     else:
         engine, reason = "horovod", "Horovod supports this TensorFlow"
-    if engine == "horovod" and not row["oldest"] and not (request.venv or request.conda):
+    if engine == "horovod" and not row["oldest"] and not request.brings_environment:
         message = f"Horovod cannot train on TensorFlow {tensorflow}: {row['remark']}"
         raise HpcflowError("horovod", message, "use --tensorflow 2.15.1" + ("" if uses else ", or --engine tf"))
     if engine == "tf" and uses == "horovod":
         raise InputError("horovod", f"{request.workload} uses Horovod, which --engine tf lacks", "leave out --engine")
-    if engine == "tf" and not request.script and tensorflow < FIRST_WITH_STRATEGY:
+    if engine == "tf" and not (request.script or request.inputs) and tensorflow < FIRST_WITH_STRATEGY:
         message = f"the tf engine needs TensorFlow {FIRST_WITH_STRATEGY} or newer, not {tensorflow} ({reason})"
         raise InputError("horovod", message, "use --engine horovod, or a newer --tensorflow")
     return engine, reason

@@ -19,6 +19,8 @@ from hpcflow.runs.sweep import SweepFolder
 from hpcflow.scripts import render
 from hpcflow.worker import records
 
+_CLAIM = ".being-written"
+
 
 def create(plan: Plan, out: Path | None, code: Snapshot | None = None) -> RunFolder:
     with _new_folder(plan, out, code) as path:
@@ -53,22 +55,28 @@ def write_plan(folder: RunFolder, plan: Plan) -> None:
 
 @contextlib.contextmanager
 def _new_folder(plan: Plan, out: Path | None, code: Snapshot | None) -> Iterator[Path]:
-    """A folder with the worker package and the user's code, which is cleared away if the block fails."""
+    """One with the worker package and the user's code."""
     target = (out or DEFAULT_PARENT).expanduser().absolute()
     check_path(plan, target)
-    was_there = out is not None and os.path.exists(target)
+    with new_folder(target, None if out else plan.job_name) as path:
+        copy_shared(RunFolder(path), code)
+        yield path
+
+
+@contextlib.contextmanager
+def new_folder(target: Path, named_after: str | None = None) -> Iterator[Path]:
+    """`target`, or one inside it that is `named_after` a job. It is cleared away if the block fails."""
+    was_there = named_after is None and os.path.exists(target)
     try:
-        folder = _claim(target) if out else _claim_new(target, plan.job_name)
+        path = _claim(target) if named_after is None else _claim_new(target, named_after)
         try:
-            _copy_runtime(folder)
-            if code:
-                code.copy_to(folder.code)
-            yield folder.path
+            yield path
         except BaseException:
-            _empty(folder.path)
+            _empty(path)
             if not was_there:
-                folder.path.rmdir()
+                path.rmdir()
             raise
+        shutil.rmtree(path / _CLAIM, ignore_errors=True)
     except OSError as failure:
         reason = failure.strerror or "the files could not be copied"
         raise InputError("run", f"cannot write {target}: {reason}", "make room, or choose another --out") from None
@@ -90,17 +98,17 @@ def check_path(plan: Plan, path: Path) -> None:
         raise InputError("run", message, "choose an --out without them")
 
 
-def _claim(path: Path) -> RunFolder:
+def _claim(path: Path) -> Path:
     folder = RunFolder(path)
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         is_a_run = folder.exists() or SweepFolder(path).exists()
         again = f", or go on with that one: hpcflow resume {folder.shell_path}" if is_a_run else ""
         raise InputError("run", f"{path} already exists and is not empty", f"choose another --out{again}")
-    folder.runtime.mkdir(parents=True)  # Of two runs that want the same folder, only one can make this.
-    return folder
+    (path / _CLAIM).mkdir(parents=True)  # Of two that want the same folder, only one can make this.
+    return path
 
 
-def _claim_new(parent: Path, job_name: str) -> RunFolder:
+def _claim_new(parent: Path, job_name: str) -> Path:
     slug = re.sub(r"[^\w.]+", "-", job_name, flags=re.ASCII).strip("-.")[:40] or "run"
     stem = f"{slug}-{datetime.now():%Y%m%d-%H%M%S}"
     parent.mkdir(parents=True, exist_ok=True)
@@ -111,10 +119,12 @@ def _claim_new(parent: Path, job_name: str) -> RunFolder:
         except FileExistsError:
             continue
         break
-    return RunFolder(path)
+    return path
 
 
-def _copy_runtime(folder: RunFolder) -> None:
+def copy_shared(folder: RunFolder, code: Snapshot | None) -> None:
+    if code:
+        code.copy_to(folder.code)
     package = folder.runtime / "hpcflow"
     shutil.copytree(
         shipped.PACKAGE / "worker",

@@ -44,6 +44,10 @@ def service_script(directives: dict[str, str], command: list[str]) -> str:
     return _render("service.txt.j2", directives=_lines(directives), command=command)
 
 
+def container_file(name: str, plan: Plan, values: dict[str, object]) -> str:
+    return _render(f"container/{name}.j2", plan=plan, **values)
+
+
 def remote_submission(**values: object) -> str:
     return _render("remote_submit.sh.j2", **values)
 

@@ -105,8 +105,23 @@ class Mpi(Table):
     family: Literal["mpich", "openmpi"]
     modules: tuple[Module, ...] = ()
     from_wheel: bool = False
-    launcher: Literal["srun", "mpiexec"] = "srun"
+    launcher: Literal["srun", "mpiexec", "mpirun"] = "srun"
+    options: tuple[Line, ...] = ()
     pmi: Name | None = None
+
+
+class Accelerator(Table):
+    name: Line = "GPU"
+    device: Name = "GPU"
+    cuda: bool = True
+    plugin: Annotated[str, _like(r"[\w.]+:\w+", "MODULE:FUNCTION")] | None = None
+    probe: Line | None = None
+
+
+class Containers(Table):
+    runtime: Literal["apptainer", "docker", "none"] = "apptainer"
+    modules: tuple[Module, ...] = ()
+    options: tuple[Line, ...] = ()
 
 
 class Storage(Table):
@@ -124,7 +139,8 @@ class Rates(Table):
 
 
 class Stack(Table):
-    build: Literal["site", "conda", "wheel"]
+    build: Literal["site", "conda", "wheel", "image"]
+    image: Line | None = None
     python: Release
     python_module: Module | None = None
     cuda: Release | None = None
@@ -158,6 +174,9 @@ class Site(Table):
     account: Account = Account()
     modules: Modules = Modules()
     mpi: Mpi
+    accelerator: Accelerator = Accelerator()
+    containers: Containers = Containers()
+    recipes: dict[Name, dict[Annotated[str, _like(r"[1-9]\d*", "a number of workers")], Line]] = {}
     storage: Storage = Storage()
     rates: Rates | None = None
     variables: dict[Variable, Line] = {}
@@ -177,10 +196,11 @@ class Site(Table):
             for node_type in partition.node_types:
                 _refer(f"partitions.{name}.node_types", node_type, self.node_types)
         for version, stack in self.stacks.items():
-            _require(stack.python_module or stack.build == "wheel", f'stacks."{version}".python_module is missing')
+            needed = {"wheel": "python", "image": "image"}.get(stack.build, "python_module")
+            _require(getattr(stack, needed), f'stacks."{version}".{needed} is missing')
         _require(self.modules.system != "none" or not self.all_modules, "modules are named, but modules.system is not")
         _require(self.node_types, "node_types is empty")
-        if self.scheduler == "local":
+        if self.scheduler != "slurm":
             _require(self.mpi.launcher == "mpiexec", 'mpi.launcher must be "mpiexec" where there is no Slurm')
             return self
         _require(any(partition.automatic for partition in self.partitions.values()), "partitions has no automatic one")
@@ -191,8 +211,12 @@ class Site(Table):
         return self
 
     @property
+    def is_cloud(self) -> bool:
+        return self.scheduler not in ("slurm", "local")
+
+    @property
     def all_modules(self) -> list[str]:
-        named = [*self.modules.first, *self.modules.available, *self.mpi.modules]
+        named = [*self.modules.first, *self.modules.available, *self.mpi.modules, *self.containers.modules]
         for stack in self.stacks.values():
             named += filter(None, [stack.python_module, *stack.cuda_modules, *stack.modules])
         return list(dict.fromkeys(named))

@@ -1,6 +1,5 @@
 """The state of a training, in one file that is written whole or not at all."""
 
-import os
 import zipfile
 from pathlib import Path
 from typing import Any, List, NamedTuple, Optional
@@ -25,7 +24,7 @@ class Saved(NamedTuple):
 
 
 def path_of(name: str) -> Path:
-    return Path(os.environ["HPCFLOW_RUN_DIR"], "checkpoints", f"{name}.npz")
+    return records.run_folder() / "checkpoints" / f"{name}.npz"
 
 
 def save(path: Path, position: Position, state: List[Any]) -> None:

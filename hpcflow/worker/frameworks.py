@@ -1,9 +1,12 @@
 """TensorFlow 1 and TensorFlow 2 behind the same few calls, so that a workload is written once."""
 
+import contextlib
 import os
-from typing import Any, Callable, List, Optional, Sequence, Tuple, Union
+from typing import Any, Callable, Iterator, List, Optional, Sequence, Tuple, Union
 
 import tensorflow as tf
+
+from hpcflow.worker import accelerator
 
 v1 = getattr(tf.compat, "v1", tf)
 
@@ -40,6 +43,12 @@ class TensorFlow1:
         self._session.run(variable.initializer)
         return variable
 
+    def read(self, variables: List[Any]) -> List[Any]:
+        return list(self._session.run(variables))
+
+    def write(self, variable: Any, value: Any) -> None:
+        variable.load(value, self._session)
+
     def compile(self, function: Callable[..., Any], *specs: Spec) -> Callable[..., Any]:
         inputs = [v1.placeholder(dtype, shape) for dtype, shape in specs]
         outputs = function(*inputs)
@@ -49,20 +58,32 @@ class TensorFlow1:
         loss, extra = objective()
         return loss, extra, tf.gradients(loss, variables)
 
+    def iterate(self, dataset: Any) -> Iterator[Any]:
+        batch = dataset.make_one_shot_iterator().get_next()
+        with contextlib.suppress(tf.errors.OutOfRangeError):
+            while True:
+                yield self._session.run(batch)
+
 
 class TensorFlow2:
     def __init__(self, local_rank: int, cores: int) -> None:
         tf.config.threading.set_intra_op_parallelism_threads(cores)
         tf.config.threading.set_inter_op_parallelism_threads(2)
-        gpus = tf.config.experimental.list_physical_devices("GPU")
+        gpus = tf.config.experimental.list_physical_devices(accelerator.device())
         self.gpu = own_gpu(local_rank, len(gpus))
         mine = [] if self.gpu is None else [gpus[self.gpu]]
-        tf.config.experimental.set_visible_devices(mine, "GPU")
-        for gpu in mine:
+        tf.config.experimental.set_visible_devices(mine, accelerator.device())
+        for gpu in mine if accelerator.device() == "GPU" else []:
             tf.config.experimental.set_memory_growth(gpu, True)
 
     def variable(self, value: Any) -> Any:
         return tf.Variable(value)
+
+    def read(self, variables: List[Any]) -> List[Any]:
+        return [variable.numpy() for variable in variables]
+
+    def write(self, variable: Any, value: Any) -> None:
+        variable.assign(value)
 
     def compile(self, function: Callable[..., Any], *specs: Spec) -> Callable[..., Any]:
         signature = [tf.TensorSpec(shape, dtype) for dtype, shape in specs]
@@ -70,9 +91,13 @@ class TensorFlow2:
         return lambda *values: tf.nest.map_structure(lambda tensor: tensor.numpy(), graph(*values))
 
     def differentiate(self, objective: Objective, variables: List[Any]) -> Tuple[Any, Any, List[Any]]:
-        with tf.GradientTape() as tape:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(variables)
             loss, extra = objective()
         return loss, extra, tape.gradient(loss, variables)
+
+    def iterate(self, dataset: Any) -> Iterator[Any]:
+        yield from dataset
 
 
 Framework = Union[TensorFlow1, TensorFlow2]

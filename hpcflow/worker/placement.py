@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+from typing import Optional, Tuple
 
 from hpcflow.worker.problem import Problem
 
@@ -29,6 +30,12 @@ def local_rank() -> int:
 
 def shares_node() -> bool:
     return planned_workers() > int(os.environ.get("SLURM_NNODES", 1))
+
+
+def share() -> Optional[Tuple[int, int]]:
+    """Which of how many machines this is, where a cloud starts each of a pool's by itself."""
+    index, _, count = os.environ.get("HPCFLOW_SHARE", "").partition("/")
+    return (int(index), int(count)) if count else None
 
 
 def engine() -> str:

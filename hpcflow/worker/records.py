@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import time
 from pathlib import Path
 from typing import IO, Any, Dict, Iterator
@@ -42,6 +43,16 @@ def in_a_run() -> bool:
 def output_folder() -> Path:
     """This rank's folder, as the supervisor named it to the training process."""
     return Path(os.environ["HPCFLOW_OUTPUT_DIR"])
+
+
+def run_folder() -> Path:
+    return Path(os.environ["HPCFLOW_RUN_DIR"])
+
+
+def defused(cell: Any) -> Any:
+    """A spreadsheet runs a cell that starts like a formula, and in some locales one starts after ; or a tab."""
+    pattern = r"(^|[;\t\r\n])(?=[\s\"]*[=+@\uff1d\uff0b\uff20\uff0d-])"
+    return re.sub(pattern, r"\1'", cell) if isinstance(cell, str) else cell
 
 
 @contextlib.contextmanager

@@ -5,14 +5,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+_LAST_RATE = 1e-4
+
 
 class Settings(NamedTuple):
     epochs: int
     batch_size: int  # for each worker
-    learning_rate: float  # for one worker
+    learning_rate: float
     seed: int
+    rate_per_worker: bool = True  # If so, it is multiplied by their number.
     momentum: float = 0.0
-    anneal: bool = False
+    decay: str = "none"  # or cosine, or polynomial
+    warmup_epochs: float = 0.0  # before polynomial decay
+    optimizer: str = "sgd"  # or lars
+    weight_decay: float = 0.0
+    label_smoothing: float = 0.0
+    dtype: str = "fp32"
     gradient_limit: float = 0.0  # on the norm; it keeps the high rate of many workers stable
 
 
@@ -27,8 +35,13 @@ def shard(examples: int, seed: int, epoch: int, rank: int, size: int, done: int 
 
 def learning_rate(settings: Settings, workers: int, epochs_done: float) -> float:
     """Scaled by the number of workers, since their averaged gradient stands for that many steps of one."""
-    rate = settings.learning_rate * workers
-    if not settings.anneal:
+    rate = settings.learning_rate * (workers if settings.rate_per_worker else 1)
+    if settings.decay == "none":
         return rate
+    if settings.decay == "polynomial":
+        if epochs_done < settings.warmup_epochs:
+            return rate * epochs_done / settings.warmup_epochs
+        left = (settings.epochs - epochs_done) / max(1e-9, settings.epochs - settings.warmup_epochs)
+        return min(rate, _LAST_RATE) + max(0, rate - _LAST_RATE) * left**2
     warm_up = min(1.0, epochs_done / min(1.0, 0.2 * settings.epochs))
     return rate * warm_up * (1 + math.cos(math.pi * epochs_done / settings.epochs)) / 2

@@ -10,10 +10,9 @@ import sys
 import threading
 import time
 import traceback
-from pathlib import Path
 from typing import List
 
-from hpcflow.worker import placement, records, workdir, world
+from hpcflow.worker import accelerator, placement, records, workdir, world
 from hpcflow.worker.interruption import Interrupted
 from hpcflow.worker.problem import Problem
 
@@ -23,14 +22,16 @@ _GPU_QUESTION = (
 )
 
 
-def _settle_device() -> None:
+def _settle_device(picks_its_gpu: bool) -> None:
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = listed.split(",") if listed is not None else list(map(str, range(placement.planned_gpus_per_node())))
     if not placement.planned_gpus_per_node():
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
         records.add_training_facts(device="CPU")
         return
-    if placement.engine() == "tf" and placement.shares_node() and len(gpus) > 1:
+    if accelerator.device() != "GPU":  # The script loads the plugin itself, and asking would take a card from it.
+        return
+    if (placement.engine() == "tf" or not picks_its_gpu) and placement.shares_node() and len(gpus) > 1:
         # A Horovod script picks its GPU, but a strategy takes all that it sees.
         os.environ["CUDA_VISIBLE_DEVICES"] = gpus[placement.local_rank() % len(gpus)]
     # In a process of its own, so that the script still finds TensorFlow unimported and its GPUs unclaimed.
@@ -66,18 +67,24 @@ def _without_our_frames(failure: BaseException, script: str) -> BaseException:
     return failure.with_traceback(frames)
 
 
-def main(words: List[str]) -> None:
-    run = Path(os.environ["HPCFLOW_RUN_DIR"])
+def enter(words: List[str], picks_its_gpu: bool = True) -> str:
+    """Make this process what the script expects, and return the script's path."""
+    run = records.run_folder()
     script = str(run / words[0])
     # The script's own child processes should find `hpcflow` and its modules too, wherever they start.
     paths = [str(run / "runtime"), *os.environ.get("PYTHONPATH", "").split(os.pathsep)[1:]]
     os.environ["PYTHONPATH"] = os.pathsep.join(paths)
     with world.leaving_at_once_on_failure():
-        _settle_device()
+        _settle_device(picks_its_gpu)
         os.chdir(str(workdir.of_script(run)))
+    sys.path[0], sys.argv = os.path.dirname(script), [script, *words[1:]]
+    return script
+
+
+def main(words: List[str]) -> None:
+    script = enter(words)
     if placement.planned_workers() > 1 and placement.engine() == "horovod":
         threading.Thread(target=_watch_world, daemon=True).start()
-    sys.path[0], sys.argv = os.path.dirname(script), [script, *words[1:]]
     try:
         runpy.run_path(script, run_name="__main__")
     except Interrupted:

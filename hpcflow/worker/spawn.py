@@ -1,20 +1,44 @@
-"""Starts local workers that need no MPI: `python -m hpcflow.worker.spawn COUNT COMMAND...`."""
+"""Starts the workers of one machine: `python -m hpcflow.worker.spawn COUNT COMMAND...`.
+
+Under Horovod that takes the mpiexec which is at hand, as in a container, whose MPI is not known before.
+"""
 
 import os
+import signal
 import subprocess
 import sys
 import time
 from typing import List
 
+from hpcflow.worker import placement
+from hpcflow.worker.probe import programs
+
+MPICH_HERE = ("-launcher", "fork", "-hosts", "127.0.0.1")
+
+
+def through_mpi(count: int, command: List[str]) -> None:
+    if "HYDRA" in programs.call(["mpiexec", "--version"])[1]:
+        family, options = "mpich", [*MPICH_HERE, "-disable-auto-cleanup"]
+    else:
+        family, options = "openmpi", ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+    os.execvpe("mpiexec", ["mpiexec", "-n", str(count), *options, *command], dict(os.environ, HPCFLOW_LAUNCHER=family))
+
 
 def main(count: int, command: List[str]) -> int:
+    if placement.engine() == "horovod" and count > 1:
+        through_mpi(count, command)
     ranks = [subprocess.Popen(command, env=dict(os.environ, HPCFLOW_RANK=str(rank))) for rank in range(count)]
+
+    def stop_all(*_: object) -> None:
+        for rank in ranks:
+            rank.terminate()
+
+    signal.signal(signal.SIGTERM, stop_all)
     told = False
     while None in [rank.poll() for rank in ranks]:
         if not told and any(rank.returncode for rank in ranks):
             told = True
-            for rank in ranks:
-                rank.terminate()
+            stop_all()
         time.sleep(0.1)
     return int(any(rank.returncode for rank in ranks))
 

@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 from typing import IO, Any, Dict, List, Optional
 
-from hpcflow.worker import placement, probe, records, rendezvous
+from hpcflow.worker import accelerator, placement, probe, records, rendezvous
 from hpcflow.worker.probe import packages
 from hpcflow.worker.problem import Problem
 from hpcflow.worker.traces import Traces
@@ -31,7 +31,7 @@ def signal_when_orphaned(number: int) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(number))
 
 
-def _prepare_child() -> None:
+def prepare_child() -> None:
     # USR2 is the usual warning of a time limit, and kills a process that has not asked for it.
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     signal_when_orphaned(signal.SIGKILL)
@@ -85,6 +85,12 @@ class Supervisor:
             if self.sampler:  # Being stopped wakes a hung process, and would hide that it hung.
                 self.sampler.finished.set()
 
+        def note_gone(*_: Any) -> None:
+            """MPICH's mpiexec announces with USR1 that another rank has gone, even one that has simply finished."""
+            statuses = self.folder.parent.glob(f"worker_*/{records.STATUS}")
+            if not any(records.read_own_json(path).get("state") == "completed" for path in statuses):
+                note_stop()
+
         def note_orphaned(*_: Any) -> None:
             self.orphaned = self.stop_asked_at is None
 
@@ -96,14 +102,13 @@ class Supervisor:
         signal.signal(signal.SIGUSR2, note_warning)
         signal.signal(signal.SIGTERM, note_stop)
         signal.signal(signal.SIGINT, note_stop)
-        # MPICH's mpiexec announces with USR1 that another rank has died.
-        signal.signal(signal.SIGUSR1, signal.SIG_IGN if self.under_srun else note_stop)
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN if self.under_srun else note_gone)
         signal.signal(signal.SIGHUP, note_orphaned if self.under_srun else note_stop)
         signal_when_orphaned(signal.SIGHUP)
 
     def _examine(self) -> None:
         try:
-            records.write_json(self.folder / records.PROBE, probe.observe())
+            records.write_json(self.folder / records.PROBE, dict(probe.observe(), accelerator=accelerator.probe()))
         except Exception as failure:  # No oddity of a node's should cost a job that has waited hours for it.
             sys.stderr.write(f"hpcflow: worker {self.rank} could not examine its node: {failure!r}\n")
 
@@ -115,7 +120,7 @@ class Supervisor:
         with (self.folder / records.STDOUT).open("ab") as out, (self.folder / records.STDERR).open("ab") as err:
             # PMI2 hands each task an open descriptor; closing it leaves every rank alone in a world of one.
             return subprocess.Popen(
-                self.command, stdout=out, stderr=err, env=environment, close_fds=False, preexec_fn=_prepare_child
+                self.command, stdout=out, stderr=err, env=environment, close_fds=False, preexec_fn=prepare_child
             )
 
     def _told_to_stop(self) -> bool:

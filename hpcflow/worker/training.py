@@ -3,56 +3,71 @@
 import hashlib
 import math
 import time
-from typing import Any, Dict, Iterable
+from typing import Any, Dict, Iterable, List, Optional
 
 from hpcflow.worker import checkpoints, frameworks, interruption, records, schedule
 from hpcflow.worker.checkpoints import Position
-from hpcflow.worker.dataset import Dataset
+from hpcflow.worker.dataset import Feed, Share
 from hpcflow.worker.engines import Engine
 from hpcflow.worker.learner import Learner, Model
 from hpcflow.worker.problem import Problem
 
 _PROGRESS_SECONDS = 1.0
-_TEST_BATCH = 500
 
 
 class Training:
-    def __init__(self, engine: Engine, name: str, model: Model, data: Dataset, settings: schedule.Settings) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        name: str,
+        model: Model,
+        data: Feed,
+        settings: schedule.Settings,
+        asked: Optional[schedule.Settings] = None,
+        saves: bool = True,
+    ) -> None:
+        """`asked` are the settings as the user gave them, where defaults depend on the number of workers."""
         self.engine, self.data, self.settings = engine, data, settings
         self.rank, self.size = engine.world.rank, engine.world.size
         self.folder = records.output_folder()
         self.events = frameworks.Events(str(self.folder))
         seed = settings.seed + self.rank
-        self.learner = Learner(engine, model, data.train_images.shape[1:], settings, seed)
+        self.learner = Learner(engine, model, data.image_shape, settings, seed)
         # Named by what it was trained on, so that an edited job neither resumes nor overwrites another training.
-        identity = repr((tuple(settings._replace(epochs=0)), _digest([data.train_labels])))
+        identity = repr((tuple((asked or settings)._replace(epochs=0)), data.identity))
         self.checkpoint = checkpoints.path_of(f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}")
         records.add_training_facts(device=engine.device, data=data.name, checkpoint=self.checkpoint.name)
         records.add_training_facts(seed=seed, initial_weights=_digest(self.learner.state()))
         self._progress_at = 0.0
         self._steps = 0
+        self._saves, self._top_five = saves, False
 
-    def run(self) -> None:
+    def run(self, top_five: bool = False) -> None:
+        self._top_five = top_five
         self._check_data()
         if self.rank == 0:
             records.add_training_facts(world=self.engine.world.members)
             places = ", ".join(f"{member['worker']} on {member['host']}" for member in self.engine.world.members)
             self._say(f"workers: {places}")
-            self._say(f"data: {self.data.name}, {len(self.data.train_labels):,} training images")
+            self._say(f"data: {self.data.name}, {self.data.examples:,} training images")
         start = self._start_together()
         records.add_training_facts(resumed_from_epoch=start.epoch)
         if start.epoch >= self.settings.epochs:
             self._say(f"all epochs are trained already; delete {self.checkpoint} to start again")
             records.append_metrics(self.folder, self._test())
-        self.listener = interruption.Listener()
+        self.listener = interruption.Listener() if self._saves else None
         for epoch in range(start.epoch + 1, self.settings.epochs + 1):
             self._finish_epoch(epoch, dict(self._train_epoch(start), **self._test()))
             start = Position(epoch)
         records.add_training_facts(final_weights=_digest(self.learner.state()))
         self.engine.total([0])  # Nobody leaves while rank 0 is still saving.
 
+    def weights(self) -> List[Any]:
+        """With the optimizer's state after them."""
+        return list(self.learner.state())
+
     def _check_data(self) -> None:
-        examples = len(self.data.train_labels)
+        examples = self.data.examples
         if self.engine.total([examples]) != [examples * self.size]:
             raise Problem("the workers have read different data", "keep the data on a disk that all nodes share")
         if examples < self.size:
@@ -62,7 +77,7 @@ class Training:
         """Give every rank the state and position of rank 0, which alone reads the checkpoint."""
         saved = checkpoints.load(self.checkpoint) if self.rank == 0 else None
         position, state = saved or (Position(), self.learner.state())
-        self.learner.adopt_from_first_rank(*state)
+        self.learner.adopt_from_first_rank(state)
         if saved:
             self._say(f"resuming after epoch {position.epoch} and {position.examples:,} examples")
         epoch, examples, loss, correct = self.engine.total(position)
@@ -70,21 +85,21 @@ class Training:
 
     def _train_epoch(self, start: Position) -> Dict[str, float]:
         settings, data, epoch = self.settings, self.data, start.epoch + 1
-        mine = schedule.shard(len(data.train_labels), settings.seed, epoch, self.rank, self.size, start.examples)
+        mine = (data.examples - start.examples) // self.size
         started = time.monotonic()
         # What an earlier attempt did of this epoch is shared out evenly.
         seen, loss, correct = (total / self.size for total in start[1:])
-        share, rate = seen + len(mine), 0.0
-        for first in range(0, len(mine), settings.batch_size):
+        share, rate = seen + mine, 0.0
+        for images, labels in data.training(Share(self.rank, self.size), settings, epoch, start.examples):
             self._steps += 1
             if self._steps % interruption.STEPS_BETWEEN_QUESTIONS == 0:
                 self._stop_if_told(start.epoch, seen, loss, correct)
-            batch = mine[first : first + settings.batch_size]
-            rate = schedule.learning_rate(settings, self.size, start.epoch + (seen + len(batch) / 2) / share)
-            batch_loss, batch_correct = self.learner.train(data.train_images[batch], data.train_labels[batch], rate)
-            loss += float(batch_loss) * len(batch)
+            count = int(labels.shape[0])
+            rate = schedule.learning_rate(settings, self.size, start.epoch + (seen + count / 2) / share)
+            batch_loss, batch_correct = self.learner.train(images, labels, rate)
+            loss += float(batch_loss) * count
             correct += int(batch_correct)
-            seen += len(batch)
+            seen += count
             self._show_progress(epoch, seen / share, loss / seen)
         seconds = time.monotonic() - started
         return {
@@ -93,11 +108,13 @@ class Training:
             "learning_rate": rate,
             "examples": round(seen),
             "epoch_seconds": seconds,
-            "examples_per_second": len(mine) / seconds,
+            "examples_per_second": mine / seconds,
         }
 
     def _stop_if_told(self, epochs_done: int, seen: float, loss: float, correct: float) -> None:
         """Signals reach the ranks at different steps, so all stop at the first step at which any has heard."""
+        if self.listener is None:
+            return
         told, examples, loss, correct = self.engine.total([bool(self.listener.heard), seen, loss, correct])
         if not told:
             return
@@ -109,23 +126,26 @@ class Training:
         self.listener.leave()
 
     def _test(self) -> Dict[str, float]:
-        """Each test image is scored by exactly one rank."""
-        images, labels = (part[self.rank :: self.size] for part in (self.data.test_images, self.data.test_labels))
-        loss, correct = 0.0, 0.0
-        for first in range(0, len(labels), _TEST_BATCH):
-            batch = slice(first, first + _TEST_BATCH)
-            batch_loss, batch_correct = self.learner.score(images[batch], labels[batch])
-            loss += float(batch_loss) * len(labels[batch])
-            correct += int(batch_correct)
-        loss, correct, count = self.engine.total([loss, correct, len(labels)])
-        return {"test_loss": loss / count, "test_accuracy": correct / count, "test_examples": int(count)}
+        self.learner.agree_on_statistics()
+        loss, correct, among_five, count = 0.0, 0.0, 0.0, 0.0
+        for images, labels in self.data.testing(Share(self.rank, self.size), self.settings.batch_size):
+            scores, size = self.learner.score(images, labels), int(labels.shape[0])
+            loss, correct, among_five, count = (
+                loss + scores[0] * size,
+                correct + scores[1],
+                among_five + scores[2],
+                count + size,
+            )
+        loss, correct, among_five, count = self.engine.total([loss, correct, among_five, count])
+        metrics = {"test_loss": loss / count, "test_accuracy": correct / count, "test_examples": int(count)}
+        return dict(metrics, test_top5_accuracy=among_five / count) if self._top_five else metrics
 
     def _finish_epoch(self, epoch: int, metrics: Dict[str, float]) -> None:
         records.append_metrics(self.folder, dict(metrics, epoch=epoch))
         self.events.write(epoch, **metrics)
         if not math.isfinite(metrics["test_loss"]):
             raise Problem(f"training diverged in epoch {epoch}: the loss is not finite", "lower --learning-rate")
-        if self.rank == 0:
+        if self.rank == 0 and self._saves:
             checkpoints.save(self.checkpoint, Position(epoch), self.learner.state())
         self._say(
             f"epoch {epoch}/{self.settings.epochs}: loss={metrics['loss']:.4f} accuracy={metrics['accuracy']:.4f} "

@@ -99,3 +99,10 @@ def test_softmax_ends_where_oscs_script_does(laptop, full_mnist):
     epochs = hpcflow.run("mnist", ["--model", "softmax", "--data", full_mnist]).summary("epoch")
     assert epochs["loss"].iloc[[0, 24]].tolist() == pytest.approx([1.184, 0.334], abs=0.003)
     assert epochs["test_accuracy"].iloc[-1] == pytest.approx(0.889, abs=0.003)
+
+
+def test_a_rank_may_go_on_after_another_has_finished(laptop):
+    Path("uneven.py").write_text(
+        "import os, time\nfrom mpi4py import MPI\nMPI.Finalize()\ntime.sleep(int(os.environ['PMI_RANK']))"
+    )
+    assert "completed, 2 workers" in laptop("hpcflow", "run", "uneven.py", "--workers-per-node", "2").stdout

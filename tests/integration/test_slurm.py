@@ -58,8 +58,7 @@ def test_without_leave_to_use_the_cpu_the_job_fails(owens):
     result = owens.changed(HPCFLOW_ALLOW_CPU=None)(*run_words("owens", "--wait"), status=1)
     assert "GPUs were asked for, but TensorFlow 2.15.1 sees none" in result.stderr
     assert owens.summary("run", "epoch") == []
-    assert "\ncuda-library-missing (worker" in result.stderr
-    assert "CPU-only build" in result.stderr
+    assert re.search(r"\ngpu-not-visible \(worker .\): this job has no GPU", result.stderr)
 
 
 def test_the_allow_cpu_flag_gives_that_leave(owens):

@@ -20,5 +20,11 @@ def test_each_epoch_deals_the_examples_anew():
 def test_the_rate_scales_with_the_workers_warms_up_and_decays():
     settings = Settings(epochs=10, batch_size=1, learning_rate=0.01, seed=0)
     assert learning_rate(settings, 4, 0.1) == pytest.approx(0.04)
-    rates = [learning_rate(settings._replace(anneal=True), 4, done) for done in (0.1, 1, 5, 10)]
+    rates = [learning_rate(settings._replace(decay="cosine"), 4, done) for done in (0.1, 1, 5, 10)]
     assert rates == pytest.approx([0.004, 0.039, 0.02, 0], abs=1e-4)
+
+
+def test_polynomial_decay_follows_a_linear_warm_up():
+    settings = Settings(10, 1, 8.0, 0, rate_per_worker=False, decay="polynomial", warmup_epochs=2)
+    rates = [learning_rate(settings, 16, epochs) for epochs in (0.5, 2, 6, 10)]
+    assert rates == pytest.approx([2, 8, 2, 1e-4], abs=1e-4)

@@ -4,7 +4,7 @@ import abc
 import os
 from typing import TYPE_CHECKING, Any, Callable, List, Sequence
 
-from hpcflow.worker import placement
+from hpcflow.worker import accelerator, placement
 from hpcflow.worker.world import World
 
 if TYPE_CHECKING:
@@ -14,9 +14,10 @@ if TYPE_CHECKING:
 class Engine(abc.ABC):
     """One device for this rank, and the collectives between ranks. Those work only inside `compile`d functions."""
 
+    device = "CPU"
+
     def __init__(self, world: World, framework: "Framework") -> None:
         self.world, self.framework = world, framework
-        self.device = "CPU" if framework.gpu is None else f"GPU:{framework.gpu}"
         self._total = self.compile(self._sum, ("float64", [None]))
 
     def compile(self, function: Callable[..., Any], *specs: "Spec") -> Callable[..., Any]:
@@ -37,12 +38,25 @@ class Engine(abc.ABC):
     def _sum(self, values: Any) -> Any: ...
 
 
-def start(world: World, allow_cpu: bool) -> Engine:
-    wants_gpu = placement.planned_gpus_per_node() > 0
-    if not wants_gpu:
+def prepare() -> None:
+    """What has to happen before TensorFlow is used, or even imported."""
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # Faster CPU convolutions, which are off on many processors.
+    if placement.planned_gpus_per_node():
+        accelerator.load_plugin()
+    else:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def device_of(framework: "Framework", allow_cpu: bool) -> str:
     import tensorflow as tf
 
+    if placement.planned_gpus_per_node() and framework.gpu is None:
+        placement.without_gpu(tf.__version__, allow_cpu)
+    return "CPU" if framework.gpu is None else f"{accelerator.device()}:{framework.gpu}"
+
+
+def start(world: World, allow_cpu: bool) -> Engine:
+    prepare()
     if placement.engine() == "tf":
         from hpcflow.worker.engines.with_strategy import Strategy
 
@@ -51,6 +65,5 @@ def start(world: World, allow_cpu: bool) -> Engine:
         from hpcflow.worker.engines.with_horovod import Horovod
 
         engine = Horovod(world)
-    if wants_gpu and engine.framework.gpu is None:
-        placement.without_gpu(tf.__version__, allow_cpu)
+    engine.device = device_of(engine.framework, allow_cpu)
     return engine

@@ -8,6 +8,8 @@ from hpcflow.worker.engines import Engine
 from hpcflow.worker.problem import Problem
 from hpcflow.worker.world import World
 
+_SMALL_MODEL = 10**6  # weights, for which waiting on each allreduce takes longer than sending them
+
 
 class Horovod(Engine):
     def __init__(self, world: World) -> None:
@@ -20,7 +22,13 @@ class Horovod(Engine):
         super().__init__(world, frameworks.start(hvd.local_rank(), placement.cores()))
 
     def average(self, gradients: List[Any]) -> List[Any]:
-        return gradients if self.world.size == 1 else [hvd.allreduce(gradient) for gradient in gradients]
+        if self.world.size == 1:
+            return gradients
+        sizes = [gradient.shape.num_elements() or _SMALL_MODEL + 1 for gradient in gradients]
+        if len(gradients) == 1 or sum(sizes) > _SMALL_MODEL:  # Those of the last layers travel while the rest are made.
+            return [hvd.allreduce(gradient) for gradient in gradients]
+        parts = tf.split(hvd.allreduce(tf.concat([tf.reshape(gradient, [-1]) for gradient in gradients], 0)), sizes)
+        return [tf.reshape(part, gradient.shape) for part, gradient in zip(parts, gradients)]
 
     def from_first_rank(self, tensor: Any) -> Any:
         return hvd.broadcast(tensor, 0)

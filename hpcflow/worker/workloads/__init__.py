@@ -1,5 +1,8 @@
-"""The built-in workloads. Each runs with `python -m` and has an `arguments` module, which the launcher reads too."""
+"""The built-in workloads. Each has an `arguments` module, which the launcher reads too.
 
-NAMES = ("mnist", "probe")
-# These have a `staging` module, for setup.sh, and `arguments.check_inputs`.
-WITH_DATA = ("mnist",)
+That module has `parser`, `parse`, `check_inputs`, and `PATHS`, the options that name files.
+"""
+
+NAMES = ("mnist", "resnet50", "finetune", "probe")  # Each runs with `python -m`.
+FOR_MAP = ("label",)  # Each has a `function` module.
+STAGED = ("mnist", "finetune")  # Each has a `staging` module, for setup.sh.

@@ -1,23 +1,21 @@
 """One rank of the mnist workload."""
 
-import os
 import sys
 from typing import Sequence
 
 from hpcflow.worker import engines, world
+from hpcflow.worker.dataset import InMemory
 from hpcflow.worker.schedule import Settings
 from hpcflow.worker.workloads.mnist import arguments, staging
 
 
 def main(words: Sequence[str]) -> None:
     options = arguments.parse(words)
-    everyone = world.join()
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # Faster CPU convolutions, which are off on many processors.
+    engine = engines.start(world.join(), options.allow_cpu)
     # TensorFlow takes seconds to import, and a job of the wrong size should not wait for it.
     from hpcflow.worker.training import Training
     from hpcflow.worker.workloads.mnist import models
 
-    engine = engines.start(everyone, options.allow_cpu)
     data = staging.load(options.data)
     cnn = options.model == "cnn"
     # OSC's example holds back the first 5,000 of the 60,000 training images.
@@ -31,8 +29,8 @@ def main(words: Sequence[str]) -> None:
     )
     settings = Settings(options.epochs, options.batch_size, options.learning_rate, options.seed)
     if cnn:
-        settings = settings._replace(momentum=0.9, anneal=True, gradient_limit=2.0)
-    Training(engine, options.model, models.CNN if cnn else models.SOFTMAX, data, settings).run()
+        settings = settings._replace(momentum=0.9, decay="cosine", gradient_limit=2.0)
+    Training(engine, options.model, models.CNN if cnn else models.SOFTMAX, InMemory(data), settings).run()
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from typing import Any, List
 import numpy as np
 import tensorflow as tf
 
-from hpcflow.worker.learner import Model
+from hpcflow.worker.learner import Model, Statistics
 
 
 def _cnn_weights(random: Any) -> List[Any]:
@@ -15,7 +15,7 @@ def _cnn_weights(random: Any) -> List[Any]:
     return weights
 
 
-def _cnn_logits(weights: List[Any], images: Any) -> Any:
+def _cnn_logits(weights: List[Any], images: Any, _: Statistics) -> Any:
     layer = tf.expand_dims(images, -1)
     for kernel, bias in (weights[0:2], weights[2:4]):
         layer = tf.nn.bias_add(tf.nn.conv2d(layer, kernel, [1, 1, 1, 1], "VALID"), bias)
@@ -27,5 +27,5 @@ def _cnn_logits(weights: List[Any], images: Any) -> Any:
 CNN = Model(_cnn_weights, _cnn_logits)
 SOFTMAX = Model(
     lambda _: [np.zeros((784, 10)), np.zeros(10)],
-    lambda weights, images: tf.matmul(tf.reshape(images, [-1, 784]), weights[0]) + weights[1],
+    lambda weights, images, _: tf.matmul(tf.reshape(images, [-1, 784]), weights[0]) + weights[1],
 )

@@ -1,21 +1,15 @@
-"""Gets the data onto the shared disk before the job needs it. setup.sh runs this with the workload's arguments.
+"""Gets the data onto the shared disk before the job needs it. setup.sh runs this with the workload's arguments."""
 
-It runs on the site's Python, where only the standard library can be counted on for a download.
-"""
-
-import http.client
 import os
 import shutil
 import sys
 import tempfile
-import threading
-import time
-import urllib.request
 from pathlib import Path
-from typing import Dict, Optional, Sequence
+from typing import Optional, Sequence
 
-from hpcflow.worker import records
 from hpcflow.worker.dataset import Dataset
+from hpcflow.worker.download import download
+from hpcflow.worker.options import MOUNTED, located
 from hpcflow.worker.problem import Problem
 from hpcflow.worker.workloads.mnist import arguments, reading
 
@@ -28,15 +22,20 @@ def _cache() -> Path:
     return Path(os.environ["HPCFLOW_CACHE_DIR"], "data", "mnist")
 
 
+def _is_empty_mount(given: str) -> bool:
+    """A container always has its /data, even if the user has no data."""
+    return Path(given).parts[:1] == (MOUNTED,) and not any(Path(given).glob("*"))
+
+
 def load(given: Optional[str]) -> Dataset:
     """The user's data, or else the staged data set, or else the sample. Never downloads."""
-    if given is not None:
-        return reading.read(Path(os.path.expanduser(given)))
+    if given is not None and not _is_empty_mount(given):
+        return reading.read(located(given))
     return reading.read(_cache() if _cache().is_dir() else reading.SAMPLE_FILE)
 
 
 def stage(given: Optional[str]) -> None:
-    if given is not None:
+    if given is not None and not _is_empty_mount(given):
         load(given)
         return
     if _cache().is_dir():
@@ -62,7 +61,7 @@ def _download_all(mirror: str) -> None:
     folder = Path(tempfile.mkdtemp(dir=str(cache.parent), prefix=".mnist-"))
     try:
         for name in reading.IDX_NAMES.values():
-            _download(f"{mirror}{name}.gz", folder / f"{name}.gz")
+            download(f"{mirror}{name}.gz", folder / f"{name}.gz", _DOWNLOAD_LIMIT_BYTES, _SILENCE_SECONDS)
         if reading.read(folder).name != reading.FULL:
             raise OSError(f"the files at {mirror} fail MNIST's checksum")
         try:
@@ -72,32 +71,6 @@ def _download_all(mirror: str) -> None:
                 raise
     finally:
         shutil.rmtree(str(folder), ignore_errors=True)
-
-
-def _download(url: str, path: Path) -> None:
-    """In a thread, because a socket's timeout does not cover a name look-up that hangs."""
-    heard = [time.monotonic()]
-    outcome: Dict[str, str] = {}
-
-    def fetch() -> None:
-        try:
-            with urllib.request.urlopen(url) as response, records.replacing(path) as file:
-                for block in iter(lambda: response.read(8192), b""):
-                    heard[0] = time.monotonic()
-                    file.write(block)
-                    if file.tell() > _DOWNLOAD_LIMIT_BYTES:
-                        raise OSError("larger than any of MNIST's files")
-        except (OSError, ValueError, http.client.HTTPException) as failure:
-            outcome["failure"] = str(getattr(failure, "reason", failure))
-
-    thread = threading.Thread(target=fetch, daemon=True)
-    thread.start()
-    while thread.is_alive():
-        thread.join(0.1)
-        if time.monotonic() - heard[0] > _SILENCE_SECONDS:
-            raise OSError(f"no answer in {_SILENCE_SECONDS} seconds")
-    if outcome:
-        raise OSError(outcome["failure"])
 
 
 def main(words: Sequence[str]) -> None:

@@ -4,7 +4,7 @@ from typing import Any, Callable, Dict
 
 import numpy as np
 
-from hpcflow.worker import engines, placement, records, world
+from hpcflow.worker import accelerator, engines, placement, records, world
 
 
 def _convolution(engine: Any) -> bool:
@@ -12,7 +12,7 @@ def _convolution(engine: Any) -> bool:
     import tensorflow as tf
 
     def convolve(images: Any) -> Any:
-        with tf.device("/cpu:0" if engine.framework.gpu is None else "/gpu:0"):
+        with tf.device("/cpu:0" if engine.framework.gpu is None else f"/device:{accelerator.device()}:0"):
             return tf.nn.conv2d(images, tf.ones([3, 3, 8, 8]), [1, 1, 1, 1], "VALID")
 
     result = engine.framework.compile(convolve, (tf.float32, [2, 16, 16, 8]))(np.ones([2, 16, 16, 8], "float32"))

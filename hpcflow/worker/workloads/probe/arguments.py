@@ -1,11 +1,16 @@
-"""The probe takes no arguments and reads no data."""
+from typing import Sequence, Tuple
 
-from typing import List, Sequence
+from hpcflow.worker.options import Parser
 
-from hpcflow.worker.problem import Problem
+PATHS: Tuple[str, ...] = ()
 
 
-def anchored(arguments: Sequence[str]) -> List[str]:
-    if arguments:
-        raise Problem("probe takes no arguments", "leave them out")
-    return []
+def parser() -> Parser:
+    return Parser("probe")
+
+
+def parse(arguments: Sequence[str]) -> None:
+    parser().parse_args(arguments)
+
+
+check_inputs = parse

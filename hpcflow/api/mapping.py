@@ -1,0 +1,89 @@
+"""map: many inputs over a pool of workers."""
+
+import ast
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hpcflow.api.handles import Run
+from hpcflow.api.preparing import PathLike, Pool, Prepared, log, prepare
+from hpcflow.api.starting import start, waited
+from hpcflow.api.submitting import check_idle, confirm, submit
+from hpcflow.findings import InputError, choose_from
+from hpcflow.planning import workloads
+from hpcflow.planning.defaults import with_defaults
+from hpcflow.planning.resources import pool_options
+from hpcflow.runs import creating, finding
+from hpcflow.runs.folder import RunFolder
+from hpcflow.runs.mirror import Mirror
+from hpcflow.sites.loading import load_site
+
+
+def map(
+    function: PathLike,
+    args: Sequence[object] = (),
+    *,
+    inputs: PathLike,
+    model: Run | PathLike | None = None,
+    workers: int | None = None,
+    name: str | None = None,
+    out: PathLike | None = None,
+    wait: bool | None = None,
+    **options: Any,
+) -> Run:
+    """Apply `"label"`, or a script's function, to each input. The same call again does only what is left."""
+    function = os.fspath(function)
+    if model is not None:
+        args = ["--model", _model(model), *args]
+    site = load_site(with_defaults(options).cluster)
+    options = options | pool_options(site, workers, options)
+    pool = Pool(
+        workloads.anchored(os.fspath(inputs)), _function_in(function, name) if workloads.is_script(function) else None
+    )
+    prepared = prepare(function, args, options, starts_here=True, pool=pool)
+    earlier = _earlier(prepared, out)
+    if earlier is None:
+        return start(prepared, out, None, wait)
+    check_idle([earlier])
+    log.info("Going on with %s. To start afresh, give another --out.", earlier.shell_path)
+    creating.write_plan(earlier, prepared.plans[0])
+    folder = RunFolder(earlier.path)
+    submit(folder, "sbatch")
+    confirm(folder)
+    return waited(Run(folder.path), folder, wait)
+
+
+def _model(model: Run | PathLike) -> str:
+    path = model.path if isinstance(model, Run) else Path(model)
+    if os.path.exists(os.path.expanduser(path)) or path.is_absolute() or str(path).startswith("~"):
+        return str(path)
+    return str(finding.find(path).path)  # A run's name, or its job's id.
+
+
+def _function_in(script: str, name: str | None) -> str:
+    try:
+        tree = ast.parse(Path(script).expanduser().read_bytes())
+    except (OSError, SyntaxError, ValueError) as failure:
+        raise InputError("script", f"cannot read {script}: {failure}", "check its path, and correct it") from None
+    defined = [node.name for node in tree.body if isinstance(node, ast.FunctionDef) and not node.name.startswith("_")]
+    chosen = name or next((one for one in ("process", *defined[:1] * (len(defined) == 1)) if one in defined), None)
+    if chosen is None or chosen not in defined:
+        fix = f"give --function: {choose_from(name or '', defined)}" if defined else "add: def process(path): ..."
+        raise InputError("script", f"{script} has no function {name or 'process'}", fix)
+    return chosen
+
+
+def _earlier(prepared: Prepared, out: PathLike | None) -> RunFolder | None:
+    """A run of the same work in the same place, whatever its size."""
+    plan, same = prepared.plans[0], ("workload", "arguments", "inputs", "function", "mounts", "site")
+    for found in finding.nearby() if out is None else [finding.at(Path(out).expanduser().absolute())]:
+        if not isinstance(found, RunFolder) or Mirror(found.path)["unreported"]:
+            continue
+        try:
+            alike = all(getattr(found.plan, key) == getattr(plan, key) for key in same)
+        except InputError:  # Somebody else's damaged folder.
+            continue
+        if alike and (prepared.code is None or prepared.code.is_in(found.code)):
+            return found
+    return None

@@ -1,0 +1,44 @@
+import argparse
+import os
+import re
+from typing import Sequence
+
+from hpcflow.worker import image_files
+from hpcflow.worker.options import MOUNTED, Parser, between, located
+
+PATHS = ("--data", "--weights")
+DEFAULT_WEIGHTS = "microsoft/resnet-50"
+
+
+def parser() -> Parser:
+    result = Parser("finetune")
+    result.add_training()
+    result.add_argument("--weights", default=DEFAULT_WEIGHTS, metavar="NAME_OR_DIR")
+    result.add_argument("--layers", type=str.lower, choices=["head", "last", "all"], default="last")
+    result.add_argument("--image-size", type=between(int, 32, 1024), default=224, metavar="PIXELS")
+    result.add_argument("--validation", type=between(float, 0.001, 0.9), default=0.2, metavar="SHARE")
+    result.set_defaults(epochs=3, batch_size=16, learning_rate=0.02)
+    return result
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    reader = parser()
+    options = reader.parse_args(arguments)
+    if options.data is None:
+        reader.error("--data is needed: a folder with a folder of images for each class")
+    return options
+
+
+def is_path(option: str, value: str) -> bool:
+    """--weights may also name a model on Hugging Face."""
+    on_hub = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", value, re.ASCII) and value.partition("/")[0] != MOUNTED
+    return option != "--weights" or os.path.exists(value) or not on_hub
+
+
+def check_inputs(arguments: Sequence[str]) -> None:
+    options = parse(arguments)
+    image_files.classes_in(located(options.data), options.validation)
+    if is_path("--weights", options.weights):
+        from hpcflow.worker.resnet import files  # Imports numpy, which most commands can do without.
+
+        files.read_weights(files.find(located(options.weights)))

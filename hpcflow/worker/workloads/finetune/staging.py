@@ -1,0 +1,48 @@
+"""Fetches the pretrained weights before the job needs them. setup.sh runs this with the workload's arguments."""
+
+import hashlib
+import os
+import sys
+from pathlib import Path
+
+from hpcflow.worker.download import download
+from hpcflow.worker.options import located
+from hpcflow.worker.problem import Problem
+from hpcflow.worker.resnet import files
+from hpcflow.worker.workloads.finetune import arguments
+
+_SHA256 = {arguments.DEFAULT_WEIGHTS: "9c6061af1f450bb0847e529fd742aa5066017be379c71bbf5546b198e5b13a1e"}
+_SILENCE_SECONDS = 60
+
+
+def weights_file(given: str, cache: Path) -> Path:
+    """Downloads it, unless it is there."""
+    if arguments.is_path("--weights", given):
+        return files.find(located(given))
+    path = cache / "data" / "weights" / given.replace("/", "--") / files.WEIGHTS
+    if path.is_file():
+        return path
+    url = f"{os.environ.get('HF_ENDPOINT', 'https://huggingface.co').rstrip('/')}/{given}/resolve/main/{files.WEIGHTS}"
+    unchecked = path.with_name(f".{os.urandom(4).hex()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        print(f"Fetching {given} from Hugging Face, once.", file=sys.stderr)
+        download(url, unchecked, files.LIMIT_BYTES, _SILENCE_SECONDS)
+        if given in _SHA256 and hashlib.sha256(unchecked.read_bytes()).hexdigest() != _SHA256[given]:
+            raise OSError("it fails its checksum")
+        files.read_weights(unchecked)
+        unchecked.replace(path)
+    except OSError as failure:
+        fix = "run setup.sh where there is internet, or give --weights a folder with that file"
+        raise Problem(f"the weights could not be fetched from {url}: {failure}", fix) from None
+    finally:
+        if unchecked.exists():
+            unchecked.unlink()
+    return path
+
+
+if __name__ == "__main__":
+    try:
+        weights_file(arguments.parse(sys.argv[1:]).weights, Path(os.environ["HPCFLOW_CACHE_DIR"]))
+    except Problem as problem:
+        sys.exit(str(problem))

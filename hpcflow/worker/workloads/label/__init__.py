@@ -1,0 +1,1 @@
+"""For `hpcflow map`: labels images with a saved model, and copies each into its label's folder."""

@@ -1,0 +1,51 @@
+import os
+import re
+from pathlib import Path
+from typing import Any, Callable, Dict, Sequence
+
+import numpy as np
+
+from hpcflow.worker import engines, placement, records
+from hpcflow.worker.options import located
+from hpcflow.worker.pool.items import LABELLED
+from hpcflow.worker.resnet import files
+from hpcflow.worker.workloads.label import arguments
+
+_LIMIT_BYTES = 2**28
+
+
+def load(words: Sequence[str]) -> Callable[[str, str], Dict[str, Any]]:
+    model = files.read(located(arguments.parse(words).model))
+    engines.prepare()
+    import tensorflow as tf
+
+    from hpcflow.worker import frameworks, pipelines
+    from hpcflow.worker.resnet import network
+
+    framework = frameworks.start(placement.local_rank(), placement.cores())
+    records.add_training_facts(device=engines.device_of(framework, allow_cpu=False))
+    weights = [framework.variable(value.astype("float32")) for value in model.weights]
+
+    def probabilities(encoded: Any) -> Any:
+        image = tf.cast(pipelines.from_any(encoded, model.image_size), tf.float32) / 255
+        return tf.nn.softmax(network.logits(weights, tf.expand_dims(image, 0)))[0]
+
+    predict = framework.compile(probabilities, (tf.string, []))
+
+    def label(name: str, path: str) -> Dict[str, Any]:
+        if os.path.getsize(path) > _LIMIT_BYTES:
+            raise ValueError("it is larger than the limit of 256 MiB")
+        encoded = Path(path).read_bytes()
+        try:
+            scores = predict(encoded)
+        except tf.errors.InvalidArgumentError:
+            raise ValueError("it is damaged, or not a JPEG, PNG, BMP or GIF image") from None
+        best = model.classes[int(np.argmax(scores))]
+        parts = [part for part in Path(name).parts if part not in (os.sep, os.pardir)]
+        target = Path(records.run_folder(), LABELLED, re.sub(r"^\.|[/\0]", "_", best) or "_", *parts)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with records.replacing(target) as copy:
+            copy.write(encoded)
+        return {"label": best, "confidence": float(np.max(scores))}
+
+    return label

@@ -1,0 +1,1 @@
+"""ResNet-50 from scratch, on TFRecords in ImageNet's format."""

@@ -1,0 +1,43 @@
+import argparse
+from typing import Sequence
+
+from hpcflow.worker.options import COUNT, Parser, between, located
+from hpcflow.worker.workloads.resnet50 import shards
+
+PATHS = ("--data",)
+
+
+def parser() -> Parser:
+    result = Parser("resnet50")
+    result.add_training()
+    result.add_argument("--synthetic", action="store_true")
+    result.add_argument("--dtype", type=str.lower, choices=["fp32", "bf16", "fp16"], default="fp32")
+    result.add_argument("--optimizer", type=str.lower, choices=["sgd", "lars"], default="sgd")
+    result.add_argument("--warmup-epochs", type=between(float, 0, 1e6), metavar="N")
+    result.add_argument("--weight-decay", type=between(float, 0, 1), default=1e-4, metavar="RATE")
+    result.add_argument("--label-smoothing", type=between(float, 0, 1), default=0.1, metavar="SHARE")
+    result.add_argument("--image-size", type=between(int, 32, 1024), default=224, metavar="PIXELS")
+    result.add_argument("--least-crop", type=between(float, 0.01, 1), default=0.08, metavar="SHARE")
+    result.add_argument("--classes", type=between(int, 2, 10**5), metavar="N")
+    result.add_argument("--steps", type=COUNT, metavar="N")
+    result.add_argument("--no-checkpoints", action="store_true")
+    result.add_argument("--stage", action="store_true")
+    result.set_defaults(batch_size=32)
+    return result
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    reader = parser()
+    options = reader.parse_args(arguments)
+    if options.synthetic == (options.data is not None):
+        reader.error("give either --data, a folder of TFRecords, or --synthetic")
+    if options.steps and not options.synthetic:
+        reader.error("--steps is the length of a --synthetic epoch")
+    options.epochs = options.epochs or (1 if options.synthetic else 40 if options.optimizer == "lars" else 90)
+    return options
+
+
+def check_inputs(arguments: Sequence[str]) -> None:
+    options = parse(arguments)
+    if options.data is not None:
+        shards.find(located(options.data))
