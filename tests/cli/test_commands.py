@@ -25,7 +25,7 @@ def test_without_slurm_the_folder_is_written_and_nothing_is_submitted(cli):
         ("run mnist --nodes 0", "nodes"),
         ("run mnist --nodes two", "--nodes"),
         ("run mnist --time soon", "not a time limit"),
-        ("run mnist --epochs 3", "--epochs"),
+        ("run mnist --epoks 3", "--epoks"),
         ("run mnist -- --epochs 0", "--epochs"),
         ("run mnist -- --model resnet", "invalid choice"),
         ("run mnist -- --data nowhere", "nowhere does not exist"),

@@ -143,7 +143,7 @@ def test_fine_tuning_tells_trousers_from_boots(tuned):
     assert row["examples"] + row["test_examples"] in (199, 200)  # Two workers share an even number.
     assert "broken.jpg" in (tuned / "attempt_1/worker_0/stderr").read_text()
     assert json.loads((tuned / "model/config.json").read_text())["id2label"] == {"0": "ankle boot", "1": "trouser"}
-    assert_one_model(tuned, 2)
+    assert len({record(tuned, rank, "training.json")["final_weights"] for rank in (0, 1)}) == 1
 
 
 OURS = """

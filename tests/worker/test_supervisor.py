@@ -143,7 +143,7 @@ def test_the_use_of_child_processes_and_of_this_ranks_gpu_is_sampled(nvidia_smi,
 def test_a_gpu_that_reports_nothing_has_no_figure(nvidia_smi, monkeypatch):
     nvidia_smi(gpus=[("A100 MIG 1g.5gb", "8.0")], driver="535.104")
     monkeypatch.setenv("HPCFLOW_NODE_GPUS", "1")
-    process = running()
+    process = running(launcher="spawn")
     eventually(Path("attempt_1/worker_0/usage.jsonl").exists)
     process.terminate()
     process.wait()
