@@ -11,11 +11,12 @@ from unittest import mock
 
 import pictures
 import pytest
+import qarnot_server
 from accounting import slurmdbd
 from hypothesis import HealthCheck, settings
 from login_node import login_node
 from playwright.sync_api import sync_playwright
-from support import Shell, start_sandbox
+from support import ROOT, TOKEN, Shell, start_sandbox
 
 from hpcflow.cli import execute
 from hpcflow.sandbox import slurm_config, software
@@ -180,3 +181,33 @@ def tuned(worker_environment, tmp_path_factory):
     words = ["--data", "clothes", "--image-size", "64", "--epochs", "2", "--workers-per-node", "2", "--out", "run"]
     Shell(dict(os.environ))("hpcflow", "run", "finetune", *words, cwd=folder)
     return folder / "run"
+
+
+@pytest.fixture(scope="session")
+def image_variables(worker_environment):
+    """What a cloud's stand-in gives a command in place of an image."""
+    return load_site("local").variables | {"PATH": f"{worker_environment}/bin:/usr/bin:/bin"}
+
+
+@pytest.fixture(scope="session")
+def qarnot_service(image_variables):
+    with qarnot_server.serving(image_variables) as service:
+        yield service
+
+
+@pytest.fixture
+def qarnot(qarnot_service, laptop):
+    qarnot_service.faults.clear()
+    return laptop.changed(**qarnot_service.variables, PYTHONPATH=ROOT / "tests/loopback_only")
+
+
+@pytest.fixture
+def ovh(laptop, image_variables, tmp_path_factory):
+    state = tmp_path_factory.mktemp("ovh")
+    (state / "image.json").write_text(json.dumps(image_variables))
+    (state / "ovhai").write_text(f'#!/bin/sh\nexec {sys.executable} -SE {ROOT}/tests/ovhai.py "$@"\n')
+    (state / "ovhai").chmod(0o755)
+    shell = laptop.changed(PATH=f"{state}:{laptop.variables['PATH']}", OVHAI_STATE=state, OVH_TOKEN=TOKEN)
+    yield shell
+    for job in json.loads(shell("ovhai", "job", "list", "--output", "json", status=None).stdout or "[]"):
+        shell("ovhai", "job", "stop", job["id"], status=None)

@@ -19,11 +19,13 @@ from hpcflow.planning.request import Request
 from hpcflow.planning.resolve import resolve
 from hpcflow.sandbox import machine
 from hpcflow.sandbox.cluster import sandbox
-from hpcflow.sites.loading import load_site
+from hpcflow.sites.loading import load_site, site_files
 from hpcflow.worker.workloads.mnist import reading
 
 ROOT = Path(__file__).resolve().parent.parent
+TOKEN = "0123456789abcdef-not-a-real-token"
 HPCFLOW = [sys.executable, "-m", "hpcflow"]
+SLURM_SITES = [name for name in sorted(site_files()) if load_site(name).scheduler == "slurm"]
 
 
 @dataclass

@@ -119,7 +119,11 @@ class _Display(Live):
         self._waiting = ""
 
     def show(self, attempt: Attempt | None, job: JobState) -> None:
-        line = f"waiting: {job.detail}" if job.detail and (job.stale or job.phase in ("pending", "unknown")) else ""
+        line = (
+            ""
+            if job.phase == "ended"
+            else f"{'' if job.phase == 'running' else 'waiting: '}{job.detail}" * bool(job.detail)
+        )
         line += f"; expected to start at {job.expected_start}" if line and job.expected_start else ""
         if line and line != self._waiting and not self.console.is_terminal:
             self.console.print(Text(line))

@@ -47,7 +47,9 @@ def outcome(folder: RunFolder, job: JobState | None = None) -> Outcome:
     job_id, attempt = folder.latest()
     ranks = range((attempt and attempt.workers) or folder.plan.workers)
     statuses = [read_json(attempt.worker(rank) / records.STATUS) if attempt else None for rank in ranks]
-    if all(status and status.get("state") == "completed" for status in statuses):
+    # A cloud sends the rest of the results only after the workers have ended.
+    uploading = folder.plan.cloud is not None and job.phase in ("pending", "running")
+    if not uploading and all(status and status.get("state") == "completed" for status in statuses):
         return Outcome("completed", job_id, attempt, [Worker(r, "completed", None, statuses[r] or {}) for r in ranks])
     if job_id is None and attempt is None:
         return Outcome("not_submitted", None, None, [Worker(rank, "not_started", None, {}) for rank in ranks])
@@ -55,6 +57,7 @@ def outcome(folder: RunFolder, job: JobState | None = None) -> Outcome:
     phase = _phase_by_files(attempt, statuses) if job.phase == "unknown" else job.phase
     # A job that has written its exit code has only moments left, unless it is back in the queue.
     over = phase == "ended" or (phase == "running" and attempt is not None and attempt.ended and not attempt.requeued)
+    over = over and not uploading
     workers = [_worker(rank, statuses[rank], attempt, over or phase == "pending") for rank in ranks]
     if not over:
         return Outcome(phase, job_id, attempt, workers, cause=job.detail or None, job=job)
@@ -135,7 +138,7 @@ def _lost_a_peer(attempt: Attempt, rank: int) -> bool:
 
 def _cause_of_job(workers: list[Worker], job: JobState, log: Path) -> str:
     if job.detail not in ("", "FAILED", "COMPLETED"):
-        return f"Slurm ended the job as {job.detail}"
+        return f"it was ended as {job.detail}"
     if any(worker.state == "interrupted" for worker in workers):
         return "it saved its work when told to stop, and was not requeued; `hpcflow resume` goes on from there"
     if any(worker.state != "not_started" for worker in workers):

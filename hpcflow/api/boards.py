@@ -1,6 +1,8 @@
 """TensorBoard, here or as a job."""
 
 import getpass
+import hashlib
+import re
 import secrets
 import socket
 import sys
@@ -8,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +22,10 @@ from hpcflow.planning.directives import for_one_core
 from hpcflow.runs.folder import DEFAULT_PARENT, RunFolder, read_json
 from hpcflow.scripts import render
 from hpcflow.sites.loading import load_site
+from hpcflow.sites.schema import Site
 from hpcflow.slurm import commands
 from hpcflow.slurm.reasons import in_plain_words
+from hpcflow.slurm.times import parse_time
 from hpcflow.worker import records
 
 _QUESTION_SECONDS = 10
@@ -29,8 +34,8 @@ _QUESTION_SECONDS = 10
 @dataclass(frozen=True)
 class Board:
     url: str
-    tunnel: str
-    job_id: str | None = None
+    tunnel: str | None
+    ending: str = "Ctrl-C"
 
 
 def serve_here(folders: list[RunFolder], port: int, auth: bool, ready: Callable[[Board], None]) -> None:
@@ -43,6 +48,8 @@ def serve_here(folders: list[RunFolder], port: int, auth: bool, ready: Callable[
 def serve_as_job(folders: list[RunFolder], auth: bool, given: dict[str, Any]) -> Board:
     options = with_defaults(given)
     site = load_site(options.cluster)
+    if site.is_cloud:
+        return _in_a_cloud(folders, auth, site, parse_time(options.time) if options.time else site.defaults.time)
     if site.scheduler != "slurm" or not commands.available():
         raise InputError("tensorboard", "there is no Slurm here to take a job", "leave out --cluster to serve it here")
     directives = for_one_core(options, site, "tensorboard")
@@ -61,6 +68,20 @@ def serve_as_job(folders: list[RunFolder], auth: bool, given: dict[str, Any]) ->
     if token:
         return _board(address["port"], token, node, _route(None, login), job_id)
     return _board(address["port"], None, server.LOOPBACK, _route(login, node), job_id)
+
+
+def _in_a_cloud(folders: list[RunFolder], auth: bool, site: Site, limit: timedelta) -> Board:
+    from hpcflow.backends import clouds
+    from hpcflow.backends.clouds.ovh import Ovh
+
+    if site.scheduler != "ovh" or any(folder.plan.scheduler != "ovh" or not folder.latest()[0] for folder in folders):
+        message = f"{site.title} can serve no TensorBoard for these runs: only OVHcloud can, for runs that are there"
+        raise InputError("tensorboard", message, "leave out --cluster to serve it here")
+    areas = {re.sub(r"[^\w.-]", "-", folder.path.name, flags=re.ASCII): clouds.area_of(folder) for folder in folders}
+    # The same command within the same ten minutes is the same job, in case a reply was lost.
+    job_id = f"board-{hashlib.sha256(repr((areas, auth, limit, time.time() // 600)).encode()).hexdigest()[:12]}"
+    theirs, url = Ovh(folders[0].plan).start_board(job_id, areas, auth, limit // timedelta(minutes=1))
+    return Board(url, None, f"ovhai job stop {theirs}")
 
 
 def _address_of(job_id: str, folder: Path) -> dict[str, Any]:
@@ -87,4 +108,4 @@ def _route(jump: str | None, host: str) -> str:
 
 def _board(port: int, token: str | None, target: str, route: str, job_id: str | None = None) -> Board:
     url = f"http://{server.LOOPBACK}:{port}/" + (f"?token={token}" if token else "")
-    return Board(url, f"ssh -N -L {port}:{target}:{port} {route}", job_id)
+    return Board(url, f"ssh -N -L {port}:{target}:{port} {route}", f"scancel {job_id}" if job_id else "Ctrl-C")

@@ -33,7 +33,12 @@ def render(workload: PathLike, args: Sequence[object] = (), *, out: PathLike | N
     folder = creating.create(prepared.plans[0], None if out is None else Path(out), prepared.code)
     tell(prepared.findings)
     here = Path.cwd()
-    if prepared.code and folder.path.is_relative_to(here) and prepared.code.root.is_relative_to(here):
+    if (
+        not folder.plan.cloud
+        and prepared.code
+        and folder.path.is_relative_to(here)
+        and prepared.code.root.is_relative_to(here)
+    ):
         folder.record_working_directory(here, prepared.code.files[0].relative_to(here))
     return Run(folder.path)
 
@@ -150,7 +155,8 @@ def _rows(settings: Any) -> Sequence[Mapping[str, object]]:
 def _folder_for(prepared: Prepared, out: PathLike | None, create: Callable[[Path | None], finding.Found]) -> Path:
     """A new one, unless the very same command has left one whose submission may or may not have got through."""
     target = None if out is None else Path(out).expanduser().absolute()
-    candidates = [] if not prepared.ssh else filter(None, [finding.at(target)]) if target else finding.nearby()
+    elsewhere = prepared.ssh or prepared.plans[0].cloud
+    candidates = [] if not elsewhere else filter(None, [finding.at(target)]) if target else finding.nearby()
     earlier = next((found for found in candidates if _was_cut_off(found, prepared)), None)
     path = (earlier or create(target)).path
     tell(prepared.findings)
@@ -160,7 +166,7 @@ def _folder_for(prepared: Prepared, out: PathLike | None, create: Callable[[Path
 
 def _was_cut_off(found: finding.Found, prepared: Prepared) -> bool:
     mirror, code = Mirror(found.path), prepared.code
-    if not (mirror["unreported"] and mirror["host"] == (prepared.ssh or "").partition(":")[0]):
+    if not (mirror["unreported"] and (mirror["host"] or "") == (prepared.ssh or "").partition(":")[0]):
         return False
     same_plans = [folder.plan.model_dump_json() for folder in finding.runs_in(found)] == [
         plan.model_dump_json() for plan in prepared.plans
@@ -195,12 +201,11 @@ def _job_to_wait_for(after: Run | PathLike | None) -> str | None:
 
 
 def waited(started: Handle, folder: RunFolder, wait: bool | None) -> Handle:
-    local = folder.plan.scheduler == "local"
-    if local if wait is None else wait:
+    if folder.plan.attended if wait is None else wait:
         try:
             started.wait()
-        except KeyboardInterrupt:
-            if local:
+        except BaseException:
+            if folder.plan.attended:
                 started.cancel()
             raise
     return started

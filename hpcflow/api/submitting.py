@@ -66,11 +66,11 @@ def _naming_missing_modules(folder: RunFolder) -> Iterator[None]:
     try:
         yield
     except HpcflowError as failure:
-        if failure.finding.part != "setup" or mirror_of(folder):
+        if failure.finding.part != "setup" or mirror_of(folder) or not folder.plan.modules:
             raise
         from hpcflow.discovery import drift, modules
 
-        catalogue = modules.catalogue() if folder.plan.modules else modules.Catalogue()
+        catalogue = modules.catalogue()
         missing = next(drift.missing_modules(folder.plan.modules, catalogue), None) if catalogue.modules else None
         if missing is None:
             raise
@@ -81,7 +81,8 @@ def _naming_missing_modules(folder: RunFolder) -> Iterator[None]:
 def _record_working_directory(folders: list[RunFolder]) -> None:
     """A script goes on running where it first did. What is not submitted here keeps no path of this machine."""
     if (
-        folders[0].plan.script
+        not folders[0].plan.cloud
+        and folders[0].plan.script
         and not mirror_of(folders[0])
         and (folders[0].plan.scheduler == "local" or commands.available())
     ):

@@ -23,6 +23,10 @@ class Backend(Protocol):
 
 
 def backend_of(folder: RunFolder) -> Backend:
+    if folder.plan.cloud:
+        from hpcflow.backends import clouds
+
+        return clouds
     if folder.plan.scheduler == "slurm" and mirror_of(folder):
         from hpcflow.backends import ssh
 

@@ -4,12 +4,17 @@ import os
 import subprocess
 from pathlib import Path
 
+import platformdirs
 from uv import find_uv_bin
 
 from hpcflow.findings import HpcflowError, InputError
 from hpcflow.planning.plan import Plan
 from hpcflow.runs.folder import RunFolder
 from hpcflow.scripts import render
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("HPCFLOW_CACHE_DIR") or platformdirs.user_cache_path("hpcflow"))
 
 
 def script_variables() -> dict[str, str]:

@@ -17,7 +17,11 @@ def command(workload: str, /, *args: Arguments, flags: Flags = None, out: Out = 
     """
     folder = RunFolder(api.render(workload, args, out=out, **given(flags)).path)
     print(folder.path)
-    if folder.plan.scheduler == "local":
+    if folder.plan.cloud:
+        from hpcflow.backends import clouds
+
+        print(f"This would be sent:\n{clouds.preview(folder)}", file=sys.stderr)
+    if folder.plan.scheduler != "slurm":
         advice = f"Start it with: hpcflow run {folder.shell_path}"
     else:
         advice = (

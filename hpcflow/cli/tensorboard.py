@@ -28,7 +28,7 @@ def command(
     port
         For serving here. Default: a free one.
     no_auth
-        Ask for no token, so that every user of the node can read the runs.
+        Ask for no token, so that whoever reaches its address can read the runs.
     """
     folders, options = [folder for run in runs or [None] for folder in runs_in(find(run))], given(flags)
     as_job = options.get("cluster", "local") != "local"
@@ -37,7 +37,9 @@ def command(
         raise InputError("usage", message, "give --cluster for a job, and leave out the others")
     outcomes([folder for folder in folders if mirror_of(folder)])  # Fetches them.
     if no_auth:
-        print(warning("tensorboard", "without a token, every user of the node can read these runs"), file=sys.stderr)
+        print(
+            warning("tensorboard", "without a token, whoever reaches its address can read these runs"), file=sys.stderr
+        )
     if as_job:
         _announce(boards.serve_as_job(folders, not no_auth, options))
     else:
@@ -46,5 +48,6 @@ def command(
 
 def _announce(board: boards.Board) -> None:
     print(f"TensorBoard: {board.url}")
-    print(f"{'First' if board.job_id else 'From another machine, first'} open a tunnel: {board.tunnel}")
-    print(f"End it with: {f'scancel {board.job_id}' if board.job_id else 'Ctrl-C'}", flush=True)
+    if board.tunnel:
+        print(f"From another machine, first open a tunnel: {board.tunnel}")
+    print(f"End it with: {board.ending}", flush=True)

@@ -1,5 +1,6 @@
 """What `run`, `sweep` and `resume` do once their job is submitted."""
 
+import signal
 import sys
 
 from hpcflow.analysis.outcome import Outcome, outcomes
@@ -35,18 +36,21 @@ def _tell_of_items(run: Run) -> bool:
 
 def followed(started: Run | Sweep, wait: bool) -> bool:
     """False if it was left to its queue."""
-    name, local = shell_path(started.path), _folders(started)[0].plan.scheduler == "local"
-    if not (wait or local):
+    name, attended = shell_path(started.path), _folders(started)[0].plan.attended
+    if not (wait or attended):
         print(started.path)
         print(f"See how it is doing with: hpcflow status {name}", file=sys.stderr)
         return False
+    if _folders(started)[0].plan.machines:  # A closed terminal must close the pool too.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.default_int_handler)
     try:
         started.wait(progress=True)
     except KeyboardInterrupt:
-        if local:
+        if attended:
             started.cancel()
             started.wait()
-        print("Stopped." if local else f"The job goes on. To end it: hpcflow cancel {name}", file=sys.stderr)
+        print("Stopped." if attended else f"The job goes on. To end it: hpcflow cancel {name}", file=sys.stderr)
         raise
     return True
 

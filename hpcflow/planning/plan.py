@@ -8,7 +8,7 @@ from hpcflow.compat.recipes import Recipe
 from hpcflow.findings import Finding
 from hpcflow.planning.containers import Container
 from hpcflow.planning.request import Script
-from hpcflow.sites.schema import NodeType, Rates
+from hpcflow.sites.schema import Cloud, NodeType, Rates
 
 FORMAT = 1
 
@@ -22,7 +22,7 @@ class Plan(BaseModel):
     job_name: str
     site: str
     site_title: str
-    scheduler: Literal["slurm", "local"]
+    scheduler: Literal["slurm", "local", "qarnot", "ovh"]
     engine: str
 
     nodes: int
@@ -54,6 +54,7 @@ class Plan(BaseModel):
     venv: str | None = None
     conda: str | None = None
     container: Container | None = None
+    cloud: Cloud | None = None
     inputs: str | None = None  # of a pool
     function: str | None = None  # that a pool's script has
     mounts: dict[str, str] = {}  # the files, where it was planned, that stand behind each mounted/NAME
@@ -63,3 +64,13 @@ class Plan(BaseModel):
     @property
     def workers(self) -> int:
         return self.nodes * self.workers_per_node
+
+    @property
+    def machines(self) -> int:
+        """Of a cloud's pool, which starts each input by itself. Otherwise 0."""
+        return self.nodes if self.inputs and self.cloud and self.cloud.pools else 0
+
+    @property
+    def attended(self) -> bool:
+        """Whether it is always waited for, and stopped with its launcher. An open pool is billed."""
+        return self.scheduler == "local" or self.machines > 0

@@ -22,6 +22,8 @@ from hpcflow.worker.spawn import MPICH_HERE
 
 def resolve(request: Request, site: Site) -> Plan:
     asked = request.model_dump(include=set(Options.model_fields) - {"ssh"}, exclude_defaults=True, mode="json")
+    if site.is_cloud:
+        _check_cloud(request, site)
     request = request.model_copy(update={"image": image_of(request, site)})
     if len(given := [f"--{name}" for name in ("venv", "conda", "image") if getattr(request, name)]) > 1:
         raise InputError("environment", f"both {given[0]} and {given[1]} were given", "leave out one")
@@ -29,7 +31,7 @@ def resolve(request: Request, site: Site) -> Plan:
         raise InputError("environment", "--requirements cannot be installed into an image", "build them into it")
     shape, offer = fit(request, site)
     setup, compatibility = choose_stack(request, site, offer.node if shape.gpus_per_node else None)
-    engine, engine_reason = choose_engine(request, Number(setup.tensorflow))
+    engine, engine_reason = choose_engine(request, Number(setup.tensorflow), setup.stack.engine)
     mpi = site.mpi if engine == "horovod" else None
     recipe = recipe_for(setup.tensorflow, setup.stack, mpi, gpus=shape.gpus_per_node > 0)
     _check_workload(request, Number(setup.tensorflow))
@@ -77,7 +79,7 @@ def resolve(request: Request, site: Site) -> Plan:
         nodes=shape.nodes,
         workers_per_node=shape.workers_per_node,
         gpus_per_node=shape.gpus_per_node,
-        time_limit_minutes=shape.time // timedelta(minutes=1) if on_slurm else None,
+        time_limit_minutes=shape.time // timedelta(minutes=1) if site.scheduler != "local" else None,
         longest_minutes=offer.partition.max_time // timedelta(minutes=1) if offer.partition.max_time else None,
         node=offer.node,
         rates=site.rates,
@@ -90,7 +92,7 @@ def resolve(request: Request, site: Site) -> Plan:
         environment_key=_key_of(container, variables, request)
         if container
         else recipe.key((*modules, *request.module), site.name),
-        launcher=launcher,
+        launcher=("env",) if request.inputs and site.cloud.pools else launcher,
         command=(
             python if kind == "spawn" else "python",
             "-m",
@@ -109,6 +111,7 @@ def resolve(request: Request, site: Site) -> Plan:
         venv=request.venv,
         conda=request.conda,
         container=container,
+        cloud=site.cloud if site.is_cloud else None,
         inputs=request.inputs,
         function=request.function,
         mounts=request.mounts,
@@ -122,6 +125,21 @@ def _program(request: Request) -> tuple[str, ...]:
     if request.inputs:
         return "hpcflow.worker.pool", request.inputs, f"{script}:{request.function}" if script else request.workload
     return ("hpcflow.worker.script", script) if script else (workloads.module_of(request.workload),)
+
+
+def _check_cloud(request: Request, site: Site) -> None:
+    if (request.nodes or 1) > 1 and not (request.inputs and site.cloud.pools):
+        message = f"{site.title} gives a job one machine, with no network to others, so it cannot train across nodes"
+        raise InputError("limits", message, "leave out --nodes, and use more GPUs of one")
+    if request.settings is not None:
+        raise InputError("sweep", f"{site.title} has no job arrays", "start each point with `hpcflow run`")
+    if own := next((name for name in ("venv", "conda", "module", "requirements") if getattr(request, name)), None):
+        raise InputError(
+            "environment", f"{site.title} runs only images, so --{own} has no meaning there", "use --image"
+        )
+    if secret := next((entry for entry in request.env if "=" not in entry), None):
+        message = f"{site.title} would store the value of {secret} with the job"
+        raise InputError("environment", message, f"if it is no secret, give --env {secret}=VALUE")
 
 
 def _check_workload(request: Request, tensorflow: Number) -> None:
@@ -222,10 +240,19 @@ def _remarks(request: Request, site: Site, shape: Shape, account: str | None) ->
             f"{request.script.entry} shows no sign of being distributed, so each of {workers} workers would train alone"
         )
         yield warning("script", message, "ask for one worker, or use Horovod or MultiWorkerMirroredStrategy")
-    if site.scheduler == "local":
-        names = ("time", "account", "partition", "via", "mem", "mail_user", "mail_type", "sbatch")
+    if site.scheduler != "slurm":
+        names = (
+            *["time"] * (not site.is_cloud),
+            "account",
+            "partition",
+            "via",
+            "mem",
+            "mail_user",
+            "mail_type",
+            "sbatch",
+        )
         if unused := [f"--{name.replace('_', '-')}" for name in names if getattr(request, name)]:
-            yield note("site", f"a local run ignores {', '.join(unused)}")
+            yield note("site", f"{site.title if site.is_cloud else 'a local run'} ignores {', '.join(unused)}")
     elif request.time and re.fullmatch(r"\d+:\d+", request.time):
         message = f"to Slurm, --time {request.time} is minutes and seconds, so the limit is {format_time(shape.time)}"
         yield warning("limits", message, f"for hours and minutes, use --time {request.time}:00")

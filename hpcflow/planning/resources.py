@@ -113,6 +113,7 @@ def pool_options(site: Site, workers: int | None, given: dict[str, Any]) -> dict
     if workers is None:
         return {"gpus_per_node": gpus, "workers_per_node": gpus or 1}
     most = gpus or max(offer.cores or MOST_PER_NODE for offer in offers_of(site) if offer.partition.automatic)
+    most = 1 if site.cloud.pools else most
     if not 1 <= workers <= 100_000:
         raise InputError("limits", f"--workers is {workers}", "give a number from 1 to 100,000")
     nodes = nodes or next(count for count in range(math.ceil(workers / most), workers + 1) if workers % count == 0)
@@ -145,6 +146,7 @@ def _shape(request: Request, site: Site, offers: list[Offer]) -> Shape:
     gpus, workers = request.gpus_per_node, request.workers_per_node
     if gpus is None:
         usual = next((offer.gpus for offer in sorted(offers, key=_is_shared) if offer.gpus), 0)
+        usual = min(usual, 1) if site.is_cloud else usual  # Each is paid for.
         lone_script = request.script and not request.script.distributes_with
         gpus = (workers or (1 if lone_script else usual)) if usual else 0
         if not workers:

@@ -57,7 +57,11 @@ def _in_image(request: Request, site: Site) -> Setup:
     listed = next((name for name, stack in site.stacks.items() if stack.image == request.image), None)
     typed = listed or next((installed[name] for name in _PACKAGES if name in installed), request.tensorflow)
     release = numbers.parse("tensorflow", typed or "2.15")
-    return Setup(str(release), Stack(build="image", python="3.11", image=request.image), Combination(release))
+    return Setup(
+        str(release),
+        site.stacks[listed] if listed else Stack(build="image", python="3.11", image=request.image),
+        Combination(release),
+    )
 
 
 def _relevant(setup: Setup, request: Request, gpu_node: NodeType | None) -> list[Finding]:
@@ -90,10 +94,14 @@ def _release(request: Request, site: Site, gpu_node: NodeType | None) -> Number:
     raise InputError("tensorflow", message, f"use --tensorflow {nearest}, or --force")
 
 
-def choose_engine(request: Request, tensorflow: Number) -> tuple[str, str]:
-    """The engine, and the reason for it."""
+def choose_engine(request: Request, tensorflow: Number, only: str | None = None) -> tuple[str, str]:
+    """The engine, and the reason for it. `only` is the one that the site's image has."""
     row, uses = tables.horovod_row(tensorflow), request.script and request.script.distributes_with
-    if request.engine:
+    if only == "tf" and "horovod" in (request.engine, uses):
+        raise InputError("horovod", "the site's image has no Horovod", "name one that has, with --image")
+    if only:
+        engine, reason = only, "the site's image has no other"
+    elif request.engine:
         engine, reason = request.engine, "asked for"
     elif uses and not request.inputs:
         engine, reason = ("tf", "the script uses tf.distribute") if uses == "tf" else ("horovod", "the script uses MPI")

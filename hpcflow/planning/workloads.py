@@ -3,7 +3,8 @@
 import importlib
 import os
 from collections.abc import Callable, Sequence
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
+from typing import Any
 
 from hpcflow.findings import InputError, choose_from
 from hpcflow.worker import workloads
@@ -11,6 +12,7 @@ from hpcflow.worker.options import MOUNTED
 from hpcflow.worker.problem import Problem
 
 _ARGUMENTS_LIMIT = 64_000
+_SCRIPT = SimpleNamespace(PATHS=("--data",))  # the one option of a script's that is taken for a path
 
 
 def is_built_in(workload: str) -> bool:
@@ -36,6 +38,11 @@ def module_of(workload: str) -> str:
 def staging_arguments(workload: str, arguments: Sequence[str]) -> list[str]:
     """What Python is given to put the workload's data in place. Empty if it has none."""
     return ["-m", f"{module_of(workload)}.staging", *arguments] if workload in workloads.STAGED else []
+
+
+def staged(workload: str, arguments: Sequence[str]) -> str | None:
+    """The folder of the cache that it downloads to, if with these arguments it does."""
+    return _arguments_module(workload).staged(arguments) if workload in workloads.STAGED else None
 
 
 def own_options(workload: str) -> dict[str, bool]:
@@ -69,11 +76,11 @@ def mounted(workload: str, arguments: Sequence[str]) -> tuple[tuple[str, ...], d
         mounts[option.lstrip("-")] = path
         return f"{MOUNTED}/{option.lstrip('-')}"
 
-    return tuple(arguments) if is_script(workload) else _with_paths(workload, arguments, mount), mounts
+    return _with_paths(workload, arguments, lambda option, path: mount(option, anchored(path))), mounts
 
 
 def _with_paths(workload: str, arguments: Sequence[str], change: Callable[[str, str], str]) -> tuple[str, ...]:
-    module = _arguments_module(workload)
+    module: Any = _SCRIPT if is_script(workload) else _arguments_module(workload)
     is_path = getattr(module, "is_path", lambda *_: True)
     words = [
         part

@@ -135,6 +135,8 @@ class RunFolder:
         return shell_path(self.path)
 
     def job_log(self, job_id: str) -> Path:
+        if self.plan.cloud:
+            return self.path / "cloud.out"
         return self.path / ("local.out" if job_id.startswith("local") else f"slurm-{job_id}.out")
 
     def exists(self) -> bool:

@@ -11,7 +11,7 @@ from hpcflow.worker import records
 
 RECORD = "remote.json"
 # What a job writes. Nothing else that comes from there may replace a file here.
-_FETCHED = re.compile(r"(point_\d+/)?(attempt_\d+/.+|checkpoints/.+|[\w-]+\.out|submitted\.json)", re.DOTALL)
+_FETCHED = re.compile(r"(point_\d+/)?((attempt_\d+|model|labelled)/.+|[\w-]+\.out|submitted\.json)", re.DOTALL)
 
 
 @dataclass(frozen=True)

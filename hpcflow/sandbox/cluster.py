@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from hpcflow.backends.setup import cache_folder
 from hpcflow.findings import HpcflowError, InputError, warning
 from hpcflow.sandbox import machine, modules, slurm_config, software
 from hpcflow.sites.loading import load_site, site_file, site_files
@@ -63,7 +64,7 @@ def sandbox(
             "HPCFLOW_CLUSTER": cluster if cluster.lower() in site_files() else str(site_file(cluster).absolute()),
             "PATH": _with_this_hpcflow(variables.get("PATH", os.defpath), folder),
             # What is built over pretend modules must never be taken for the real cluster's.
-            "HPCFLOW_CACHE_DIR": str(software.cache_folder() / "sandbox" if real_stacks else software.cache_folder()),
+            "HPCFLOW_CACHE_DIR": str(cache_folder() / "sandbox" if real_stacks else cache_folder()),
         }
         nodes = slurm_config.nodes_in(folder)
         with _daemons(folder, nodes, variables):

@@ -8,11 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import platformdirs
 from filelock import FileLock
 from uv import find_uv_bin
 
-from hpcflow.backends.setup import build_environment
+from hpcflow.backends.setup import build_environment, cache_folder
 from hpcflow.compat.on_site import python_modules
 from hpcflow.compat.recipes import mpi_wheel, tensorflow_requirements
 from hpcflow.findings import HpcflowError, warning
@@ -31,10 +30,6 @@ class Software:
     bin: Path | None = None
     variables: dict[str, str] = field(default_factory=dict)
     broken: str | None = None  # why it refuses to load
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("HPCFLOW_CACHE_DIR") or platformdirs.user_cache_path("hpcflow"))
 
 
 def local_stack(site: Site) -> tuple[dict[str, Software], Path]:

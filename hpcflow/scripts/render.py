@@ -44,6 +44,10 @@ def service_script(directives: dict[str, str], command: list[str]) -> str:
     return _render("service.txt.j2", directives=_lines(directives), command=command)
 
 
+def cloud_start(plan: Plan) -> str:
+    return _render("start.sh.j2", plan=plan)
+
+
 def container_file(name: str, plan: Plan, values: dict[str, object]) -> str:
     return _render(f"container/{name}.j2", plan=plan, **values)
 

@@ -124,6 +124,14 @@ class Containers(Table):
     options: tuple[Line, ...] = ()
 
 
+class Cloud(Table):
+    bucket: Annotated[str, _like(r"[a-z0-9][a-z0-9-]{2,30}", "3 to 31 small letters, digits and -")] = "hpcflow"
+    region: Name | None = None
+    profile: Name | None = None
+    gpu_profile: Name | None = None
+    pools: bool = False
+
+
 class Storage(Table):
     project: Place | None = None
     scratch: Place | None = None
@@ -141,6 +149,7 @@ class Rates(Table):
 class Stack(Table):
     build: Literal["site", "conda", "wheel", "image"]
     image: Line | None = None
+    engine: Literal["horovod", "tf"] | None = None
     python: Release
     python_module: Module | None = None
     cuda: Release | None = None
@@ -164,7 +173,7 @@ class Site(Table):
     note: str | None = None
     sources: tuple[str, ...] = ()
     as_of: Month | None = None
-    scheduler: Literal["slurm", "local"] = "slurm"
+    scheduler: Literal["slurm", "local", "qarnot", "ovh"] = "slurm"
     hostnames: tuple[str, ...] = ()
     login_host: Name | None = None
     routes_jobs: bool = False
@@ -176,6 +185,7 @@ class Site(Table):
     mpi: Mpi
     accelerator: Accelerator = Accelerator()
     containers: Containers = Containers()
+    cloud: Cloud = Cloud()
     recipes: dict[Name, dict[Annotated[str, _like(r"[1-9]\d*", "a number of workers")], Line]] = {}
     storage: Storage = Storage()
     rates: Rates | None = None
@@ -200,6 +210,8 @@ class Site(Table):
             _require(getattr(stack, needed), f'stacks."{version}".{needed} is missing')
         _require(self.modules.system != "none" or not self.all_modules, "modules are named, but modules.system is not")
         _require(self.node_types, "node_types is empty")
+        for key in {"qarnot": ("profile", "gpu_profile"), "ovh": ("region",)}.get(self.scheduler, ()):
+            _require(getattr(self.cloud, key), f"cloud.{key} is missing")
         if self.scheduler != "slurm":
             _require(self.mpi.launcher == "mpiexec", 'mpi.launcher must be "mpiexec" where there is no Slurm')
             return self

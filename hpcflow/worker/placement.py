@@ -25,11 +25,11 @@ def rank() -> int:
 
 
 def local_rank() -> int:
-    return int(os.environ[_RANK_VARIABLES[launcher()][1]])
+    return 0 if share() else int(os.environ[_RANK_VARIABLES[launcher()][1]])
 
 
 def shares_node() -> bool:
-    return planned_workers() > int(os.environ.get("SLURM_NNODES", 1))
+    return not share() and planned_workers() > int(os.environ.get("SLURM_NNODES", 1))
 
 
 def share() -> Optional[Tuple[int, int]]:
@@ -83,4 +83,7 @@ def cores() -> int:
 
 def granted_cores() -> int:
     """Those that Slurm gave this worker, or else its share of the machine."""
-    return int(os.environ.get("SLURM_CPUS_PER_TASK") or max(1, len(os.sched_getaffinity(0)) // planned_workers()))
+    return int(
+        os.environ.get("SLURM_CPUS_PER_TASK")
+        or max(1, len(os.sched_getaffinity(0)) // (1 if share() else planned_workers()))
+    )

@@ -115,7 +115,7 @@ class Supervisor:
     def _start(self) -> "subprocess.Popen[bytes]":
         environment = dict(os.environ, HPCFLOW_OUTPUT_DIR=str(self.folder.resolve()), PYTHONUNBUFFERED="1")
         environment["HPCFLOW_RUN_DIR"] = str(self.folder.resolve().parents[1])
-        if placement.engine() == "tf":
+        if placement.engine() == "tf" and not placement.share():
             environment.update(rendezvous.meet(self.folder.parent, self._told_to_stop))
         with (self.folder / records.STDOUT).open("ab") as out, (self.folder / records.STDERR).open("ab") as err:
             # PMI2 hands each task an open descriptor; closing it leaves every rank alone in a world of one.

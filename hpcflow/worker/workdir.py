@@ -18,7 +18,9 @@ from hpcflow.worker.problem import Problem
 
 RECORD, OWN = "workdir.json", "work"
 DATA_FOLDER = re.compile(r"(?i)(.*[_-])?(data|datasets?)([_-].*)?$")
-SECRET = re.compile(r"(?i)\..*|id_\w+|.*\.(pem|key)|.*(secret|credential|password|token(?!iz)|api[_-]?key).*(?<!\.py)$")
+SECRET = re.compile(
+    r"(?i)\..*|id_\w+|qarnot\.conf|.*\.(pem|key)|.*(secret|credential|password|token(?!iz)|api[_-]?key).*(?<!\.py)$"
+)
 _STOCK = ".stock.json"
 _MODEL = re.compile(r"(?i).*(\.(h5|hdf5|keras|ckpt|pb|pt|index|meta|tflite|onnx|safetensors)|\.data-\d+-of-\d+)$")
 _SMALL_BYTES, _COPY_BUDGET_BYTES, _MANY_ENTRIES = 2**23, 2**30, 1000

@@ -11,11 +11,11 @@ from unittest import mock
 
 import pytest
 from accounting import slurmdbd
-from support import ROOT, Shell, assert_one_model, start_sandbox
+from support import ROOT, SLURM_SITES, Shell, assert_one_model, start_sandbox
 
 import hpcflow
 from hpcflow.sandbox import machine, slurm_config
-from hpcflow.sites.loading import load_site, site_files
+from hpcflow.sites.loading import load_site
 from hpcflow.slurm import inventory
 
 
@@ -33,7 +33,7 @@ def shape(site):
     return {name: (nodes(one), one.max_time, one.min_nodes) for name, one in site.partitions.items()}
 
 
-@pytest.mark.parametrize("cluster", sorted(set(site_files()) - {"local"}))
+@pytest.mark.parametrize("cluster", SLURM_SITES)
 def test_a_shipped_site_is_found_again_in_its_sandbox(cluster):
     with contextlib.contextmanager(start_sandbox)(cluster, trains=False) as shell:
         assert shape(discovered(shell)) == shape(load_site(cluster))

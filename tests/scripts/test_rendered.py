@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support import Shell, eventually, finish, shellcheck, start_sandbox
+from support import SLURM_SITES, Shell, eventually, finish, shellcheck, start_sandbox
 
 import hpcflow
 from hpcflow.scripts import quoting
-from hpcflow.sites.loading import load_site, site_files
+from hpcflow.sites.loading import load_site
 
 PIECES = [
     *" \t\n\r'\"\\%#;&|*~!-é\u201c\u2019",
@@ -51,7 +51,7 @@ def every_job(cluster):
     return [*runs, hpcflow.render("train.py", cluster=cluster)]
 
 
-@pytest.mark.parametrize("cluster", site_files())
+@pytest.mark.parametrize("cluster", ["local", *SLURM_SITES])
 def test_every_script_passes_shellcheck_and_lint(cluster):
     runs = every_job(cluster)
     assert_shellcheck_passes(*runs[:1], *runs[-8:])  # The others differ only in their directives.
@@ -82,7 +82,7 @@ def test_part_of_a_whole_node_is_refused_with_the_way_out():
         hpcflow.render("mnist", cluster="bridges2", nodes=2, gpus_per_node=6)
 
 
-@pytest.mark.parametrize("cluster", sorted(set(site_files()) - {"local"}))
+@pytest.mark.parametrize("cluster", SLURM_SITES)
 def test_every_job_passes_sbatch(cluster):
     with contextlib.contextmanager(start_sandbox)(cluster, trains=False) as shell:
         for run in every_job(cluster):

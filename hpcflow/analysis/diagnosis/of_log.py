@@ -57,7 +57,7 @@ def _state_of_its_job(log: Path) -> str | None:
 def slurms_word(state: str | None) -> Evidence:
     cause = _CAUSE_OF_STATE.get(state or "")
     signature = Signature("vague" if cause == "cancelled" else "fatal", cause)
-    return Evidence([Hit(signature, f"Slurm ended the job as {state}")] if cause else [], failed=state == "FAILED")
+    return Evidence([Hit(signature, f"the job was ended as {state}")] if cause else [], failed=state == "FAILED")
 
 
 def conclude(evidence: Evidence, case: Case) -> Diagnosis | None:

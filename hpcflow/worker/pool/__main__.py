@@ -73,7 +73,7 @@ class Rank:
             records.append_metrics(records.output_folder(), {"examples": done, "examples_per_second": rate})
         if self._hand:
             self._hand.close()
-        if placement.rank() == 0 or not isinstance(dealer, dealing.Spoke):
+        if placement.share() is None and not isinstance(dealer, dealing.Spoke):
             items.write_frame(self._run)
         if name == dealing.STOP:
             self._listener.leave()
@@ -91,6 +91,10 @@ class Rank:
         return dealing.Shares(mine, self._report, lambda: self._listener.heard)
 
     def _left(self, rank: int, size: int) -> List[str]:
+        if (self._run / items.TODO).exists():
+            left: List[str] = records.read_own_json(self._run / items.TODO)["inputs"][rank::size]
+            self._total = len(left)
+            return left
         names, known = items.listed(self._source, only_images=":" not in self._words[0]), items.latest(self._run)
         if rank == 0:
             records.write_json(self._run / items.INPUTS, {"inputs": names})

@@ -11,6 +11,7 @@ from hpcflow.worker import image_files, records
 from hpcflow.worker.problem import Problem
 
 INPUTS, ITEMS, FRAME, LABELLED = "inputs.json", "items.jsonl", "items.csv", "labelled"
+TODO = "todo.json"  # In a cloud, the launcher says what is left.
 COLUMNS = ("state", "worker", "seconds", "time", "error")  # after `input` and the function's own
 MOST = 1_000_000
 Record = Dict[str, Any]

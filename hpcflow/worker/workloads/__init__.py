@@ -5,4 +5,4 @@ That module has `parser`, `parse`, `check_inputs`, and `PATHS`, the options that
 
 NAMES = ("mnist", "resnet50", "finetune", "probe")  # Each runs with `python -m`.
 FOR_MAP = ("label",)  # Each has a `function` module.
-STAGED = ("mnist", "finetune")  # Each has a `staging` module, for setup.sh.
+STAGED = ("mnist", "finetune")  # Each has a `staging` module, for setup.sh, and `arguments.staged`.

@@ -1,7 +1,7 @@
 import argparse
 import os
 import re
-from typing import Sequence
+from typing import Optional, Sequence
 
 from hpcflow.worker import image_files
 from hpcflow.worker.options import MOUNTED, Parser, between, located
@@ -42,3 +42,12 @@ def check_inputs(arguments: Sequence[str]) -> None:
         from hpcflow.worker.resnet import files  # Imports numpy, which most commands can do without.
 
         files.read_weights(files.find(located(options.weights)))
+
+
+def cached(name: str) -> str:
+    return f"data/weights/{name.replace('/', '--')}"
+
+
+def staged(arguments: Sequence[str]) -> Optional[str]:
+    weights = parse(arguments).weights
+    return None if is_path("--weights", weights) else cached(weights)

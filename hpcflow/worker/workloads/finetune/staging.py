@@ -19,7 +19,7 @@ def weights_file(given: str, cache: Path) -> Path:
     """Downloads it, unless it is there."""
     if arguments.is_path("--weights", given):
         return files.find(located(given))
-    path = cache / "data" / "weights" / given.replace("/", "--") / files.WEIGHTS
+    path = cache / arguments.cached(given) / files.WEIGHTS
     if path.is_file():
         return path
     url = f"{os.environ.get('HF_ENDPOINT', 'https://huggingface.co').rstrip('/')}/{given}/resolve/main/{files.WEIGHTS}"

@@ -1,9 +1,10 @@
 import argparse
-from typing import Sequence
+from typing import Optional, Sequence
 
 from hpcflow.worker.options import COUNT, Parser, located
 
 PATHS = ("--data",)
+CACHED = "data/mnist"
 DEFAULTS = {
     "cnn": {"epochs": 3, "batch_size": 64, "learning_rate": 0.05},
     "softmax": {"epochs": 25, "batch_size": 100, "learning_rate": 0.01, "test_examples": 3000},
@@ -31,3 +32,7 @@ def check_inputs(arguments: Sequence[str]) -> None:
         from hpcflow.worker.workloads.mnist import reading  # Imports numpy, which most commands can do without.
 
         reading.read(located(data))
+
+
+def staged(arguments: Sequence[str]) -> Optional[str]:
+    return CACHED if parse(arguments).data is None else None

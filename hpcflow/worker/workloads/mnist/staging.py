@@ -19,7 +19,7 @@ _DOWNLOAD_LIMIT_BYTES = 2**26
 
 
 def _cache() -> Path:
-    return Path(os.environ["HPCFLOW_CACHE_DIR"], "data", "mnist")
+    return Path(os.environ["HPCFLOW_CACHE_DIR"], arguments.CACHED)
 
 
 def _is_empty_mount(given: str) -> bool:

@@ -1,0 +1,21 @@
+"""In a cloud, data lies under its digests. This gives it its names back.
+
+python -m hpcflow.worker.mounting ROOT TARGET
+"""
+
+import sys
+from pathlib import Path
+
+from hpcflow.worker import records
+
+LINKS, CACHE = "links.json", "cache"
+
+
+def main(root: Path, target: Path) -> None:
+    for name, stored in records.read_own_json(Path(LINKS)).items():
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        (target / name).symlink_to(root / stored)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]))
