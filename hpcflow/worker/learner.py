@@ -110,7 +110,8 @@ class Learner:
     def _update(self, weight: Any, velocity: Any, gradient: Any, rate: Any) -> Any:
         settings = self._settings
         is_kernel = len(weight.shape) > 1  # Biases and batch normalisation's are neither decayed nor adapted.
-        direction = gradient + settings.weight_decay * weight if is_kernel and settings.weight_decay else gradient
+        # Subtracted, since TensorFlow would merge two additions into one whose order, and so rounding, varies by rank.
+        direction = gradient - -settings.weight_decay * weight if is_kernel and settings.weight_decay else gradient
         if settings.optimizer == "sgd":
             return weight.assign_sub(rate * velocity.assign(settings.momentum * velocity + direction))
         if is_kernel:
