@@ -116,7 +116,7 @@ class Qarnot:
 
     def _said(self, failure: object) -> str:
         token = os.environ.get(_TOKEN) or (self._connection and self._connection._http.headers["Authorization"])
-        return str(failure).replace(token, "TOKEN")[:300] if token else type(failure).__name__
+        return str(failure).removeprefix("Error: ").replace(token, "TOKEN")[:300] if token else type(failure).__name__
 
     def _ask(self, action: Callable[[], Result]) -> Result:
         return patiently(lambda: self._once(action))
