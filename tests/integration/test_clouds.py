@@ -62,6 +62,7 @@ def test_a_pool_runs_an_instance_for_each_input_is_closed_and_goes_on_with_what_
     ]
 
 
+@pytest.mark.full
 def test_a_pool_is_closed_on_ctrl_c_and_when_its_task_is_refused(qarnot, qarnot_service):
     Path("data/a").write_text("600")
     words = ["hpcflow", "map", "work.py", "--inputs", "data", "--cluster", "qarnot", "-J", "stopped"]
@@ -108,6 +109,7 @@ def ovh_jobs(ovh):
     return json.loads(ovh("ovhai", "job", "list", "--output", "json").stdout)
 
 
+@pytest.mark.full
 def test_mnist_and_its_tensorboard_on_ovhcloud(ovh):
     write_idx(Path("digits"), sample_arrays())
     words = ["--cluster", "ovh", *CPU, "--data", "digits", "--model", "softmax", "--epochs", "2", "--out", "run"]

@@ -32,6 +32,7 @@ def test_many_runs_cost_one_question(owens, tmp_path):
     owens("scancel", "--state=PENDING")
 
 
+@pytest.mark.full
 def test_runs_are_followed_after_slurm_has_forgotten_them_and_while_it_is_down():
     Path("train.py").write_text(WAITER)
     Path("bad.py").write_text("raise ValueError('no')")

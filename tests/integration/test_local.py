@@ -56,7 +56,7 @@ def test_a_second_start_goes_on_from_the_checkpoint(laptop):
     assert epochs["loss"].is_monotonic_decreasing
 
 
-@pytest.mark.parametrize(("processes", "state"), [(1, "failed"), (3, "lost")])
+@pytest.mark.parametrize(("processes", "state"), [(1, "failed"), pytest.param(3, "lost", marks=pytest.mark.full)])
 def test_a_killed_rank_ends_the_run_and_is_named(laptop, processes, state):
     process = laptop.start("hpcflow", "run", "mnist", "--workers-per-node", "2", "--out", "run", "--", *LONG)
     eventually(Path("run/attempt_1/worker_1/metrics.jsonl").exists)

@@ -38,6 +38,7 @@ def calls():
     return sorted(Path("calls").read_text().split()) if Path("calls").exists() else []
 
 
+@pytest.mark.full
 def test_a_pool_of_ten_labels_each_image_once_though_one_is_corrupt_and_a_worker_is_killed(owens, tuned):
     photos = Path(shutil.copytree(tuned.parent / "photos", "photos"))
     corrupt = photos / "trouser/trouser-1.JPG"
@@ -96,7 +97,7 @@ def test_a_slow_input_holds_up_only_its_own_worker(laptop):
     assert frame["result"].tolist() == ["slow", *map(str, range(20))]
 
 
-@pytest.mark.parametrize("how", ["killed", "warned"])
+@pytest.mark.parametrize("how", ["killed", pytest.param("warned", marks=pytest.mark.full)])
 def test_a_pool_that_is_stopped_half_way_finishes_the_rest(owens, how):
     inputs(**{f"n{index:02}": 0.2 for index in range(40)})
     process = owens.start("hpcflow", "map", "work.py", "--inputs", "in", "--workers", "3", "--out", "run", "--wait")

@@ -77,6 +77,7 @@ def test_a_horovod_script_stops_when_a_rank_fails_or_is_alone(owens, pmi, said):
     assert said in owens("hpcflow", "run", "train.py", *words, status=1).stderr
 
 
+@pytest.mark.full
 def test_requirements_are_installed_over_the_users_own_environment(laptop, worker_environment):
     Path("requirements.txt").write_bytes("\ufeff# mine\r\ntensorflow==2.15.1\r\nhumanize>=4  # why\r\n".encode())
     Path("train.py").write_text("import humanize, numpy; print(humanize.ordinal(2))")

@@ -33,7 +33,7 @@ def assert_trained_on_two_nodes(shell, run, per_node):
     assert "cuda/9.2.88" in record(run, 1, "probe.json")["modules"]
 
 
-@pytest.mark.parametrize(("cluster", "per_node"), [("owens", 1), ("pitzer", 2)])
+@pytest.mark.parametrize(("cluster", "per_node"), [("owens", 1), pytest.param("pitzer", 2, marks=pytest.mark.full)])
 def test_submitit_trains_one_model_on_two_nodes(request, cluster, per_node):
     shell = request.getfixturevalue(cluster)
     assert "through submitit" in shell(*run_words(cluster, "--wait", *SHORT)).stderr
@@ -130,8 +130,8 @@ def assert_worker_1_is_blamed(shell, process, state, cause):
     [
         ("submitit", "worker", "failed", "killed by SIGKILL"),
         ("sbatch", "worker", "failed", "killed by SIGKILL"),
-        ("sbatch", "supervisor", "lost", "it left no last word"),
-        ("submitit", "task", "failed", "the process that started it was killed"),
+        pytest.param("sbatch", "supervisor", "lost", "it left no last word", marks=pytest.mark.full),
+        pytest.param("submitit", "task", "failed", "the process that started it was killed", marks=pytest.mark.full),
     ],
 )
 def test_a_killed_rank_fails_the_run_and_is_named(owens, via, victim, state, cause):

@@ -34,7 +34,7 @@ def test_a_run_is_submitted_followed_and_summarised_over_one_connection(laptop, 
     assert login.sessions() == 0  # A finished run needs no connection.
 
 
-@pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.parametrize("moment", [pytest.param("before", marks=pytest.mark.full), "after"])
 @pytest.mark.parametrize("step", [1, 2, 3, 4], ids=["copy", "trial", "setup", "submit"])
 def test_a_cut_connection_and_the_same_command_give_one_job(laptop, login, owens, step, moment):
     words = ["hpcflow", "run", *SCRIPT, "-J", f"cut-{step}-{moment}", *["--out", "run"] * (step % 2)]

@@ -52,6 +52,7 @@ def test_at_the_warning_all_ranks_stop_and_the_job_requeues_up_to_its_cap(owens,
     assert owens.summary("run", "run")[0]["attempt"] == 3
 
 
+@pytest.mark.full
 def test_a_preempted_run_saves_and_finishes(owens, undisturbed):
     owens("scontrol", "update", "PartitionName=gpudebug", "PriorityTier=10")
     try:
@@ -65,6 +66,7 @@ def test_a_preempted_run_saves_and_finishes(owens, undisturbed):
     assert_as_if_undisturbed(owens, EPOCHS, undisturbed)
 
 
+@pytest.mark.full
 def test_a_run_that_is_killed_while_it_writes_a_checkpoint_resumes(owens, undisturbed):
     process = owens.start(*mnist(EPOCHS, "--wait"))
     eventually(lambda: list(Path("run/checkpoints").glob("softmax*")))
@@ -84,6 +86,7 @@ def test_a_run_that_is_killed_while_it_writes_a_checkpoint_resumes(owens, undist
     assert len(os.listdir("run/checkpoints")) == 1
 
 
+@pytest.mark.full
 def test_a_cancelled_run_resumes_on_other_resources(owens):
     owens(*mnist(EPOCHS))
     training()
@@ -104,6 +107,7 @@ def test_killing_one_rank_politely_is_still_a_failure(owens):
     assert "worker 1 failed: killed by SIGTERM" in finish(process, status=1, seconds=90).stderr
 
 
+@pytest.mark.full
 def test_the_callback_carries_a_keras_script_and_its_optimizer_through_a_requeue(owens):
     words = [
         "--nodes",
@@ -144,6 +148,7 @@ def test_a_run_outlives_a_real_time_limit(owens, undisturbed, via):
     assert_as_if_undisturbed(owens, EPOCHS, undisturbed)
 
 
+@pytest.mark.full
 def test_twenty_runs_of_one_second_stay_apart(owens):
     Path("train.py").write_text("import sys; print('mine=' + sys.argv[1])")
     words = ["hpcflow", "run", "train.py", "--gpus-per-node", "0", "--via", "sbatch", "--"]
@@ -151,6 +156,7 @@ def test_twenty_runs_of_one_second_stay_apart(owens):
     assert [hpcflow.open_run(folder).wait(120).summary().loc[0, "mine"] for folder in folders] == list(range(20))
 
 
+@pytest.mark.full
 def test_a_full_disk_corrupts_nothing(laptop):
     in_own_mounts = ["unshare", "--map-root-user", "--mount", "bash", "-c"]
     Path("disk").mkdir()

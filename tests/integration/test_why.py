@@ -57,6 +57,7 @@ def test_an_exception_on_rank_1_only(owens):
     assert (owens.why(log)["cause"], owens.why(log)["worker"]) == ("python-exception", 1)
 
 
+@pytest.mark.full
 def test_a_rank_that_hangs_is_named_while_the_job_runs_and_after(owens):
     process = start(owens, HOROVOD.replace("FAULT", "time.sleep(900)"), "--env", "HOROVOD_STALL_CHECK_TIME_SECONDS=3")
     log = Path("run/attempt_1/worker_0/stderr")
@@ -115,6 +116,7 @@ def test_a_real_time_limit(owens):
     assert assert_ends_with(owens, process, "time-limit", None)["fix"] == "hpcflow resume run --time 00:02:00"
 
 
+@pytest.mark.full
 def test_a_study_runs_on_one_and_two_nodes(owens):
     words = ["--nodes", "1,2", "--out", "study", "--wait", "--", "--model", "softmax", "--epochs", "3"]
     assert "Recommended: " in owens("hpcflow", "scale", "mnist", *words).stdout

@@ -14,15 +14,9 @@ import hpcflow
 full = pytest.mark.full
 
 
-@pytest.mark.parametrize(
-    ("engine", "dtype"),
-    [
-        pytest.param("horovod", "fp32", marks=full),
-        pytest.param("horovod", "bf16", marks=full),
-        pytest.param("tf", "fp32", marks=full),
-        pytest.param("tf", "bf16", marks=full),
-    ],
-)
+@full
+@pytest.mark.parametrize("dtype", ["fp32", "bf16"])
+@pytest.mark.parametrize("engine", ["horovod", "tf"])
 def test_two_workers_train_resnet50_on_tfrecords(laptop, worker_environment, tmp_path, engine, dtype):
     data = hpcflow.make_tfrecords(pictures.digits(Path("digits"), classes=7, each=23), shards=5)
     options = ["--engine", engine, "--venv", worker_environment, "--workers-per-node", "2", "--out", "run"]
@@ -137,6 +131,7 @@ def test_lars_follows_the_paper_and_two_workers_with_half_the_batch_match_one(la
     assert found["sgd-fp16"] == pytest.approx(by_hand(lars=False), abs=2e-3)
 
 
+@full
 def test_fine_tuning_tells_trousers_from_boots(tuned):
     row = hpcflow.open_run(tuned).summary("run").iloc[0]
     assert row["test_accuracy"] >= 0.95
