@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
+
 from hpcflow.analysis import foreign
 from hpcflow.runs.folder import Attempt, read_json
 from hpcflow.worker import records
 
 _LINE_LIMIT_BYTES = 2**20
+_BLOCK_BYTES = 2**16
 _CHART_POINTS = 600
 Record = dict[str, Any]
 
@@ -22,10 +25,14 @@ class History:
     damaged_lines: int = 0
 
 
-def history(attempts: list[Attempt], rank: int, guess: bool) -> History:
+def history(attempts: list[Attempt], rank: int, guess: bool, by_epoch: bool = False) -> History:
     """With `guess`, a worker that logged nothing through hpcflow has its other logs read."""
     result = History()
     for attempt, last_epoch in _chain(attempts):
+        path = attempt.worker(rank) / records.METRICS
+        if not by_epoch and last_epoch is None and (quickly := _last_values(path)) is not None:
+            result.last.update(quickly)
+            continue
         for record in logged(attempt.worker(rank), guess):
             if record is None:
                 result.damaged_lines += 1
@@ -35,9 +42,23 @@ def history(attempts: list[Attempt], rank: int, guess: bool) -> History:
             if isinstance(epoch, int):
                 if last_epoch is not None and epoch > last_epoch:
                     continue
-                result.epochs.setdefault(epoch, {}).update(values)
+                if by_epoch:
+                    result.epochs.setdefault(epoch, {}).update(values)
             result.last.update(values)
     return result
+
+
+def _last_values(path: Path) -> dict[str, float] | None:
+    """Many lines in each call of the parser. None if the file is missing or has a damaged line."""
+    last: Record = {}
+    try:
+        with path.open("rb") as file:
+            while block := file.read(_BLOCK_BYTES) + file.readline(_LINE_LIMIT_BYTES):
+                for record in from_json(b"[%s]" % block.rstrip().replace(b"\n", b",")):
+                    last |= record
+    except (OSError, ValueError, TypeError):
+        return None
+    return numbers(last)
 
 
 def logged(worker: Path, guess: bool) -> Iterable[Record | None]:
@@ -65,6 +86,8 @@ def _chain(attempts: list[Attempt]) -> list[tuple[Attempt, int | None]]:
     """The last attempt, after those that it resumed from, each with the last of its epochs that was kept."""
     chain: list[tuple[Attempt, int | None]] = []
     kept: int | None = None
+    if len(attempts) == 1:  # The usual case, which need not read a file again for every rank.
+        return [(attempts[0], None)]
     for attempt in reversed(attempts):
         training = read_json(attempt.worker(0) / records.TRAINING) or {}
         if not chain:

@@ -71,11 +71,11 @@ def _settings(folder: RunFolder) -> Row:
     return {f"--{name}" if name in own else name: text or None for name, text in (folder.plan.settings or {}).items()}
 
 
-def _histories(folder: RunFolder, result: Outcome, with_former: bool = False) -> list[History]:
-    """`with_former` adds the ranks that only an earlier, larger attempt had."""
+def _histories(folder: RunFolder, result: Outcome, by_epoch: bool = False) -> list[History]:
+    """`by_epoch` also adds the ranks that only an earlier, larger attempt had."""
     attempts = folder.attempts() if result.attempt else []
-    ranks = max([len(result.workers), *(attempt.workers or 0 for attempt in attempts if with_former)])
-    return [history(attempts, rank, guess=folder.plan.script is not None) for rank in range(ranks)]
+    ranks = max([len(result.workers), *(attempt.workers or 0 for attempt in attempts if by_epoch)])
+    return [history(attempts, rank, folder.plan.script is not None, by_epoch) for rank in range(ranks)]
 
 
 def _training(result: Outcome, rank: int) -> Row:
@@ -106,7 +106,7 @@ def _by_worker(folder: RunFolder, result: Outcome) -> list[Row]:
 
 
 def _by_epoch(folder: RunFolder, result: Outcome) -> list[Row]:
-    histories, data = _histories(folder, result, with_former=True), _training(result, 0).get("data")
+    histories, data = _histories(folder, result, by_epoch=True), _training(result, 0).get("data")
     rows = []
     for epoch in sorted({epoch for logged in histories for epoch in logged.epochs}):
         reports = [logged.epochs[epoch] for logged in histories if epoch in logged.epochs]
