@@ -45,6 +45,10 @@ class Learner:
         batch = (tf.uint8, [None, *image_shape]), (tf.int64, [None])
         #: (images, labels, learning rate) -> (mean loss, correct answers)
         self.train = engine.compile(self._train, *batch, (tf.float32, []))
+        #: The same for a stack of batches and their rates, with the results summed. None where that does not pay.
+        self.train_many = None
+        if settings.steps_per_call > 1 and engine.world.size == 1:
+            self.train_many = framework.compile_loop(self._train_alone, *batch, (tf.float32, []))
         #: (images, labels) -> (mean loss, correct answers, answers among the first five)
         self.score = framework.compile(self._score, *batch)
         self._from_first = engine.compile(engine.from_first_rank, (tf.float32, [None]))
@@ -79,7 +83,10 @@ class Learner:
         among_five = tf.nn.in_top_k(predictions=logits, targets=labels, k=5)
         return _loss(logits, labels, 0.0), _correct(logits, labels), tf.reduce_sum(tf.cast(among_five, tf.int32))
 
-    def _train(self, images: Any, labels: Any, learning_rate: Any) -> Tuple[Any, Any]:
+    def _train_alone(self, images: Any, labels: Any, learning_rate: Any) -> Tuple[Any, Any]:
+        return self._train(images, labels, learning_rate, alone=True)
+
+    def _train(self, images: Any, labels: Any, learning_rate: Any, alone: bool = False) -> Tuple[Any, Any]:
         statistics: Dict[int, Any] = {}
 
         def objective() -> Tuple[Any, Any]:
@@ -90,7 +97,7 @@ class Learner:
         _, (loss, correct), gradients = self._engine.framework.differentiate(objective, self._trained)
         if self._scale is not None:  # Before they are averaged, which all ranks then see alike.
             gradients = [gradient / self._scale for gradient in gradients]
-        gradients = self._engine.average(gradients)
+        gradients = gradients if alone else self._engine.average(gradients)
         # TensorFlow 1 runs a graph in any order, so all reading must be made to finish before any weight changes.
         with tf.control_dependencies([loss, correct, *gradients, *statistics.values()]):
             updates = [self._weights[index].assign(value) for index, value in statistics.items()]

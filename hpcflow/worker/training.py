@@ -3,7 +3,9 @@
 import hashlib
 import math
 import time
-from typing import Any, Dict, Iterable, List, Optional
+from typing import Any, Dict, Iterable, List, Optional, Tuple
+
+import numpy as np
 
 from hpcflow.worker import checkpoints, frameworks, interruption, records, schedule
 from hpcflow.worker.checkpoints import Position
@@ -90,16 +92,20 @@ class Training:
         # What an earlier attempt did of this epoch is shared out evenly.
         seen, loss, correct = (total / self.size for total in start[1:])
         share, rate = seen + mine, 0.0
-        for images, labels in data.training(Share(self.rank, self.size), settings, epoch, start.examples):
+        # Several batches are asked for as one, and taken apart in _learn.
+        together = settings.steps_per_call if self.learner.train_many else 1
+        asked = settings._replace(batch_size=settings.batch_size * together)
+        for images, labels in data.training(Share(self.rank, self.size), asked, epoch, start.examples):
             self._steps += 1
             if self._steps % interruption.STEPS_BETWEEN_QUESTIONS == 0:
                 self._stop_if_told(start.epoch, seen, loss, correct)
             count = int(labels.shape[0])
-            rate = schedule.learning_rate(settings, self.size, start.epoch + (seen + count / 2) / share)
-            batch_loss, batch_correct = self.learner.train(images, labels, rate)
-            loss += float(batch_loss) * count
-            correct += int(batch_correct)
-            seen += count
+            middles = [
+                (first + min(count, first + settings.batch_size)) / 2 for first in range(0, count, settings.batch_size)
+            ]
+            rates = [schedule.learning_rate(settings, self.size, start.epoch + (seen + one) / share) for one in middles]
+            summed_loss, right = self._learn(images, labels, rates)
+            loss, correct, seen, rate = loss + summed_loss, correct + right, seen + count, rates[-1]
             self._show_progress(epoch, seen / share, loss / seen)
         seconds = time.monotonic() - started
         return {
@@ -110,6 +116,22 @@ class Training:
             "epoch_seconds": seconds,
             "examples_per_second": mine / seconds,
         }
+
+    def _learn(self, images: Any, labels: Any, rates: List[float]) -> Tuple[float, float]:
+        """One step for each rate. Returns the summed loss, and the correct answers."""
+        size, count = self.settings.batch_size, int(labels.shape[0])
+        loss, correct, whole = 0.0, 0.0, 0
+        if self.learner.train_many and count >= size:
+            whole = count // size * size
+            stacks = [part[:whole].reshape(-1, size, *part.shape[1:]) for part in (images, labels)]
+            mean_losses, right = self.learner.train_many(*stacks, np.array(rates[: count // size], "float32"))
+            loss, correct = float(mean_losses) * size, float(right)
+        if whole < count:
+            mean_loss, right = self.learner.train(
+                *((images[whole:], labels[whole:]) if whole else (images, labels)), rates[-1]
+            )
+            loss, correct = loss + float(mean_loss) * (count - whole), correct + float(right)
+        return loss, correct
 
     def _stop_if_told(self, epochs_done: int, seen: float, loss: float, correct: float) -> None:
         """Signals reach the ranks at different steps, so all stop at the first step at which any has heard."""
