@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from hpcflow.findings import Finding, InputError
 from hpcflow.scripts.lint import LintFinding
-from hpcflow.sites.loading import load_site
 
 if TYPE_CHECKING:
     from hpcflow.api.preparing import PathLike
@@ -23,6 +22,7 @@ def check_site(cluster: "PathLike | None" = None) -> list[Finding]:
     """What has drifted between a site file and the cluster that this machine belongs to."""
     from hpcflow.discovery import drift, modules, writing
     from hpcflow.planning.defaults import with_defaults
+    from hpcflow.sites.loading import load_site
 
     site = load_site(with_defaults({"cluster": cluster}).cluster)
     if site.scheduler != "slurm":
@@ -34,4 +34,8 @@ def lint(script: "PathLike", *, cluster: "PathLike | None" = None) -> list[LintF
     """Check anybody's batch script, without running or changing it."""
     from hpcflow.scripts.lint.checking import check
 
-    return check(Path(script).expanduser(), load_site(os.fspath(cluster)) if cluster else None)
+    if not cluster:
+        return check(Path(script).expanduser(), None)
+    from hpcflow.sites.loading import load_site
+
+    return check(Path(script).expanduser(), load_site(os.fspath(cluster)))

@@ -1,12 +1,12 @@
 import sys
 
-from hpcflow import api
+from hpcflow.api import handles
 from hpcflow.cli.options import RunName
 
 
 def command(run: RunName = None, /) -> None:
     """Stop a run or a sweep. What can save its work does so first, and `resume` goes on from there."""
-    handle = api.open_run(run)
+    handle = handles.open_run(run)
     if (state := handle.state) in ("pending", "running"):
         handle.cancel()
         print(f"Cancelled {handle.path.name}.", file=sys.stderr)

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from hpcflow import api
+from hpcflow.api import checking
 from hpcflow.cli.tables import print_table
 from hpcflow.compat.report import CudaReport
 
@@ -68,7 +68,7 @@ def command(
         Print JSON.
     """
     options: dict[str, Any] = {name: value for name, value in locals().items() if name != "json"}
-    report = api.check_cuda(**options)
+    report = checking.check_cuda(**options)
     answer, status = _ANSWERS[report.works]
     if json:
         findings = [dataclasses.asdict(found) for found in report.findings]

@@ -1,7 +1,7 @@
 import sys
 from pathlib import Path
 
-from hpcflow import api
+from hpcflow.api import packaging
 from hpcflow.cli.options import Arguments, ContainerFlags, given
 from hpcflow.runs.folder import shell_path
 
@@ -18,6 +18,6 @@ def command(workload: str, /, *args: Arguments, out: Path, flags: ContainerFlags
     out
         A new folder.
     """
-    path = api.container(workload, args, out=out, **given(flags))
+    path = packaging.container(workload, args, out=out, **given(flags))
     print(path)
     print(f"In {shell_path(path)}: docker compose up --build; or bash application/src/run.sh", file=sys.stderr)

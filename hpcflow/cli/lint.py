@@ -2,7 +2,7 @@ import json as json_module
 import sys
 from pathlib import Path
 
-from hpcflow import api
+from hpcflow.api import surveying
 
 
 def command(file: Path, /, *, cluster: str | None = None, json: bool = False) -> int:
@@ -17,7 +17,7 @@ def command(file: Path, /, *, cluster: str | None = None, json: bool = False) ->
     json
         Print JSON.
     """
-    findings = api.lint(file, cluster=cluster)
+    findings = surveying.lint(file, cluster=cluster)
     if json:
         fields = ("rule", "line", "severity", "message", "fix")
         print(json_module.dumps([{name: getattr(found, name) for name in fields} for found in findings], indent=2))

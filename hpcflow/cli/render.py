@@ -1,6 +1,6 @@
 import sys
 
-from hpcflow import api
+from hpcflow.api import starting
 from hpcflow.cli.options import Arguments, Flags, Out, given
 from hpcflow.runs.folder import RunFolder
 
@@ -15,7 +15,7 @@ def command(workload: str, /, *args: Arguments, flags: Flags = None, out: Out = 
     workload
         mnist, resnet50, finetune, or a script.
     """
-    folder = RunFolder(api.render(workload, args, out=out, **given(flags)).path)
+    folder = RunFolder(starting.render(workload, args, out=out, **given(flags)).path)
     print(folder.path)
     if folder.plan.cloud:
         from hpcflow.backends import clouds

@@ -1,4 +1,4 @@
-from hpcflow import api
+from hpcflow.api import handles
 from hpcflow.cli.options import ResourceFlags, RunName, given
 from hpcflow.cli.waiting import see_through
 
@@ -13,4 +13,4 @@ def command(run: RunName = None, /, *, flags: ResourceFlags = None, wait: bool =
     wait
         Follow the job to its end and print its summary. Local runs always do.
     """
-    return see_through(api.open_run(run).resume(**given(flags)), wait)
+    return see_through(handles.open_run(run).resume(**given(flags)), wait)

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from hpcflow import api
+from hpcflow.api import handles, starting
 from hpcflow.api.submitting import send_through
 from hpcflow.cli.options import Arguments, Flags, Out, given
 from hpcflow.cli.waiting import see_through
@@ -35,5 +35,5 @@ def command(
         send_through(
             Path(workload).absolute(), with_defaults({"ssh": options.pop("ssh")}).ssh if "ssh" in options else None
         )
-        return see_through(api.Sweep(workload).resume(**options), wait)
-    return see_through(api.run(workload, args, out=out, after=after, wait=False, **given(flags)), wait)
+        return see_through(handles.Sweep(workload).resume(**options), wait)
+    return see_through(starting.run(workload, args, out=out, after=after, wait=False, **given(flags)), wait)

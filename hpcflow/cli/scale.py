@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from hpcflow import api
+from hpcflow.api import handles, starting
 from hpcflow.cli.options import Arguments, Out, ScaleFlags, given
 from hpcflow.cli.tables import print_frame
 from hpcflow.cli.waiting import explain, followed
@@ -45,12 +45,12 @@ def command(
     """
     if nodes or workers_per_node or not SweepFolder(Path(workload)).exists():
         sizes = {"nodes": _numbers("nodes", nodes), "workers_per_node": _numbers("workers-per-node", workers_per_node)}
-        study = api.scale(workload, args, out=out, wait=False, **sizes, **given(flags))
+        study = starting.scale(workload, args, out=out, wait=False, **sizes, **given(flags))
         if not followed(study, wait):
             print(f"Tabulate it with: hpcflow scale {shell_path(study.path)}", file=sys.stderr)
             return 0
     else:
-        study = api.Sweep(finding.find(workload).path)
+        study = handles.Sweep(finding.find(workload).path)
         if wait:
             followed(study, wait)
     _show(study, format)
@@ -64,7 +64,7 @@ def _numbers(name: str, typed: str | None) -> list[int]:
     return list(map(int, words))
 
 
-def _show(study: api.Sweep, format: str) -> None:
+def _show(study: handles.Sweep, format: str) -> None:
     from hpcflow.analysis.report.content import scaling as chart
     from hpcflow.analysis.scaling import recommendation
     from hpcflow.analysis.summary import present

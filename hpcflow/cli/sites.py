@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from hpcflow import api
+from hpcflow.api import surveying
 from hpcflow.cli.tables import print_table
 from hpcflow.findings import InputError
 from hpcflow.runs.folder import shell_path
@@ -86,7 +86,7 @@ def discover(
         raise InputError("site", f"{out} exists already, or does not end in .toml", "choose another --out")
     if probe:
         print("Waiting up to ten minutes for the probes to start.", file=sys.stderr)
-    text = api.discover_site(probe=probe, account=account)
+    text = surveying.discover_site(probe=probe, account=account)
     if out is None:
         print(text, end="")
         return
@@ -111,7 +111,7 @@ def check(name: str | None = None, /, *, cluster: str | None = None, json: bool 
     json
         Print JSON.
     """
-    findings = api.check_site(name or cluster)
+    findings = surveying.check_site(name or cluster)
     drifted = any(found.severity != "note" for found in findings)
     if json:
         print(json_module.dumps([dataclasses.asdict(found) for found in findings], indent=2))

@@ -1,7 +1,7 @@
 import json as json_module
 
-from hpcflow import api
 from hpcflow.analysis.following import progress_line
+from hpcflow.api import handles
 from hpcflow.cli.options import RunName
 from hpcflow.runs.folder import RunFolder
 
@@ -16,7 +16,7 @@ def command(run: RunName = None, /, *, json: bool = False) -> int:
     json
         Print JSON.
     """
-    handle = api.open_run(run)
+    handle = handles.open_run(run)
     status = handle.status()
     if json:
         print(json_module.dumps(status, indent=2))

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from hpcflow import api
+from hpcflow.api import starting
 from hpcflow.cli.options import Arguments, Flags, Out, given
 from hpcflow.cli.waiting import see_through
 from hpcflow.planning.settings import parse_grid
@@ -36,5 +36,6 @@ def command(
     """
     axes, options = parse_grid(grid), given(flags)
     return see_through(
-        api.sweep(workload, args, grid=axes, settings=settings, parallel=parallel, out=out, wait=False, **options), wait
+        starting.sweep(workload, args, grid=axes, settings=settings, parallel=parallel, out=out, wait=False, **options),
+        wait,
     )

@@ -4,7 +4,8 @@ import signal
 import sys
 
 from hpcflow.analysis.outcome import Outcome, outcomes
-from hpcflow.api import Run, Sweep, why
+from hpcflow.api.explaining import why
+from hpcflow.api.handles import Run, Sweep
 from hpcflow.cli.tables import print_summary
 from hpcflow.findings import Finding, error, warning
 from hpcflow.runs import finding

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from hpcflow import api
+from hpcflow.api import explaining
 
 
 def command(
@@ -27,6 +27,6 @@ def command(
     json
         Print JSON.
     """
-    diagnosis = api.why(run, cluster=cluster)
+    diagnosis = explaining.why(run, cluster=cluster)
     print(json_module.dumps(dataclasses.asdict(diagnosis), indent=2) if json else diagnosis)
     return {"none": 0, "unknown": 3}.get(diagnosis.cause, 1)

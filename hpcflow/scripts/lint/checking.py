@@ -1,13 +1,16 @@
 """Applies every rule to a script."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hpcflow.scripts.lint import LintFinding, of_commands, of_lines, of_options
 from hpcflow.scripts.lint.reading import Script
-from hpcflow.sites.schema import Site
+
+if TYPE_CHECKING:
+    from hpcflow.sites.schema import Site
 
 
-def check(path: Path, site: Site | None) -> list[LintFinding]:
+def check(path: Path, site: "Site | None") -> list[LintFinding]:
     script = Script(path)
     mistyped = list(of_lines.typography(script))
     findings = [*of_lines.shebang(script), *of_lines.line_ends(script), *of_lines.ignored_directives(script), *mistyped]
