@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import psutil
+import pytest
 from support import eventually, finish, start_sandbox
 
 WAITER = "import os, time\nprint('early')\nwhile not os.path.exists('go'): time.sleep(0.1)\nprint('late')"
