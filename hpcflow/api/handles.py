@@ -26,6 +26,9 @@ class _Handle:
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path).absolute()
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self.path)!r})"
 
