@@ -41,6 +41,7 @@ for _name, _summary in {
     "sandbox": "Rehearse on a throwaway Slurm that is shaped like a site.",
     "sites": "List, show, discover and check site files.",
     "lint": "Check anybody's batch script.",
+    "completion": "Print a script that completes commands and options in your shell.",
 }.items():
     # By name, so that a command loads only what it needs.
     app.command(f"hpcflow.cli.{_name.replace('-', '_')}:command", name=_name, help=_summary)
@@ -52,6 +53,8 @@ def execute(words: Sequence[str]) -> int:
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
+        if words and words[0] in app and app[words[0]].default_command:
+            app[words[0]].help = None  # Its docstring, in place of the summary above.
         return int(app(_regrouped(list(words)), exit_on_error=False, print_error=False) or 0)
     except CycloptsError as failure:
         command = " ".join(["hpcflow", *(failure.command_chain or ())])

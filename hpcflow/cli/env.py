@@ -13,13 +13,19 @@ command = App(name="env", help="Build, list, enter and remove the workers' envir
 
 @command.command
 def create(*, flags: EnvironmentFlags = None) -> None:
-    """Build and check the environment that a run with these options would use. Run it on the login node."""
+    """Build and check the environment that a run with these options would use. Run it on the login node.
+
+    For example: `hpcflow env create --cluster pitzer-rhel9 --tensorflow 2.15`
+    """
     print(environments.create_environment(**given(flags)))
 
 
 @command.command(name="list")
 def list_environments(*, flags: PlaceFlags = None) -> None:
-    """The environments that have been built."""
+    """The environments that have been built.
+
+    For example: `hpcflow env list`
+    """
     found = environments.environments(given(flags))
     rows = [[name, "ready" if (path / "ready").exists() else "unfinished", str(path)] for name, path in found.items()]
     print_table(["name", "state", "folder"], rows)
@@ -27,7 +33,10 @@ def list_environments(*, flags: PlaceFlags = None) -> None:
 
 @command.command
 def activate(run: RunName = None, /) -> None:
-    """Print the lines that give bash a run's modules, variables and Python. Use: eval "$(hpcflow env activate)"."""
+    """Print the lines that give bash a run's modules, variables and Python.
+
+    For example: `eval "$(hpcflow env activate myrun)"`
+    """
     folder = runs_in(find(run))[0]
     print(f"runtime={shlex.quote(str(folder.runtime))}\n{render.activation(folder.plan)}", end="")
 
@@ -35,6 +44,8 @@ def activate(run: RunName = None, /) -> None:
 @command.command
 def remove(name: str, /, *, flags: PlaceFlags = None) -> None:
     """Delete an environment that no job is using. The next run that needs it builds it again.
+
+    For example: `hpcflow env remove tf2.15.1-py3.11-0123456789`
 
     Parameters
     ----------

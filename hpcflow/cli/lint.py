@@ -12,6 +12,8 @@ def command(file: Path, /, *, cluster: str | None = None, json: bool = False) ->
 
     Parameters
     ----------
+    file
+        The batch script.
     cluster
         Also check it against this site's limits and modules.
     json

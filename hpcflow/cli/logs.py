@@ -17,6 +17,8 @@ from hpcflow.worker import records
 def command(run: RunName = None, /, *, worker: int = 0, follow: Annotated[bool, Parameter(alias="-f")] = False) -> None:
     """Show a worker's stdout and stderr, or the job's own log if no worker has started.
 
+    For example: `hpcflow logs myrun --worker 3 --follow`
+
     Parameters
     ----------
     worker

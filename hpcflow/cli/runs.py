@@ -7,6 +7,8 @@ from hpcflow.cli.tables import print_table
 def command(*, json: bool = False) -> None:
     """List the runs and sweeps below this folder, the latest first.
 
+    For example: `hpcflow runs --json`
+
     Parameters
     ----------
     json

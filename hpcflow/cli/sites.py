@@ -21,7 +21,10 @@ command = App(name="sites", help="List, show, discover and check site files.")
 
 @command.command(name="list")
 def list_sites() -> None:
-    """The shipped sites, and your own."""
+    """The shipped sites, and your own.
+
+    For example: `hpcflow sites list`
+    """
     sites = {name: load_site(name) for name in sorted(site_files())}
     rows = [[name, site.title, ", ".join(site.stacks), site.note or ""] for name, site in sites.items()]
     print_table(["cluster", "title", "TensorFlow", "note"], rows)
@@ -30,6 +33,8 @@ def list_sites() -> None:
 @command.command
 def show(cluster: str, /) -> None:
     """A site's nodes, partitions and stacks, with all that it extends filled in.
+
+    For example: `hpcflow sites show owens`
 
     Parameters
     ----------
@@ -124,7 +129,10 @@ def check(name: str | None = None, /, *, cluster: str | None = None, json: bool 
 
 @command.command
 def schema() -> None:
-    """Print the JSON Schema of a site file."""
+    """Print the JSON Schema of a site file.
+
+    For example: `hpcflow sites schema > site.schema.json`
+    """
     print(json_module.dumps(json_schema(), indent=1))
 
 

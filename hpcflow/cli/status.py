@@ -11,6 +11,8 @@ def command(run: RunName = None, /, *, json: bool = False) -> int:
 
     The exit status is 1 if it failed or was cancelled, and 3 if its host could not be asked.
 
+    For example: `hpcflow status myrun`
+
     Parameters
     ----------
     json
