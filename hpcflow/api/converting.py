@@ -71,6 +71,8 @@ def _as_jpeg(path: Path) -> tuple[bytes, int, int] | None:
     from PIL import Image, ImageOps
 
     try:
+        if path.stat().st_size > image_files.LIMIT_BYTES:
+            return None
         with Image.open(path) as image:
             image.load()
             if (image.format, image.mode, image.getexif().get(_ORIENTATION, 1)) == ("JPEG", "RGB", 1):

@@ -14,7 +14,7 @@ from hpcflow.findings import InputError, choose_from
 from hpcflow.planning import workloads
 from hpcflow.planning.defaults import with_defaults
 from hpcflow.planning.resources import pool_options
-from hpcflow.runs import creating, finding
+from hpcflow.runs import creating, finding, snapshot
 from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.mirror import Mirror
 from hpcflow.sites.loading import load_site
@@ -63,7 +63,10 @@ def _model(model: Run | PathLike) -> str:
 
 def _function_in(script: str, name: str | None) -> str:
     try:
-        tree = ast.parse(Path(script).expanduser().read_bytes())
+        path = Path(script).expanduser()
+        if path.stat().st_size > snapshot.LIMIT_BYTES:
+            raise ValueError("it is larger than the limit of 50 MiB")
+        tree = ast.parse(path.read_bytes())
     except (OSError, SyntaxError, ValueError) as failure:
         raise InputError("script", f"cannot read {script}: {failure}", "check its path, and correct it") from None
     defined = [node.name for node in tree.body if isinstance(node, ast.FunctionDef) and not node.name.startswith("_")]

@@ -129,6 +129,8 @@ def _ignores_in(folder: Path) -> Ignores:
     path = folder / ".gitignore"
     if not os.path.isfile(path):
         return []
+    if path.stat().st_size > _SETTINGS_LIMIT_BYTES:
+        raise InputError("script", f"{path} is larger than the limit of 1 MiB", "name folders there, not each file")
     return [(folder, GitIgnoreSpec.from_lines(path.read_text(encoding="utf-8-sig", errors="replace").splitlines()))]
 
 

@@ -8,7 +8,7 @@ from typing import Iterator, List, NamedTuple, Tuple
 from hpcflow.worker.problem import Problem
 
 SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif")  # those that TensorFlow reads
-MOST_FILES = 20_000_000
+MOST_FILES, LIMIT_BYTES = 20_000_000, 2**28
 _HELD_OUT = ("validation", "val", "valid", "test")
 Labelled = List[Tuple[Path, int]]
 

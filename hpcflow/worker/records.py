@@ -76,9 +76,15 @@ def write_json(path: Path, value: Dict[str, Any]) -> None:
         file.write(json.dumps(value, indent=2).encode() + b"\n")
 
 
+def read_json(path: Path) -> Any:
+    """Past the limit it is cut short, and so raises ValueError as any damaged file does."""
+    with path.open(encoding="utf-8-sig") as file:
+        return json.loads(file.read(2**24))
+
+
 def read_own_json(path: Path) -> Dict[str, Any]:
     """Empty if it has not been written."""
-    return dict(json.loads(path.read_text())) if path.exists() else {}
+    return dict(read_json(path)) if path.exists() else {}
 
 
 def training_facts() -> Dict[str, Any]:

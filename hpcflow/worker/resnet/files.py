@@ -61,7 +61,7 @@ def read(path: Path) -> Classifier:
     file = find(path)
     weights = read_weights(file)
     try:
-        config = json.loads(file.with_name(CONFIG).read_text(encoding="utf-8-sig"))
+        config = records.read_json(file.with_name(CONFIG))
         classes = [str(config["id2label"][str(index)]) for index in range(len(weights[-1]))]
         return Classifier(weights, classes, int(config.get("image_size", 224)))
     except (OSError, ValueError, KeyError, TypeError):

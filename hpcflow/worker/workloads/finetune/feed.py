@@ -12,7 +12,7 @@ from hpcflow.worker import pipelines, schedule
 from hpcflow.worker.dataset import Batch, Feed, Share
 from hpcflow.worker.engines import Engine
 from hpcflow.worker.frameworks import v1
-from hpcflow.worker.image_files import Classes, Labelled
+from hpcflow.worker.image_files import LIMIT_BYTES, Classes, Labelled
 from hpcflow.worker.problem import Problem
 
 _LEAST_AREA = 0.6
@@ -34,8 +34,10 @@ class ImageFiles(Feed):
         broken = np.zeros(len(files))
         for index in range(engine.world.rank, len(files), engine.world.size):
             try:
-                decode(os.fsencode(str(files[index][0])))
-            except tf.errors.OpError:
+                broken[index] = files[index][0].stat().st_size > LIMIT_BYTES
+                if not broken[index]:
+                    decode(os.fsencode(str(files[index][0])))
+            except (OSError, tf.errors.OpError):
                 broken[index] = 1
         broken = np.array(engine.total(broken.tolist()))
         if broken.any() and engine.world.rank == 0:

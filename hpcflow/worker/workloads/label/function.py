@@ -6,12 +6,11 @@ from typing import Any, Callable, Dict, Sequence
 import numpy as np
 
 from hpcflow.worker import engines, placement, records
+from hpcflow.worker.image_files import LIMIT_BYTES
 from hpcflow.worker.options import located
 from hpcflow.worker.pool.items import LABELLED
 from hpcflow.worker.resnet import files
 from hpcflow.worker.workloads.label import arguments
-
-_LIMIT_BYTES = 2**28
 
 
 def load(words: Sequence[str]) -> Callable[[str, str], Dict[str, Any]]:
@@ -33,7 +32,7 @@ def load(words: Sequence[str]) -> Callable[[str, str], Dict[str, Any]]:
     predict = framework.compile(probabilities, (tf.string, []))
 
     def label(name: str, path: str) -> Dict[str, Any]:
-        if os.path.getsize(path) > _LIMIT_BYTES:
+        if os.path.getsize(path) > LIMIT_BYTES:
             raise ValueError("it is larger than the limit of 256 MiB")
         encoded = Path(path).read_bytes()
         try:

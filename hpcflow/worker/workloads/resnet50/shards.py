@@ -1,12 +1,12 @@
 """The files of a data set in ImageNet's TFRecord format."""
 
-import json
 import os
 import re
 import struct
 from pathlib import Path
 from typing import List, NamedTuple, Optional
 
+from hpcflow.worker import records
 from hpcflow.worker.problem import Problem
 
 DESCRIPTION = "dataset.json"  # written by `hpcflow data tfrecords`
@@ -35,7 +35,7 @@ def find(folder: Path) -> Shards:
             message = f"{folder} has {len(files)} of the {int(planned.group(1))} files like {files[0].name}"
             raise Problem(message, "copy the data again")
     try:
-        said = json.loads((folder / DESCRIPTION).read_text(encoding="utf-8-sig"))
+        said = records.read_json(folder / DESCRIPTION)
         return Shards(train, validation, int(said["train"]), list(map(str, said["classes"])))
     except (OSError, ValueError, KeyError, TypeError):
         return Shards(train, validation, None, None)
