@@ -1,0 +1,97 @@
+"""The manual says what the commands do."""
+
+import os
+import pty
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import commands_page
+import pytest
+from support import HPCFLOW, ROOT, need_slurm
+
+from hpcflow.cli import _regrouped, app
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+COMMANDS = [name for name, _ in commands_page.commands()]
+
+
+def lines(page, kinds):
+    return [
+        line for block in re.findall(rf"(?s)```(?:{kinds})\n(.*?)```", page.read_text()) for line in block.splitlines()
+    ]
+
+
+def test_the_reference_is_what_the_code_makes():
+    assert commands_page.PAGE.read_text() == commands_page.page(), "run tools/commands_page.py"
+
+
+def test_every_command_that_is_shown_is_accepted_as_typed():
+    """Also those that need a real cluster or cloud, and so cannot be run."""
+    shown = [line for page in PAGES for line in lines(page, "sh|console")]
+    shown += re.findall(r"For example: `(.*)`", commands_page.PAGE.read_text())
+    commands = [one for line in shown for one in re.findall(r"hpcflow ((?:(?! -- hpcflow)[^;&#>)])*)", line)]
+    assert len(commands) > 80
+    for command in commands:
+        if "[" in command:  # A synopsis.
+            known = {name for one in app[command.split()[0]].assemble_argument_collection() for name in one.names}
+            assert set(re.findall(r"--[a-z-]+", command)) <= known, command
+        else:
+            app.parse_args(_regrouped(shlex.split(command)), exit_on_error=False, print_error=False)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.stem, marks=[pytest.mark.full] * (page.stem == "first-job"))
+        for page in PAGES
+        if lines(page, "console")
+    ],
+)
+def test_a_pages_console_blocks_run_in_order(laptop, page):
+    for line in lines(page, "console"):
+        if " sandbox " in line:
+            need_slurm()
+        laptop.changed(PATH=f"{Path(HPCFLOW[0]).parent}:{laptop.variables['PATH']}")("bash", "-c", line)
+
+
+@pytest.mark.full
+def test_the_python_pages_example_runs(laptop):
+    assert "completed" in laptop(HPCFLOW[0], "-c", "\n".join(lines(ROOT / "docs/python.md", "python"))).stdout
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), f"{page.name}: {target}"
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
+                assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings], page.name
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_has_an_example(cli, command):
+    assert "For example:" in cli(*command.split()[1:], "--help").stdout
+
+
+def test_bash_completes_commands_and_options(cli):
+    Path("completion").write_text(cli("completion", "bash").stdout)
+    for typed, offered in ("che", "check-cuda"), ("run --gp", "--gpus-per-node"), ("sites dis", "discover"):
+        script = f"source ./completion; COMP_WORDS=(hpcflow {typed}); COMP_CWORD={len(typed.split())}; _hpcflow"
+        assert subprocess.check_output(["bash", "-c", f"{script}; echo ${{COMPREPLY[*]}}"], text=True) == f"{offered}\n"
+
+
+@pytest.mark.parametrize(("no_color", "coloured"), [("", True), ("1", False)])
+def test_no_color_is_honoured_on_a_terminal(no_color, coloured):
+    ours, theirs = pty.openpty()
+    variables = os.environ | {"TERM": "xterm", "NO_COLOR": no_color}
+    subprocess.run([*HPCFLOW, "cancel", "--help"], stdout=theirs, env=variables, check=True)
+    assert bool(re.search(rb"\x1b\[(\d+;)*3\dm", os.read(ours, 4096))) == coloured
+    os.close(ours), os.close(theirs)
+
+
+def test_the_readmes_job_script_is_a_real_one(cli):
+    cli(*shlex.split(re.search(r"`hpcflow (render .*?)`", PAGES[0].read_text())[1]), "--out", "run")
+    assert set(lines(PAGES[0], "bash")) - set(Path("run/job.txt").read_text().splitlines()) == {"..."}
