@@ -1,5 +1,6 @@
 """The `hpcflow` command. Each subcommand is a module that parses, calls the API and prints."""
 
+import gc
 import importlib.metadata
 import io
 import itertools
@@ -104,4 +105,8 @@ def _regrouped(words: list[str]) -> list[str]:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A login node's locale may be plain ASCII.
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(execute(sys.argv[1:]))
+    # Most commands are little but imports, which leave no garbage. So it is sought seldom, and not at exit.
+    gc.set_threshold(200_000)
+    status = execute(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

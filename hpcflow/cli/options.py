@@ -1,6 +1,7 @@
 """The parameters that commands share."""
 
 import dataclasses
+import functools
 import typing
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,15 +11,17 @@ from cyclopts import Parameter
 
 from hpcflow.planning.request import RESOURCES, Options
 
+_TYPES = typing.get_type_hints(Options)
 _SBATCH_LETTERS = {"nodes": "-N", "time": "-t", "account": "-A", "partition": "-p", "job_name": "-J"}
 
 
+@functools.cache
 def _flag(name: str) -> tuple[str, Any, Any]:
     field = Options.model_fields[name]
     parameter = Parameter(
         help=field.description, allow_leading_hyphen=name == "sbatch", alias=_SBATCH_LETTERS.get(name)
     )
-    return name, Annotated[typing.get_type_hints(Options)[name], parameter], field.default
+    return name, Annotated[_TYPES[name], parameter], field.default
 
 
 def _flags(names: Iterable[str]) -> Any:
