@@ -135,9 +135,9 @@ class RunFolder:
         return shell_path(self.path)
 
     def job_log(self, job_id: str) -> Path:
-        if self.plan.cloud:
-            return self.path / "cloud.out"
-        return self.path / ("local.out" if job_id.startswith("local") else f"slurm-{job_id}.out")
+        if job_id.startswith("local"):
+            return self.path / "local.out"
+        return self.path / ("cloud.out" if self.plan.cloud else f"slurm-{job_id}.out")
 
     def exists(self) -> bool:
         return os.path.isfile(self.plan_file)
