@@ -115,6 +115,8 @@ def gpus_requested(script: Script) -> Findings:
     # A job that has its nodes to itself gets their GPUs too.
     if gpus_per_node(script) or mistyped or on_purpose or script.value("exclusive") is not None:
         return
+    if not re.search(rb"(?i)SBATCH|#PBS", script.raw):  # It is no job, or gets all its options on the command line.
+        return
     if sign := next(_signs_of_gpus(script), None):
         line = script.header[-1][0] if script.header else 1
         message = f"{sign}, but it asks for no GPU, so it will see none; add this line"
