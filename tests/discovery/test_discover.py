@@ -42,6 +42,7 @@ def test_a_shipped_site_is_found_again_in_its_sandbox(cluster):
             shell("sbatch", "--test-only", "job.txt", cwd=hpcflow.render("mnist", cluster=site, nodes=2).path)
 
 
+@pytest.mark.full
 def test_mnist_trains_from_the_discovered_file_alone(owens):
     discovered(owens)
     assert "extends" not in Path("found.toml").read_text()

@@ -46,6 +46,7 @@ def test_two_workers_take_the_step_that_arithmetic_says(laptop):
         np.testing.assert_allclose(saved["arr_0"], -0.2 * gradient, atol=1e-6)
 
 
+@pytest.mark.full
 def test_a_second_start_goes_on_from_the_checkpoint(laptop):
     run = hpcflow.run("mnist", ["--model", "softmax", "--epochs", 2])
     script = run.path / "job.txt"

@@ -41,7 +41,7 @@ def test_submitit_trains_one_model_on_two_nodes(request, cluster, per_node):
     assert_trained_on_two_nodes(shell, "run", per_node)
 
 
-@pytest.mark.parametrize(("cluster", "per_node"), [("owens", 1), ("pitzer", 2)])
+@pytest.mark.parametrize(("cluster", "per_node"), [("owens", 1), pytest.param("pitzer", 2, marks=pytest.mark.full)])
 def test_a_moved_folder_trains_with_sbatch_alone(request, tmp_path, cluster, per_node):
     shell = request.getfixturevalue(cluster)
     shell("hpcflow", "render", "mnist", "--cluster", cluster, "--nodes", "2", "--out", "run", *SHORT)
@@ -61,6 +61,7 @@ def test_without_leave_to_use_the_cpu_the_job_fails(owens):
     assert re.search(r"\ngpu-not-visible \(worker .\): this job has no GPU", result.stderr)
 
 
+@pytest.mark.full
 def test_the_allow_cpu_flag_gives_that_leave(owens):
     owens.changed(HPCFLOW_ALLOW_CPU=None)(*run_words("owens", "--allow-cpu", "--wait", *SHORT))
     assert [row["device"] for row in owens.summary("run")] == ["CPU", "CPU"]
@@ -142,7 +143,7 @@ def test_a_killed_rank_fails_the_run_and_is_named(owens, via, victim, state, cau
     assert_worker_1_is_blamed(owens, process, state, cause)
 
 
-@pytest.mark.parametrize("via", ROUTES)
+@pytest.mark.parametrize("via", ["submitit", pytest.param("sbatch", marks=pytest.mark.full)])
 def test_an_exception_in_one_rank_fails_the_run_and_is_named(owens, via):
     process = owens.start(*run_words("owens", "--via", via, "--wait", *LONG))
     metrics = Path("run/attempt_1/worker_1/metrics.jsonl")

@@ -62,6 +62,7 @@ def test_a_sweep_whose_reply_is_lost_is_one_array(laptop, login, owens):
     assert [(row["lr"], row["loss"]) for row in laptop.summary("sweep", "run")] == [(1, 0.5), (2, 0.5)]
 
 
+@pytest.mark.full
 def test_a_run_is_steered_from_the_laptop_and_its_secret_is_kept(laptop, login, owens, tmp_path):
     Path("train.py").write_text("import os, time\nprint(len(os.environ['TOKEN']))\ntime.sleep(600)")
     Path("config/hpcflow").mkdir(parents=True)

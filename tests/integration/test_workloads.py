@@ -36,6 +36,7 @@ def test_two_workers_train_resnet50_on_tfrecords(laptop, worker_environment, tmp
     assert not list(Path("local").glob("hpcflow-*"))
 
 
+@full
 def test_resnet50_trains_on_synthetic_data_with_a_sites_accelerator_and_no_checkpoints(
     laptop, worker_environment, tmp_path
 ):
