@@ -176,7 +176,9 @@ def _tensorflow(script: Script, site: Site, names: list[str]) -> Combination | N
     """The one that it installs, or else that its modules bring, unless it enters an environment of its own."""
     if pinned := _pinned(script):
         return as_typed({"tensorflow": pinned})
-    if any(word.endswith("activate") for command in script.commands for word in command.words):
+    if any(re.search(r"activate$|^(venv|virtualenv)$", word) for one in script.commands for word in one.words):
+        return None
+    if any(name == "PATH" and re.match(r"[^:]*env[^:]*/bin", value or "") for name, value in script.assignments):
         return None
     for name in reversed(names):
         inside = [
