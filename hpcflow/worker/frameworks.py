@@ -1,7 +1,6 @@
 """TensorFlow 1 and TensorFlow 2 behind the same few calls, so that a workload is written once."""
 
 import contextlib
-import inspect
 import os
 from typing import Any, Callable, Iterator, List, Optional, Sequence, Tuple, Union
 
@@ -89,9 +88,9 @@ class TensorFlow2:
     def write(self, variable: Any, value: Any) -> None:
         variable.assign(value)
 
-    def compile(self, function: Callable[..., Any], *specs: Spec, **options: Any) -> Callable[..., Any]:
+    def compile(self, function: Callable[..., Any], *specs: Spec) -> Callable[..., Any]:
         signature = [tf.TensorSpec(shape, dtype) for dtype, shape in specs]
-        graph = tf.function(function, input_signature=signature, autograph=False, **options)
+        graph = tf.function(function, input_signature=signature, autograph=False)
         return lambda *values: tf.nest.map_structure(lambda tensor: tensor.numpy(), graph(*values))
 
     def differentiate(self, objective: Objective, variables: List[Any]) -> Tuple[Any, Any, List[Any]]:
@@ -104,20 +103,18 @@ class TensorFlow2:
         yield from dataset
 
     def compile_loop(self, step: Callable[..., Any], *specs: Spec) -> Optional[Callable[..., Any]]:
-        """Many steps in one call, through XLA: it takes stacked arguments, and sums the two results of each step."""
-        if (
-            "jit_compile" not in inspect.signature(tf.function).parameters or self.gpu is not None
-        ):  # It needs ptxas there.
-            return None
+        """Many steps in one call: it takes stacked arguments, and sums the two results of each. XLA is slower here."""
 
         def loop(*stacks: Any) -> Any:
             def body(index: Any, totals: Any) -> Any:
                 results = step(*(stack[index] for stack in stacks))
                 return index + 1, totals + tf.stack([tf.cast(result, tf.float32) for result in results])
 
-            return tf.while_loop(lambda index, _: index < tf.shape(stacks[0])[0], body, (0, tf.zeros(2)))[1]
+            return tf.while_loop(
+                lambda index, _: index < tf.shape(stacks[0])[0], body, (0, tf.zeros(2)), parallel_iterations=1
+            )[1]
 
-        return self.compile(loop, *[(dtype, [None, *shape]) for dtype, shape in specs], jit_compile=True)
+        return self.compile(loop, *[(dtype, [None, *shape]) for dtype, shape in specs])
 
 
 Framework = Union[TensorFlow1, TensorFlow2]
