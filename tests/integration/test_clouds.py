@@ -34,6 +34,7 @@ def named(service, kind, name):
 
 
 @pytest.mark.full
+@pytest.mark.timeout(2400)  # Each of the instances starts TensorFlow.
 def test_finetune_and_then_a_hundred_images_on_qarnot(qarnot, qarnot_service, tuned):
     words = ["--data", tuned.parent / "clothes", "--image-size", "64", "--epochs", "2", "--out", "tuned", "--wait"]
     qarnot("hpcflow", "run", "finetune", "--cluster", "qarnot", *CPU, *words)
