@@ -19,7 +19,9 @@ worker.log(epoch=1, loss=0.25)
 """
 
 
-@pytest.fixture(params=["local", "slurm", "ssh", "qarnot", "ovh"])
+@pytest.fixture(
+    params=["local", "slurm", *(pytest.param(one, marks=pytest.mark.full) for one in ("ssh", "qarnot", "ovh"))]
+)
 def place(request):
     """A shell, and the options that send a job there."""
     fixture, options = {

@@ -97,7 +97,8 @@ def test_a_slow_input_holds_up_only_its_own_worker(laptop):
     assert frame["result"].tolist() == ["slow", *map(str, range(20))]
 
 
-@pytest.mark.parametrize("how", ["killed", pytest.param("warned", marks=pytest.mark.full)])
+@pytest.mark.parametrize("how", ["killed", "warned"])
+@pytest.mark.full
 def test_a_pool_that_is_stopped_half_way_finishes_the_rest(owens, how):
     inputs(**{f"n{index:02}": 0.2 for index in range(40)})
     process = owens.start("hpcflow", "map", "work.py", "--inputs", "in", "--workers", "3", "--out", "run", "--wait")

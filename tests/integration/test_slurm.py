@@ -68,7 +68,7 @@ def test_the_allow_cpu_flag_gives_that_leave(owens):
     assert "completed, but on the CPU" in owens.why("run")["message"]
 
 
-@pytest.mark.parametrize(("cluster", "hosts"), [("owens", 2), ("pitzer", 1)])
+@pytest.mark.parametrize(("cluster", "hosts"), [("owens", 2), pytest.param("pitzer", 1, marks=pytest.mark.full)])
 def test_the_probe_tries_a_convolution_and_an_allreduce_on_compute_nodes(request, cluster, hosts):
     result = request.getfixturevalue(cluster)(
         "hpcflow", "check-cuda", "--cluster", cluster, "--probe", "--json", status=3
@@ -130,7 +130,7 @@ def assert_worker_1_is_blamed(shell, process, state, cause):
     ("via", "victim", "state", "cause"),
     [
         ("submitit", "worker", "failed", "killed by SIGKILL"),
-        ("sbatch", "worker", "failed", "killed by SIGKILL"),
+        pytest.param("sbatch", "worker", "failed", "killed by SIGKILL", marks=pytest.mark.full),
         pytest.param("sbatch", "supervisor", "lost", "it left no last word", marks=pytest.mark.full),
         pytest.param("submitit", "task", "failed", "the process that started it was killed", marks=pytest.mark.full),
     ],

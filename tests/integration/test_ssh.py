@@ -35,7 +35,11 @@ def test_a_run_is_submitted_followed_and_summarised_over_one_connection(laptop, 
 
 
 @pytest.mark.parametrize("moment", [pytest.param("before", marks=pytest.mark.full), "after"])
-@pytest.mark.parametrize("step", [1, 2, 3, 4], ids=["copy", "trial", "setup", "submit"])
+@pytest.mark.parametrize(
+    "step",
+    [1, pytest.param(2, marks=pytest.mark.full), pytest.param(3, marks=pytest.mark.full), 4],
+    ids=["copy", "trial", "setup", "submit"],
+)
 def test_a_cut_connection_and_the_same_command_give_one_job(laptop, login, owens, step, moment):
     words = ["hpcflow", "run", *SCRIPT, "-J", f"cut-{step}-{moment}", *["--out", "run"] * (step % 2)]
     login.cut(step, moment)
@@ -53,6 +57,7 @@ def test_once_it_is_reported_the_same_command_is_a_new_job(laptop, owens):
     assert len(jobs_named(owens, "twice")) == 2
 
 
+@pytest.mark.full
 def test_a_sweep_whose_reply_is_lost_is_one_array(laptop, login, owens):
     words = ["hpcflow", "sweep", *SCRIPT, "-J", "array", "--grid", "lr=1,2", "--out", "sweep", "--wait"]
     login.cut(4, "after")

@@ -39,6 +39,7 @@ def undisturbed(owens, tmp_path_factory):
     return owens.summary(out, "run")[0]["test_accuracy"]
 
 
+@pytest.mark.full
 def test_at_the_warning_all_ranks_stop_and_the_job_requeues_up_to_its_cap(owens, undisturbed):
     process = owens.start(*mnist(EPOCHS, "--max-requeues", "1", "--wait"))
     for attempt in (1, 2):

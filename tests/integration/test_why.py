@@ -67,6 +67,7 @@ def test_a_rank_that_hangs_is_named_while_the_job_runs_and_after(owens):
     assert_ends_with(owens, process, "rank-stalled", 1)
 
 
+@pytest.mark.full
 def test_a_suspended_rank_is_named_though_nothing_is_logged(owens):
     process, _ = started(owens)
     os.kill(record("run", 1, "status.json")["pid"], signal.SIGSTOP)
