@@ -117,12 +117,18 @@ def nvidia_smi(tmp_path, monkeypatch):
     return install
 
 
+def folder_or_skip(variable, reason):
+    folder = Path(os.environ.get(variable, "/nonexistent"))
+    if not folder.is_dir():
+        pytest.skip(reason)
+    return folder
+
+
 @pytest.fixture(scope="session")
 def full_mnist():
-    folder = Path(os.environ.get("HPCFLOW_TESTS_MNIST", "/nonexistent"))
-    if not folder.is_dir():
-        pytest.skip("needs full MNIST: set HPCFLOW_TESTS_MNIST to a folder with its four files")
-    return folder
+    return folder_or_skip(
+        "HPCFLOW_TESTS_MNIST", "needs full MNIST: set HPCFLOW_TESTS_MNIST to a folder with its four files"
+    )
 
 
 @pytest.fixture(scope="session")
@@ -150,10 +156,9 @@ def chromium():
 
 @pytest.fixture(scope="session")
 def shared_cases():
-    folder = Path(os.environ.get("HPCFLOW_TESTS_CASES", "/nonexistent"))
-    if not folder.is_dir():
-        pytest.skip("needs labelled logs and scripts: set HPCFLOW_TESTS_CASES to their folder")
-    return folder
+    return folder_or_skip(
+        "HPCFLOW_TESTS_CASES", "needs labelled logs and scripts: set HPCFLOW_TESTS_CASES to their folder"
+    )
 
 
 @pytest.fixture(autouse=True)
