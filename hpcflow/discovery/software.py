@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -98,13 +97,18 @@ def _examined(catalogue: Catalogue, first: Chain, names: list[str]) -> dict[str,
     ]
     wanted = [name for name in wanted if (on_site.version_of(name, "python") or _OLDEST_PYTHON) >= _OLDEST_PYTHON]
 
-    def examine(name: str) -> Seen | None:
+    def python_with(modules: Chain) -> Seen | None:
         with contextlib.suppress(InputError):
-            seen = observe("python", catalogue.loading((*first, name)))
-            if seen["executable"] != shutil.which("python") or name in already:  # Or it brought no Python.
-                return seen
+            return observe("python", catalogue.loading(modules) if modules else ())
         return None
 
+    def examine(name: str) -> Seen | None:
+        seen = python_with((*first, name))
+        brought_none = seen and without and seen["executable"] == without["executable"] and name not in already
+        return None if brought_none else seen
+
+    # Asked, and not looked up on the PATH, where pyenv and its like keep only a shim.
+    without = python_with(()) if wanted else None
     already = os.environ.get("LOADEDMODULES", "").split(":")
     newest = sorted(wanted, key=lambda name: _natural(name)[1], reverse=True)
     with ThreadPoolExecutor(4) as pool:

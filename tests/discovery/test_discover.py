@@ -171,7 +171,10 @@ def test_an_lmod_hierarchy_gives_one_branch_that_really_loads(campus, tmp_path):
     write_modules(tmp_path / "core", core | {"cudnn/8.1.1-cuda11.2": "", "cudnn/8.1.1-cuda10.2": ""}, ".lua")
     write_modules(tmp_path / "gcc", {"openmpi/4.1.1": "", "python/3.9.6": "", "nccl/2.8.4-cuda11.2": ""}, ".lua")
     write_modules(tmp_path / "intel", {"impi/2021.4": "", "python/3.8.2": ""}, ".lua")
-    shell = campus.changed(MODULEPATH=tmp_path / "core")
+    (tmp_path / "shims").mkdir()  # The user's own Python, as pyenv offers it, is no module's.
+    (tmp_path / "shims/python").write_text(f'#!/bin/sh\nexec {sys.executable} "$@"')
+    (tmp_path / "shims/python").chmod(0o755)
+    shell = campus.changed(MODULEPATH=tmp_path / "core", PATH=f"{tmp_path / 'shims'}:{campus.variables['PATH']}")
     site = discovered(shell)
     assert (site.modules.first, site.mpi.modules, site.mpi.pmi) == (("gcc/11.2.0",), ("openmpi/4.1.1",), "pmix")
     assert site.stacks["2.11"].cuda_modules == ("cuda/11.2.2", "cudnn/8.1.1-cuda11.2")
