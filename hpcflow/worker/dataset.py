@@ -50,7 +50,7 @@ class InMemory(Feed):
         mine = schedule.shard(self.examples, settings.seed, epoch, share.rank, share.size, done)
         for first in range(0, len(mine), settings.batch_size):
             batch = mine[first : first + settings.batch_size]
-            yield self._data.train_images[batch], self._data.train_labels[batch]
+            yield self._data.train_images.take(batch, axis=0), self._data.train_labels[batch]
 
     def testing(self, share: Share, batch_size: int) -> Iterator[Batch]:
         images, labels = (part[share.rank :: share.size] for part in (self._data.test_images, self._data.test_labels))

@@ -25,7 +25,7 @@ def own_gpu(local_rank: int, visible: int) -> Optional[int]:
 class TensorFlow1:
     def __init__(self, local_rank: int, cores: int) -> None:
         config = v1.ConfigProto(allow_soft_placement=True, intra_op_parallelism_threads=cores)
-        config.inter_op_parallelism_threads = 2
+        config.inter_op_parallelism_threads = min(2, cores)
         config.gpu_options.allow_growth = True
         # Asking TensorFlow 1 for its GPUs would take memory on all of them.
         listed = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -71,7 +71,7 @@ class TensorFlow1:
 class TensorFlow2:
     def __init__(self, local_rank: int, cores: int) -> None:
         tf.config.threading.set_intra_op_parallelism_threads(cores)
-        tf.config.threading.set_inter_op_parallelism_threads(2)
+        tf.config.threading.set_inter_op_parallelism_threads(min(2, cores))
         gpus = tf.config.experimental.list_physical_devices(accelerator.device())
         self.gpu = own_gpu(local_rank, len(gpus))
         mine = [] if self.gpu is None else [gpus[self.gpu]]

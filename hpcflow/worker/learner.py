@@ -95,9 +95,11 @@ class Learner:
             return loss if self._scale is None else loss * self._scale, (loss, _correct(logits, labels))
 
         _, (loss, correct), gradients = self._engine.framework.differentiate(objective, self._trained)
-        if self._scale is not None:  # Before they are averaged, which all ranks then see alike.
-            gradients = [gradient / self._scale for gradient in gradients]
-        gradients = gradients if alone else self._engine.average(gradients)
+        if self._scale is None:
+            gradients = gradients if alone else self._engine.average(gradients)
+        else:  # They travel in fp16, at half the size. An overflow on the way reaches all ranks alike.
+            halves = self._engine.average([tf.cast(gradient, tf.float16) for gradient in gradients])
+            gradients = [tf.cast(half, tf.float32) / self._scale for half in halves]
         # TensorFlow 1 runs a graph in any order, so all reading must be made to finish before any weight changes.
         with tf.control_dependencies([loss, correct, *gradients, *statistics.values()]):
             updates = [self._weights[index].assign(value) for index, value in statistics.items()]

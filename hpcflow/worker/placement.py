@@ -85,5 +85,6 @@ def granted_cores() -> int:
     """Those that Slurm gave this worker, or else its share of the machine."""
     return int(
         os.environ.get("SLURM_CPUS_PER_TASK")
+        or os.environ.get("HPCFLOW_CORES")  # as its supervisor counted them, before tying it to them
         or max(1, len(os.sched_getaffinity(0)) // (1 if share() else planned_workers()))
     )

@@ -35,7 +35,7 @@ def _settle_device(picks_its_gpu: bool) -> None:
         # A Horovod script picks its GPU, but a strategy takes all that it sees.
         os.environ["CUDA_VISIBLE_DEVICES"] = gpus[placement.local_rank() % len(gpus)]
     # In a process of its own, so that the script still finds TensorFlow unimported and its GPUs unclaimed.
-    variables = dict(os.environ, TF_FORCE_GPU_ALLOW_GROWTH="true", TF_CPP_MIN_LOG_LEVEL="1")
+    variables = dict(os.environ, TF_CPP_MIN_LOG_LEVEL="1")
     answer = subprocess.run([sys.executable, "-c", _GPU_QUESTION], stdout=subprocess.PIPE, env=variables)
     if answer.returncode:
         raise Problem(

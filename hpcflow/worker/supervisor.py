@@ -7,6 +7,7 @@ It never initialises MPI: a step may do that once, and that belongs to the train
 
 import contextlib
 import ctypes
+import functools
 import os
 import platform
 import resource
@@ -15,9 +16,9 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import IO, Any, Dict, List, Optional
+from typing import IO, Any, Dict, List, Optional, Sequence
 
-from hpcflow.worker import accelerator, placement, probe, records, rendezvous
+from hpcflow.worker import accelerator, placement, probe, records, rendezvous, tuning
 from hpcflow.worker.probe import packages
 from hpcflow.worker.problem import Problem
 from hpcflow.worker.traces import Traces
@@ -31,7 +32,9 @@ def signal_when_orphaned(number: int) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(number))
 
 
-def prepare_child() -> None:
+def prepare_child(cores: Sequence[int] = ()) -> None:
+    if cores:
+        os.sched_setaffinity(0, cores)
     # USR2 is the usual warning of a time limit, and kills a process that has not asked for it.
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     signal_when_orphaned(signal.SIGKILL)
@@ -113,14 +116,17 @@ class Supervisor:
             sys.stderr.write(f"hpcflow: worker {self.rank} could not examine its node: {failure!r}\n")
 
     def _start(self) -> "subprocess.Popen[bytes]":
-        environment = dict(os.environ, HPCFLOW_OUTPUT_DIR=str(self.folder.resolve()), PYTHONUNBUFFERED="1")
+        environment = dict(
+            tuning.tuned(os.environ), HPCFLOW_OUTPUT_DIR=str(self.folder.resolve()), PYTHONUNBUFFERED="1"
+        )
         environment["HPCFLOW_RUN_DIR"] = str(self.folder.resolve().parents[1])
         if placement.engine() == "tf" and not placement.share():
             environment.update(rendezvous.meet(self.folder.parent, self._told_to_stop))
+        prepare = functools.partial(prepare_child, tuning.own_cores())
         with (self.folder / records.STDOUT).open("ab") as out, (self.folder / records.STDERR).open("ab") as err:
             # PMI2 hands each task an open descriptor; closing it leaves every rank alone in a world of one.
             return subprocess.Popen(
-                self.command, stdout=out, stderr=err, env=environment, close_fds=False, preexec_fn=prepare_child
+                self.command, stdout=out, stderr=err, env=environment, close_fds=False, preexec_fn=prepare
             )
 
     def _told_to_stop(self) -> bool:

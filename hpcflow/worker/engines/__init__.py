@@ -1,8 +1,10 @@
 """What distributes a built-in workload: Horovod, or TensorFlow's own MultiWorkerMirroredStrategy."""
 
 import abc
+import contextlib
+import gc
 import os
-from typing import TYPE_CHECKING, Any, Callable, List, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Iterator, List, Optional, Sequence
 
 from hpcflow.worker import accelerator, placement
 from hpcflow.worker.world import World
@@ -55,15 +57,29 @@ def device_of(framework: "Framework", allow_cpu: bool) -> str:
     return "CPU" if framework.gpu is None else f"{accelerator.device()}:{framework.gpu}"
 
 
-def start(world: World, allow_cpu: bool) -> Engine:
+@contextlib.contextmanager
+def _sparing_the_collector() -> Iterator[None]:
+    """TensorFlow's modules stay to the end. Searching them for garbage costs over a second."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        getattr(gc, "freeze", gc.enable)()  # Python 3.6 lacks it.
+        gc.enable()
+
+
+def start(world: World, allow_cpu: bool, threads: Optional[int] = None) -> Engine:
+    """`threads` is for a model so small that handing work to another core takes longer than doing it."""
     prepare()
-    if placement.engine() == "tf":
-        from hpcflow.worker.engines.with_strategy import Strategy
+    cores = threads or placement.cores()
+    with _sparing_the_collector():
+        if placement.engine() == "tf":
+            from hpcflow.worker.engines.with_strategy import Strategy
 
-        engine: Engine = Strategy(world)
-    else:
-        from hpcflow.worker.engines.with_horovod import Horovod
+            engine: Engine = Strategy(world, cores)
+        else:
+            from hpcflow.worker.engines.with_horovod import Horovod
 
-        engine = Horovod(world)
+            engine = Horovod(world, cores)
     engine.device = device_of(engine.framework, allow_cpu)
     return engine

@@ -3,7 +3,7 @@ from typing import Any, List
 import horovod.tensorflow as hvd
 import tensorflow as tf
 
-from hpcflow.worker import frameworks, placement
+from hpcflow.worker import frameworks
 from hpcflow.worker.engines import Engine
 from hpcflow.worker.problem import Problem
 from hpcflow.worker.world import World
@@ -12,14 +12,14 @@ _SMALL_MODEL = 10**6  # weights, for which waiting on each allreduce takes longe
 
 
 class Horovod(Engine):
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, cores: int) -> None:
         hvd.init()
         if hvd.size() != world.size:
             raise Problem(
                 f"Horovod joined {hvd.size()} workers, but mpi4py joined {world.size}",
                 "they were built on different MPI libraries: remove the environment and run setup.sh again",
             )
-        super().__init__(world, frameworks.start(hvd.local_rank(), placement.cores()))
+        super().__init__(world, frameworks.start(hvd.local_rank(), cores))
 
     def average(self, gradients: List[Any]) -> List[Any]:
         if self.world.size == 1:

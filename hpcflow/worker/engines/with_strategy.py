@@ -10,8 +10,8 @@ from hpcflow.worker.world import World
 class Strategy(Engine):
     """Each worker is one replica, and keeps its own variables: Keras 3's cannot be mirrored across workers."""
 
-    def __init__(self, world: World) -> None:
-        framework = frameworks.start(placement.local_rank(), placement.cores())
+    def __init__(self, world: World, cores: int) -> None:
+        framework = frameworks.start(placement.local_rank(), cores)
         self._strategy = tf.distribute.MultiWorkerMirroredStrategy()  # Reads the TF_CONFIG that the supervisor made.
         placement.check_size("TensorFlow", self._strategy.num_replicas_in_sync)
         super().__init__(world, framework)

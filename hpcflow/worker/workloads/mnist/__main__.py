@@ -1,6 +1,7 @@
 """One rank of the mnist workload."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from typing import Sequence
 
 from hpcflow.worker import engines, world
@@ -11,13 +12,15 @@ from hpcflow.worker.workloads.mnist import arguments, staging
 
 def main(words: Sequence[str]) -> None:
     options = arguments.parse(words)
-    engine = engines.start(world.join(), options.allow_cpu)
+    cnn, everyone = options.model == "cnn", world.join()
+    with ThreadPoolExecutor(1) as meanwhile:
+        loading = meanwhile.submit(staging.load, options.data)
+        engine = engines.start(everyone, options.allow_cpu, threads=None if cnn else 1)
     # TensorFlow takes seconds to import, and a job of the wrong size should not wait for it.
     from hpcflow.worker.training import Training
     from hpcflow.worker.workloads.mnist import models
 
-    data = staging.load(options.data)
-    cnn = options.model == "cnn"
+    data = loading.result()
     # OSC's example holds back the first 5,000 of the 60,000 training images.
     train = slice(0 if cnn else len(data.train_labels) // 12, None)
     test = slice(options.test_examples)

@@ -113,8 +113,11 @@ def _checked(arrays: Dict[str, Any], place: Path) -> Dataset:
         flaw = _flaw(images, labels)
         if flaw:
             raise Problem(f"the {split} set in {place} {flaw}", "give unscaled 28 x 28 images, each with a label 0-9")
-        parts += [images.reshape(-1, 28, 28).astype(np.uint8), labels.reshape(-1).astype(np.uint8)]
-    name = _NAMES_BY_SHA256.get(hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest(), OTHER)
+        parts += [images.reshape(-1, 28, 28).astype(np.uint8, "C", copy=False), labels.reshape(-1).astype(np.uint8)]
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    name = _NAMES_BY_SHA256.get(digest.hexdigest(), OTHER)
     return Dataset(name, parts[0], parts[1].astype(np.int64), parts[2], parts[3].astype(np.int64))
 
 

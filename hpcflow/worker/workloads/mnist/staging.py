@@ -36,7 +36,8 @@ def load(given: Optional[str]) -> Dataset:
 
 def stage(given: Optional[str]) -> None:
     if given is not None and not _is_empty_mount(given):
-        load(given)
+        if "HPCFLOW_ATTEMPT" not in os.environ:  # Inside a job, the workers are about to read it anyway.
+            load(given)
         return
     if _cache().is_dir():
         return
