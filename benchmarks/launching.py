@@ -67,7 +67,7 @@ def supervising(_: Path) -> Iterator[Row]:
             )
 
         ours, bare = partial(under_srun, *supervised), partial(under_srun, python, script)
-        yield Row("a one-minute script under the supervisor", ours, bare, "at most 1.02", repeats=2)
+        yield Row("a one-minute script under the supervisor", ours, bare, "at most 1.02", repeats=3)
 
 
 def pool(_: Path) -> Iterator[Row]:
@@ -80,7 +80,7 @@ def pool(_: Path) -> Iterator[Row]:
         frame = hpcflow.map(folder / "work.py", inputs=folder / "list.txt", workers=4, out=fresh()).summary("item")
         return float(frame["time"].max() - (frame["time"] - frame["seconds"]).min())
 
-    yield Row("`map`, 1,000 items on four workers", ours, lambda: sum(lengths) / 4, "at most 1.1")
+    yield Row("`map`, 1,000 items on four workers", ours, lambda: sum(lengths) / 4, "at most 1.1", repeats=3)
 
 
 SUMMARISE = "import hpcflow, pandas, time; t = time.monotonic(); hpcflow.open_run('.').summary()"
@@ -112,14 +112,14 @@ def summary(_: Path) -> Iterator[Row]:
     small, large = made(1000), made(10_000)
     ours = partial(seconds, SUMMARISE, small)
     yield Row("`summary` of 1,024 workers x 1,000 records", ours, partial(seconds, READ_JSON, small), "at most 0.33")
-    yield Row("the same with ten times the records", partial(seconds, SUMMARISE, large), ours, "at most 10", repeats=2)
+    yield Row("the same with ten times the records", partial(seconds, SUMMARISE, large), ours, "at most 10", repeats=3)
     yield Row(
         "its peak memory with ten times the records",
         partial(mebibytes, large),
         partial(mebibytes, small),
         "1",
         "MiB",
-        1,
+        repeats=3,
     )
 
 
@@ -136,5 +136,5 @@ def diagnosis(_: Path) -> Iterator[Row]:
         return taken
 
     yield Row(
-        "`why` on 1 GiB, against a quarter of it", partial(seconds, 1024), partial(seconds, 256), "at most 4", repeats=1
+        "`why` on 1 GiB, against a quarter of it", partial(seconds, 1024), partial(seconds, 256), "at most 4", repeats=3
     )

@@ -21,7 +21,7 @@ class Row:
     baseline: Measure
     target: str
     unit: str = "s"
-    repeats: int = 3
+    repeats: int = 5
 
     def measured(self) -> str:
         pairs = []

@@ -54,8 +54,8 @@ def map(
     return waited(Run(folder.path), folder, wait)
 
 
-def _model(model: Run | PathLike) -> str:
-    path = model.path if isinstance(model, Run) else Path(model)
+def _model(model: PathLike) -> str:
+    path = Path(model)
     if os.path.exists(os.path.expanduser(path)) or path.is_absolute() or str(path).startswith("~"):
         return str(path)
     return str(finding.find(path).path)  # A run's name, or its job's id.

@@ -186,7 +186,7 @@ def _unsubmitted(folders: list[RunFolder]) -> list[int]:
 def _job_to_wait_for(after: Run | PathLike | None) -> str | None:
     if after is None:
         return None
-    other = finding.find(after.path if isinstance(after, Run) else after)
+    other = finding.find(after)
     if isinstance(other, SweepFolder):
         raise InputError("usage", f"--after {other.shell_path} is a sweep", "name one run")
     result = outcome(other)

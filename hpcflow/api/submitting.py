@@ -131,6 +131,7 @@ def replan(folders: Sequence[RunFolder], given: dict[str, Any], sweep: SweepFold
         plans.append(resolve(request, load_site(request.cluster)))
     for folder, plan in zip(folders, plans, strict=True):
         shutil.copyfile(folder.job_script, folder.path / f"job.before_attempt_{len(folder.attempts()) + 1}.txt")
+        # They hold our pins already, which planning has just added again.
         creating.write_plan(folder, plan.model_copy(update={"packages": folder.plan.packages}))
     if sweep:
         with records.replacing(sweep.job_script) as file:

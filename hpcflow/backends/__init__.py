@@ -1,9 +1,9 @@
 """The places where a run folder can be started. Each is a module with the functions of `Backend`."""
 
+import importlib
 from collections.abc import Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol, cast
 
-from hpcflow.backends import local, slurm
 from hpcflow.backends.state import Jobs, JobState
 from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.mirror import mirror_of
@@ -22,17 +22,17 @@ class Backend(Protocol):
     def cancel(self, jobs: Jobs) -> None: ...
 
 
+if TYPE_CHECKING:
+    from hpcflow.backends import clouds, local, slurm, ssh
+
+    _HELD_TO_IT: tuple[Backend, ...] = clouds, local, slurm, ssh
+
+
 def backend_of(folder: RunFolder) -> Backend:
-    if folder.plan.cloud:
-        from hpcflow.backends import clouds
-
-        return clouds
-    if folder.plan.scheduler == "slurm" and mirror_of(folder):
-        from hpcflow.backends import ssh
-
-        return ssh
-    backends: dict[str, Backend] = {"local": local, "slurm": slurm}
-    return backends[folder.plan.scheduler]
+    """Imported on first use, so that a command pays only for its own."""
+    remote = folder.plan.scheduler == "slurm" and mirror_of(folder)
+    name = "clouds" if folder.plan.cloud else "ssh" if remote else folder.plan.scheduler
+    return cast(Backend, importlib.import_module(f"{__name__}.{name}"))
 
 
 def state_of(folder: RunFolder, job_id: str | None) -> JobState:

@@ -1,8 +1,10 @@
 """Hands a run folder to Slurm, through submitit or as `sbatch job.txt`."""
 
+import importlib
 import os
 import shlex
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from hpcflow.backends.setup import run_setup
 from hpcflow.backends.state import Jobs, JobState
@@ -14,11 +16,14 @@ from hpcflow.slurm.reasons import in_plain_words
 
 
 def submit(folder: RunFolder, via: str, after: str | None) -> str:
-    _prepare(folder, folder.shell_path)
+    with ThreadPoolExecutor(1) as meanwhile:
+        if via == "submitit":  # Only this route pays for importing it, and does so while the checks run.
+            meanwhile.submit(importlib.import_module, "submitit")
+        _prepare(folder, folder.shell_path)
     attempts_before = len(folder.attempts())
     once = waiting_for(after)
     if via == "submitit":
-        from hpcflow.backends import via_submitit  # Only this route pays for importing submitit.
+        from hpcflow.backends import via_submitit
 
         job_id = via_submitit.submit(folder, once)
     else:

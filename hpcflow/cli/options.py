@@ -1,7 +1,6 @@
 """The parameters that commands share."""
 
 import dataclasses
-import functools
 import typing
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,7 +14,6 @@ _TYPES = typing.get_type_hints(Options)
 _SBATCH_LETTERS = {"nodes": "-N", "time": "-t", "account": "-A", "partition": "-p", "job_name": "-J"}
 
 
-@functools.cache
 def _flag(name: str) -> tuple[str, Any, Any]:
     field = Options.model_fields[name]
     parameter = Parameter(
@@ -31,37 +29,36 @@ def _flags(names: Iterable[str]) -> Any:
     return Annotated[twin | None, Parameter(name="*")]
 
 
-if typing.TYPE_CHECKING:
-    Flags: typing.TypeAlias = Any
-    ResourceFlags: typing.TypeAlias = Any
-    EnvironmentFlags: typing.TypeAlias = Any
-    ScaleFlags: typing.TypeAlias = Any
-    MapFlags: typing.TypeAlias = Any
-    ContainerFlags: typing.TypeAlias = Any
-    BoardFlags: typing.TypeAlias = Any
-    PlaceFlags: typing.TypeAlias = Any
-else:
-    Flags = _flags(Options.model_fields)
-    ResourceFlags = _flags(RESOURCES)
-    ScaleFlags = _flags(name for name in Options.model_fields if name not in ("nodes", "workers_per_node", "via"))
-    MapFlags = _flags(name for name in Options.model_fields if name != "workers_per_node")
-    ContainerFlags = _flags(["cluster", "gpus_per_node", "workers_per_node", "tensorflow", "engine", "env", "image"])
-    BoardFlags = _flags(["cluster", "account", "partition", "time"])
-    PlaceFlags = _flags(["cluster", "account"])
-    EnvironmentFlags = _flags(
-        [
-            "cluster",
-            "account",
-            "gpus_per_node",
-            "tensorflow",
-            "cuda",
-            "engine",
-            "module",
-            "requirements",
-            "image",
-            "force",
-        ]
-    )
+_SETS: dict[str, Iterable[str]] = {
+    "Flags": Options.model_fields,
+    "ResourceFlags": RESOURCES,
+    "ScaleFlags": [name for name in Options.model_fields if name not in ("nodes", "workers_per_node", "via")],
+    "MapFlags": [name for name in Options.model_fields if name != "workers_per_node"],
+    "ContainerFlags": ["cluster", "gpus_per_node", "workers_per_node", "tensorflow", "engine", "env", "image"],
+    "BoardFlags": ["cluster", "account", "partition", "time"],
+    "PlaceFlags": ["cluster", "account"],
+    "EnvironmentFlags": [
+        "cluster",
+        "account",
+        "gpus_per_node",
+        "tensorflow",
+        "cuda",
+        "engine",
+        "module",
+        "requirements",
+        "image",
+        "force",
+    ],
+}
+
+
+def __getattr__(name: str) -> Any:
+    """A set of flags is built by the command that imports it."""
+    if name not in _SETS:
+        raise AttributeError(name)
+    return _flags(_SETS[name])
+
+
 RunName = Annotated[str | None, Parameter(help="A run folder, sweep or job id. Default: the latest.")]
 Arguments = Annotated[str, Parameter(help="What follows `--` goes to the workload or script.")]
 Out = Annotated[Path | None, Parameter(help="The run folder. Default: a new one under hpcflow-runs.")]

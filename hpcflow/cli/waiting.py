@@ -1,12 +1,11 @@
 """What `run`, `sweep` and `resume` do once their job is submitted."""
 
+import importlib
 import signal
 import sys
 
 from hpcflow.analysis.outcome import Outcome, outcomes
-from hpcflow.api.explaining import why
 from hpcflow.api.handles import Run, Sweep
-from hpcflow.cli.tables import print_summary
 from hpcflow.findings import Finding, error, warning
 from hpcflow.runs import finding
 from hpcflow.runs.folder import RunFolder, shell_path
@@ -17,6 +16,8 @@ def see_through(started: Run | Sweep, wait: bool) -> int:
     """Returns the exit status."""
     if not followed(started, wait):
         return 0
+    from hpcflow.cli.tables import print_summary  # Only those who wait pay for it.
+
     print_summary(_folders(started), "run" if isinstance(started, Sweep) else "worker")
     none_done = isinstance(started, Run) and _tell_of_items(started)
     return explain(started) or int(none_done)
@@ -46,6 +47,7 @@ def followed(started: Run | Sweep, wait: bool) -> bool:
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.default_int_handler)
     try:
+        importlib.import_module("pandas")  # For the summary, while there is nothing else to do.
         started.wait(progress=True)
     except KeyboardInterrupt:
         if attended:
@@ -59,6 +61,8 @@ def followed(started: Run | Sweep, wait: bool) -> bool:
 def explain(started: Run | Sweep) -> int:
     failed = [result for result in outcomes(_folders(started)) if result.state in ("failed", "cancelled")]
     if failed:
+        from hpcflow.api.explaining import why
+
         print(f"\n{_failure(started, failed)}\n{why(started.path)}", file=sys.stderr)
     return int(bool(failed))
 

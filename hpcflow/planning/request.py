@@ -67,60 +67,77 @@ def _destination(text: str) -> str:
 
 
 class Options(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
-    cluster: Annotated[str, Field(min_length=1)] | None = None
-    """A site's name or TOML file. Default: the site that this host belongs to, or else local."""
-    nodes: Annotated[int, Field(ge=1, le=100_000)] | None = None
-    """Default: 1."""
-    gpus_per_node: Annotated[int, Field(ge=0, le=MOST_PER_NODE)] | None = None
-    """Default: one for each worker, or else all that a node has. 0 trains on CPUs."""
-    workers_per_node: Annotated[int, Field(ge=1, le=MOST_PER_NODE)] | None = None
-    """Default: one for each GPU, or else 1."""
-    time: str | None = None
-    """The time limit, as sbatch takes it (30, 01:30:00, 2-00:00:00) or as 90m, 4h, 2d."""
-    account: str | None = None
-    """The project to charge."""
-    partition: str | None = None
-    """Default: the first that fits."""
-    job_name: str | None = None
-    """Default: the workload's name."""
-    tensorflow: str | None = None
-    """Default: the site's. One that the site does not list is installed over its modules."""
-    cuda: str | None = None
-    """One of the site's CUDA versions. Default: the one that fits the TensorFlow."""
-    engine: Literal["horovod", "tf"] | None = None
-    """What distributes the training. Default: Horovod wherever it works. tf alone means the newest TensorFlow."""
-    mem: Annotated[str, AfterValidator(_size)] | None = None
-    """Memory for each node, such as 64G."""
-    module: tuple[Module, ...] = ()
-    """A further module to load. May be repeated."""
-    env: tuple[Annotated[str, AfterValidator(_variable)], ...] = ()
-    """NAME=VALUE sets a variable. A bare NAME passes yours on without storing it. May be repeated."""
-    requirements: str | None = None
-    """A requirements.txt to install on top of the workers' environment."""
-    venv: str | None = None
-    """A virtual environment of your own, to use in place of building one."""
-    conda: str | None = None
-    """A conda environment of your own, by name or path."""
-    image: str | None = None
-    """A container image to run the workers in: a registry's name, or a .sif file."""
-    mail_user: str | None = None
-    """Where Slurm is to send mail."""
-    mail_type: Annotated[str, AfterValidator(_mail_events)] | None = None
-    """When: BEGIN, END, FAIL, ALL and so on, with commas. Default with --mail-user: END,FAIL."""
-    sbatch: tuple[Annotated[str, AfterValidator(_sbatch_option)], ...] = ()
-    """Any other long option of sbatch, as in --sbatch qos=high or --sbatch exclusive. May be repeated."""
-    max_requeues: Annotated[int, Field(ge=0, le=1000)] | None = None
-    """How often the job may go back into the queue after a time limit or preemption. Default: 10."""
-    via: Literal["submitit", "sbatch"] | None = None
-    """How to hand the job to Slurm. Default: submitit."""
-    ssh: Annotated[str, AfterValidator(_destination)] | None = None
-    """Submit from here through this login host, as ssh takes it. HOST:FOLDER says where runs are kept there."""
-    allow_cpu: bool = False
-    """Train even if GPUs were asked for and TensorFlow sees none."""
-    force: bool = False
-    """Go on even though the versions clash."""
+    cluster: Annotated[str, Field(min_length=1)] | None = Field(
+        default=None,
+        description="A site's name or TOML file. Default: this host's site, or else local.",
+    )
+    nodes: Annotated[int, Field(ge=1, le=100_000)] | None = Field(default=None, description="Default: 1.")
+    gpus_per_node: Annotated[int, Field(ge=0, le=MOST_PER_NODE)] | None = Field(
+        default=None, description="Default: one for each worker, or else all that a node has. 0 trains on CPUs."
+    )
+    workers_per_node: Annotated[int, Field(ge=1, le=MOST_PER_NODE)] | None = Field(
+        default=None, description="Default: one for each GPU, or else 1."
+    )
+    time: str | None = Field(
+        default=None, description="The time limit, as sbatch takes it (30, 01:30:00, 2-00:00:00) or as 90m, 4h, 2d."
+    )
+    account: str | None = Field(default=None, description="The project to charge.")
+    partition: str | None = Field(default=None, description="Default: the first that fits.")
+    job_name: str | None = Field(default=None, description="Default: the workload's name.")
+    tensorflow: str | None = Field(
+        default=None, description="Default: the site's. One that the site does not list is installed over its modules."
+    )
+    cuda: str | None = Field(
+        default=None, description="One of the site's CUDA versions. Default: the one that fits the TensorFlow."
+    )
+    engine: Literal["horovod", "tf"] | None = Field(
+        default=None,
+        description="What distributes the training. Default: Horovod wherever it works. "
+        "tf alone means the newest TensorFlow.",
+    )
+    mem: Annotated[str, AfterValidator(_size)] | None = Field(
+        default=None, description="Memory for each node, such as 64G."
+    )
+    module: tuple[Module, ...] = Field(default=(), description="A further module to load. May be repeated.")
+    env: tuple[Annotated[str, AfterValidator(_variable)], ...] = Field(
+        default=(),
+        description="NAME=VALUE sets a variable. A bare NAME passes yours on without storing it. May be repeated.",
+    )
+    requirements: str | None = Field(
+        default=None, description="A requirements.txt to install on top of the workers' environment."
+    )
+    venv: str | None = Field(
+        default=None, description="A virtual environment of your own, to use in place of building one."
+    )
+    conda: str | None = Field(default=None, description="A conda environment of your own, by name or path.")
+    image: str | None = Field(
+        default=None, description="A container image to run the workers in: a registry's name, or a .sif file."
+    )
+    mail_user: str | None = Field(default=None, description="Where Slurm is to send mail.")
+    mail_type: Annotated[str, AfterValidator(_mail_events)] | None = Field(
+        default=None,
+        description="When: BEGIN, END, FAIL, ALL and so on, with commas. Default with --mail-user: END,FAIL.",
+    )
+    sbatch: tuple[Annotated[str, AfterValidator(_sbatch_option)], ...] = Field(
+        default=(),
+        description="Any other long option of sbatch, as in --sbatch qos=high or --sbatch exclusive. May be repeated.",
+    )
+    max_requeues: Annotated[int, Field(ge=0, le=1000)] | None = Field(
+        default=None,
+        description="How often the job may go back into the queue after a time limit or preemption. Default: 10.",
+    )
+    via: Literal["submitit", "sbatch"] | None = Field(
+        default=None, description="How to hand the job to Slurm. Default: submitit."
+    )
+    ssh: Annotated[str, AfterValidator(_destination)] | None = Field(
+        default=None,
+        description="Submit from here through this login host, as ssh takes it. "
+        "HOST:FOLDER says where runs are kept there.",
+    )
+    allow_cpu: bool = Field(default=False, description="Train even if GPUs were asked for and TensorFlow sees none.")
+    force: bool = Field(default=False, description="Go on even though the versions clash.")
 
     @field_validator("time", mode="before")
     @classmethod

@@ -2,18 +2,22 @@
 
 import re
 from pathlib import Path
-
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
+from typing import TYPE_CHECKING
 
 from hpcflow.findings import Finding, InputError, warning
 from hpcflow.sites.files import read_text
 
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
 _THE_STACKS = re.compile(r"tensorflow(-cpu|-gpu)?|horovod|mpi4py")
 
 
-def read_requirements(path: Path) -> tuple[list[Requirement], list[Requirement]]:
+def read_requirements(path: Path) -> "tuple[list[Requirement], list[Requirement]]":
     """What to install, and apart from that the lines for TensorFlow, Horovod and mpi4py, which the stack provides."""
+    from packaging.requirements import InvalidRequirement, Requirement
+    from packaging.utils import canonicalize_name
+
     requirements = []
     for number, line in enumerate(re.sub(r"\\\r?\n", " ", read_text(path)).splitlines(), 1):
         text = re.sub(r"(^|\s)#.*|\s--hash[= ]\S+", "", line).strip()
@@ -37,7 +41,7 @@ def read_requirements(path: Path) -> tuple[list[Requirement], list[Requirement]]
     return [found for found in requirements if found not in provided], provided
 
 
-def mismatches(provided: list[Requirement], tensorflow: str) -> list[Finding]:
+def mismatches(provided: "list[Requirement]", tensorflow: str) -> list[Finding]:
     return [
         warning(
             "requirements",

@@ -1,6 +1,5 @@
 """The one object that knows a run folder's paths, and reads what the launcher and job.txt wrote there."""
 
-import json
 import os
 import re
 import shlex
@@ -17,15 +16,13 @@ from hpcflow.planning.plan import FORMAT, Plan
 from hpcflow.worker import records, workdir
 
 DEFAULT_PARENT = Path("hpcflow-runs")
-_JSON_LIMIT_BYTES = 2**24
 _WORKERS_LIMIT = 10**6
 
 
 def read_json(path: Path) -> dict[str, Any] | None:
     """None for a file that is missing, cut short, or not a JSON object."""
     try:
-        with path.open("rb") as file:
-            value = json.loads(file.read(_JSON_LIMIT_BYTES))
+        value = records.read_json(path)
     except (OSError, ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None

@@ -7,13 +7,14 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
-
-from pathspec import GitIgnoreSpec
+from typing import TYPE_CHECKING, Literal
 
 from hpcflow.findings import Finding, InputError, warning
 from hpcflow.planning.request import Script, is_one_line
 from hpcflow.worker import workdir
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 LIMIT_BYTES, LIMIT_FILES, LIMIT_ENTRIES = 50 * 2**20, 5000, 100_000
 _CODE = {".py", ".so"}
@@ -24,7 +25,7 @@ _SIGNS: dict[Literal["horovod", "tf", "mpi"], bytes] = {
     "tf": rb"(?m)^[^#\n]*(?:MultiWorkerMirroredStrategy|ParameterServerStrategy|TF_CONFIG)",
     "mpi": rb"(?m)^\s*(?:import|from)\s+mpi4py\b",
 }
-Ignores = list[tuple[Path, GitIgnoreSpec]]
+Ignores = list[tuple[Path, "GitIgnoreSpec"]]
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,8 @@ def _ignores_in(folder: Path) -> Ignores:
         return []
     if path.stat().st_size > _SETTINGS_LIMIT_BYTES:
         raise InputError("script", f"{path} is larger than the limit of 1 MiB", "name folders there, not each file")
+    from pathspec import GitIgnoreSpec
+
     return [(folder, GitIgnoreSpec.from_lines(path.read_text(encoding="utf-8-sig", errors="replace").splitlines()))]
 
 

@@ -1,9 +1,14 @@
 """Fills the templates in jobscripts/ from a Plan."""
 
+import contextlib
 import functools
+import pickle
 from collections.abc import Sequence
+from pathlib import Path
 
 import jinja2
+import platformdirs
+from jinja2.bccache import Bucket
 
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.workloads import staging_arguments
@@ -78,10 +83,24 @@ def _render(template: str, **values: object) -> str:
     return _templates().get_template(template).render(values)
 
 
+class _Compiled(jinja2.FileSystemBytecodeCache):
+    """Compiling the templates takes a seventh of `render`'s time. A home that is full or read-only costs only that."""
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        with contextlib.suppress(OSError, EOFError, pickle.PickleError):
+            super().load_bytecode(bucket)
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with contextlib.suppress(OSError):
+            Path(self.directory).mkdir(parents=True, exist_ok=True)
+            super().dump_bytecode(bucket)
+
+
 @functools.cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(JOBSCRIPTS),
+        bytecode_cache=_Compiled(str(platformdirs.user_cache_path("hpcflow") / f"jinja-{jinja2.__version__}")),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -8,6 +8,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     GetPydanticSchema,
     NonNegativeFloat,
     NonNegativeInt,
@@ -180,14 +181,14 @@ class Site(Table):
     gpu_request: dict[Name, GpuRequest] = {"gpus-per-node": "{per_node}"}
     asks_for_memory: bool = False
     plugin_options: tuple[Name, ...] = ()
-    account: Account = Account()
-    modules: Modules = Modules()
+    account: Account = Field(default_factory=Account)
+    modules: Modules = Field(default_factory=Modules)
     mpi: Mpi
-    accelerator: Accelerator = Accelerator()
-    containers: Containers = Containers()
-    cloud: Cloud = Cloud()
+    accelerator: Accelerator = Field(default_factory=Accelerator)
+    containers: Containers = Field(default_factory=Containers)
+    cloud: Cloud = Field(default_factory=Cloud)
     recipes: dict[Name, dict[Annotated[str, _like(r"[1-9]\d*", "a number of workers")], Line]] = {}
-    storage: Storage = Storage()
+    storage: Storage = Field(default_factory=Storage)
     rates: Rates | None = None
     variables: dict[Variable, Line] = {}
     defaults: Defaults
