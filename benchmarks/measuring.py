@@ -29,9 +29,13 @@ class Row:
             found = {side: side() for side in (self.ours, self.baseline)[:: -1 if repeat % 2 else 1]}
             pairs.append((found[self.ours], found[self.baseline]))
         ratios = [ours / baseline for ours, baseline in pairs]
-        ours, baseline = (f"{statistics.median(side):,.4g} {self.unit}" for side in zip(*pairs, strict=True))
+        ours, baseline = (f"{_figure(statistics.median(side))} {self.unit}" for side in zip(*pairs, strict=True))
         spread = f"{min(ratios):.2f} to {max(ratios):.2f}, of {self.repeats}"
         return f"| {self.what} | {ours} | {baseline} | **{statistics.median(ratios):.2f}** | {spread} | {self.target} |"
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def output(*command: object, variables: dict[str, str] | None = None, cwd: Path | None = None) -> str:

@@ -60,8 +60,9 @@ def softmax(data: Path) -> Iterator[Row]:
 
 def scaling(data: Path) -> Iterator[Row]:
     def rate(workers: int) -> float:
+        """That of the second epoch, since the first includes building the graph."""
         cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:workers]))
-        out = _ours(data, 0.97, "--workers-per-node", workers, "--epochs", 1, cores=cores)[1]
+        out = _ours(data, 0.97, "--workers-per-node", workers, "--epochs", 2, cores=cores)[1]
         return float(hpcflow.open_run(out).summary("run")["examples_per_second"].iloc[0])
 
     yield Row("two workers on two cores", lambda: rate(2), lambda: 2 * rate(1), "at least 0.85", "examples/s")

@@ -78,7 +78,8 @@ def run(
 
 
 def start(prepared: Prepared, out: PathLike | None, dependency: str | None, wait: bool | None) -> Run:
-    folder = RunFolder(_folder_for(prepared, out, lambda path: creating.create(prepared.plans[0], path, prepared.code)))
+    made = _folder_for(prepared, out, lambda path: creating.create(prepared.plans[0], path, prepared.code))
+    folder = RunFolder(made, data_checked=True)
     if _unsubmitted([folder]):
         submit(folder, folder.plan.options.get("via", "submitit"), dependency)
     confirm(folder)

@@ -33,7 +33,8 @@ def run_setup(folder: RunFolder, shell_path: str) -> None:
     """`shell_path` names what to submit again."""
     check_passed_variables(folder.plan)
     command = ["bash", str(folder.setup_script)]
-    if subprocess.run(command, env=script_variables(), stdin=subprocess.DEVNULL, stdout=2).returncode:
+    variables = script_variables() | ({"HPCFLOW_DATA_CHECKED": "1"} if folder.data_checked else {})
+    if subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, stdout=2).returncode:
         raise setup_failed(shell_path)
 
 

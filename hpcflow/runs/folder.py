@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -98,6 +98,7 @@ class Attempt:
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+    data_checked: bool = field(default=False, compare=False)  # a moment ago, so that setup.sh need not read it again
 
     @property
     def job_script(self) -> Path:

@@ -47,8 +47,8 @@ class Learner:
         self.train = engine.compile(self._train, *batch, (tf.float32, []))
         #: The same for a stack of batches and their rates, with the results summed. None where that does not pay.
         self.train_many = None
-        if settings.steps_per_call > 1 and engine.world.size == 1:
-            self.train_many = framework.compile_loop(self._train_alone, *batch, (tf.float32, []))
+        if settings.steps_per_call > 1 and (engine.averages_in_loops or engine.world.size == 1):
+            self.train_many = framework.compile_loop(self._train, *batch, (tf.float32, []))
         #: (images, labels) -> (mean loss, correct answers, answers among the first five)
         self.score = framework.compile(self._score, *batch)
         self._from_first = engine.compile(engine.from_first_rank, (tf.float32, [None]))
@@ -83,10 +83,7 @@ class Learner:
         among_five = tf.nn.in_top_k(predictions=logits, targets=labels, k=5)
         return _loss(logits, labels, 0.0), _correct(logits, labels), tf.reduce_sum(tf.cast(among_five, tf.int32))
 
-    def _train_alone(self, images: Any, labels: Any, learning_rate: Any) -> Tuple[Any, Any]:
-        return self._train(images, labels, learning_rate, alone=True)
-
-    def _train(self, images: Any, labels: Any, learning_rate: Any, alone: bool = False) -> Tuple[Any, Any]:
+    def _train(self, images: Any, labels: Any, learning_rate: Any) -> Tuple[Any, Any]:
         statistics: Dict[int, Any] = {}
 
         def objective() -> Tuple[Any, Any]:
@@ -96,9 +93,9 @@ class Learner:
 
         _, (loss, correct), gradients = self._engine.framework.differentiate(objective, self._trained)
         if self._scale is None:
-            gradients = gradients if alone else self._engine.average(gradients)
+            gradients = self._average(gradients)
         else:  # They travel in fp16, at half the size. An overflow on the way reaches all ranks alike.
-            halves = self._engine.average([tf.cast(gradient, tf.float16) for gradient in gradients])
+            halves = self._average([tf.cast(gradient, tf.float16) for gradient in gradients])
             gradients = [tf.cast(half, tf.float32) / self._scale for half in halves]
         # TensorFlow 1 runs a graph in any order, so all reading must be made to finish before any weight changes.
         with tf.control_dependencies([loss, correct, *gradients, *statistics.values()]):
@@ -115,6 +112,9 @@ class Learner:
             ]
         with tf.control_dependencies(updates):
             return tf.identity(loss), tf.identity(correct)
+
+    def _average(self, gradients: List[Any]) -> List[Any]:
+        return gradients if self._engine.world.size == 1 else self._engine.average(gradients)
 
     def _update(self, weight: Any, velocity: Any, gradient: Any, rate: Any) -> Any:
         settings = self._settings

@@ -21,7 +21,7 @@ class Settings(NamedTuple):
     weight_decay: float = 0.0
     label_smoothing: float = 0.0
     dtype: str = "fp32"
-    steps_per_call: int = 1  # for a model so small that calling it takes longer than running it
+    steps_per_call: int = 1  # for a model so small that calling it takes a good part of a step
     gradient_limit: float = 0.0  # on the norm; it keeps the high rate of many workers stable
 
 

@@ -36,12 +36,12 @@ class Training:
         seed = settings.seed + self.rank
         self.learner = Learner(engine, model, data.image_shape, settings, seed)
         # Named by what it was trained on, so that an edited job neither resumes nor overwrites another training.
-        identity = repr((tuple((asked or settings)._replace(epochs=0)), data.identity))
+        identity = repr((tuple((asked or settings)._replace(epochs=0, steps_per_call=1)), data.identity))
         self.checkpoint = checkpoints.path_of(f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}")
         records.add_training_facts(device=engine.device, data=data.name, checkpoint=self.checkpoint.name)
         records.add_training_facts(seed=seed, initial_weights=_digest(self.learner.state()))
         self._progress_at = 0.0
-        self._steps = 0
+        self._steps_unasked = 0
         self._saves, self._top_five = saves, False
 
     def run(self, top_five: bool = False) -> None:
@@ -96,9 +96,10 @@ class Training:
         together = settings.steps_per_call if self.learner.train_many else 1
         asked = settings._replace(batch_size=settings.batch_size * together)
         for images, labels in data.training(Share(self.rank, self.size), asked, epoch, start.examples):
-            self._steps += 1
-            if self._steps % interruption.STEPS_BETWEEN_QUESTIONS == 0:
+            if self._steps_unasked >= interruption.STEPS_BETWEEN_QUESTIONS:
+                self._steps_unasked = 0
                 self._stop_if_told(start.epoch, seen, loss, correct)
+            self._steps_unasked += together
             count = int(labels.shape[0])
             middles = [
                 (first + min(count, first + settings.batch_size)) / 2 for first in range(0, count, settings.batch_size)
@@ -120,17 +121,16 @@ class Training:
     def _learn(self, images: Any, labels: Any, rates: List[float]) -> Tuple[float, float]:
         """One step for each rate. Returns the summed loss, and the correct answers."""
         size, count = self.settings.batch_size, int(labels.shape[0])
-        loss, correct, whole = 0.0, 0.0, 0
-        if self.learner.train_many and count >= size:
-            whole = count // size * size
-            stacks = [part[:whole].reshape(-1, size, *part.shape[1:]) for part in (images, labels)]
-            mean_losses, right = self.learner.train_many(*stacks, np.array(rates[: count // size], "float32"))
-            loss, correct = float(mean_losses) * size, float(right)
-        if whole < count:
-            mean_loss, right = self.learner.train(
-                *((images[whole:], labels[whole:]) if whole else (images, labels)), rates[-1]
-            )
-            loss, correct = loss + float(mean_loss) * (count - whole), correct + float(right)
+        if self.learner.train_many is None:
+            mean_loss, right = self.learner.train(images, labels, rates[0])
+            return float(mean_loss) * count, float(right)
+        loss, correct, whole = 0.0, 0.0, count // size * size
+        # An epoch's last batch may be short, and so is a stack by itself.
+        for first, last, each in (0, whole, size), (whole, count, count - whole):
+            if last > first:
+                stacks = [part[first:last].reshape(-1, each, *part.shape[1:]) for part in (images, labels)]
+                mean_losses, right = self.learner.train_many(*stacks, np.array(rates[first // size :], "float32"))
+                loss, correct = loss + float(mean_losses) * each, correct + float(right)
         return loss, correct
 
     def _stop_if_told(self, epochs_done: int, seen: float, loss: float, correct: float) -> None:

@@ -15,7 +15,9 @@ SLEEPER = "import time; print('up'); time.sleep(600)"
 def supervise(*command, launcher="srun", **options):
     Path("attempt_1").mkdir()
     variables = {"HPCFLOW_ATTEMPT": "attempt_1", "HPCFLOW_LAUNCHER": launcher, "SLURM_PROCID": "0", "PMI_RANK": "0"}
-    variables |= {"HPCFLOW_WORKERS": "1", "HPCFLOW_NODE_GPUS": os.environ.get("HPCFLOW_NODE_GPUS", "0")}
+    variables |= {
+        name: os.environ.get(name, usual) for name, usual in [("HPCFLOW_WORKERS", "1"), ("HPCFLOW_NODE_GPUS", "0")]
+    }
     words = [sys.executable, "-m", "hpcflow.worker.supervisor", *command]
     return subprocess.Popen(
         words, env=os.environ | variables | {"SLURMD_NODENAME": "n7", "HPCFLOW_RANK": "0"}, **options
@@ -148,3 +150,10 @@ def test_a_gpu_that_reports_nothing_has_no_figure(nvidia_smi, monkeypatch):
     process.terminate()
     process.wait()
     assert "gpu_utilisation" not in status()
+
+
+def test_a_local_worker_runs_on_its_own_cores_and_still_knows_how_many(monkeypatch):
+    monkeypatch.setenv("HPCFLOW_WORKERS", "2")
+    code = "import os; from hpcflow.worker import placement; print(len(os.sched_getaffinity(0)), placement.cores())"
+    half = str(max(1, len(os.sched_getaffinity(0)) // 2))
+    assert python(code, launcher="spawn", stdout=subprocess.PIPE, text=True).communicate()[0].split() == [half, half]

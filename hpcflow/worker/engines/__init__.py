@@ -17,6 +17,7 @@ class Engine(abc.ABC):
     """One device for this rank, and the collectives between ranks. Those work only inside `compile`d functions."""
 
     device = "CPU"
+    averages_in_loops = False  # whether `average` works within the framework's own `compile_loop`
 
     def __init__(self, world: World, framework: "Framework") -> None:
         self.world, self.framework = world, framework

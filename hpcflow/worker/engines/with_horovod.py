@@ -12,6 +12,8 @@ _SMALL_MODEL = 10**6  # weights, for which waiting on each allreduce takes longe
 
 
 class Horovod(Engine):
+    averages_in_loops = True
+
     def __init__(self, world: World, cores: int) -> None:
         hvd.init()
         if hvd.size() != world.size:
@@ -22,8 +24,6 @@ class Horovod(Engine):
         super().__init__(world, frameworks.start(hvd.local_rank(), cores))
 
     def average(self, gradients: List[Any]) -> List[Any]:
-        if self.world.size == 1:
-            return gradients
         sizes = [gradient.shape.num_elements() or _SMALL_MODEL + 1 for gradient in gradients]
         if len(gradients) == 1 or sum(sizes) > _SMALL_MODEL:  # Those of the last layers travel while the rest are made.
             return [hvd.allreduce(gradient) for gradient in gradients]

@@ -32,7 +32,7 @@ def main(words: Sequence[str]) -> None:
     )
     settings = Settings(options.epochs, options.batch_size, options.learning_rate, options.seed)
     if cnn:
-        settings = settings._replace(momentum=0.9, decay="cosine", gradient_limit=2.0)
+        settings = settings._replace(momentum=0.9, decay="cosine", gradient_limit=2.0, steps_per_call=20)
     else:
         settings = settings._replace(steps_per_call=110)
     Training(engine, options.model, models.CNN if cnn else models.SOFTMAX, InMemory(data), settings).run()

@@ -36,7 +36,8 @@ def load(given: Optional[str]) -> Dataset:
 
 def stage(given: Optional[str]) -> None:
     if given is not None and not _is_empty_mount(given):
-        if "HPCFLOW_ATTEMPT" not in os.environ:  # Inside a job, the workers are about to read it anyway.
+        # Only to check it. The launcher may just have done so, and inside a job the workers are about to.
+        if not {"HPCFLOW_DATA_CHECKED", "HPCFLOW_ATTEMPT"} & set(os.environ):
             load(given)
         return
     if _cache().is_dir():
