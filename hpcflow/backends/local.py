@@ -56,15 +56,27 @@ def states(jobs: Jobs) -> list[JobState]:
 
 def _state(folder: RunFolder, job_id: str) -> JobState:
     if process := _process(folder, job_id):
-        return (
-            JobState("pending", "other points are ahead of it") if _runs_sweep(process, folder) else JobState("running")
-        )
+        if not _runs_sweep(process, folder):
+            return JobState("running")
+        return JobState("pending", "other points are ahead of it") if _waits(folder, job_id) else JobState("ended")
     started_here = folder.submission().get("host") == socket.gethostname()
     return JobState("ended" if started_here else "unknown")
 
 
+def _waits(point: RunFolder, job_id: str) -> bool:
+    return point.latest() == (job_id, None) and point.submission().get("cancelled") != job_id
+
+
+def _has_other_points(job: psutil.Process, folder: RunFolder, jobs: Jobs) -> bool:
+    """Then the sweep goes on, and its job.txt passes over those whose cancellation is recorded."""
+    named = {one.path for one, _ in jobs}
+    points = SweepFolder(folder.path.parent).points() if _runs_sweep(job, folder) else []
+    return any(point.path not in named and _waits(point, f"local-{job.pid}") for point in points)
+
+
 def cancel(jobs: Jobs) -> None:
     found = {process: folder for folder, job_id in jobs if (process := _process(folder, job_id))}
+    found = {job: folder for job, folder in found.items() if not _has_other_points(job, folder, jobs)}
     # A sweep first, so that it starts no further point.
     for job in sorted(found, key=lambda process: not _runs_sweep(process, found[process])):
         with contextlib.suppress(psutil.Error):

@@ -64,3 +64,13 @@ def test_a_local_sweep_can_be_cancelled(laptop):
     assert sweep.status()["points"] == {"running": 1, "pending": 1}
     sweep.cancel()
     assert sweep.wait(30).status()["points"] == {"cancelled": 2}
+
+
+def test_cancelling_a_waiting_point_of_a_local_sweep_leaves_the_others(laptop, tmp_path):
+    Path("train.py").write_text(f"import os, time\nwhile not os.path.exists('{tmp_path}/go'): time.sleep(0.1)")
+    sweep = hpcflow.sweep("train.py", grid={"n": [1, 2, 3]}, wait=False)
+    sweep.runs[1].cancel()
+    assert sweep.runs[1].state == "cancelled"
+    Path("go").touch()
+    assert [run.state for run in sweep.wait(60).runs] == ["completed", "cancelled", "completed"]
+    assert sweep.resume().wait(60).state == "completed"
