@@ -4,7 +4,7 @@ from cyclopts import App
 
 from hpcflow.api import environments
 from hpcflow.cli.options import EnvironmentFlags, PlaceFlags, RunName, given
-from hpcflow.cli.tables import print_table
+from hpcflow.cli.tables import print_listing
 from hpcflow.runs.finding import find, runs_in
 from hpcflow.scripts import render
 
@@ -21,14 +21,22 @@ def create(*, flags: EnvironmentFlags = None) -> None:
 
 
 @command.command(name="list")
-def list_environments(*, flags: PlaceFlags = None) -> None:
+def list_environments(*, flags: PlaceFlags = None, json: bool = False) -> None:
     """The environments that have been built.
 
     For example: `hpcflow env list`
+
+    Parameters
+    ----------
+    json
+        Print JSON.
     """
     found = environments.environments(given(flags))
-    rows = [[name, "ready" if (path / "ready").exists() else "unfinished", str(path)] for name, path in found.items()]
-    print_table(["name", "state", "folder"], rows)
+    rows = [
+        {"name": name, "state": "ready" if (path / "ready").exists() else "unfinished", "folder": str(path)}
+        for name, path in found.items()
+    ]
+    print_listing(rows, json, "No environment has been built.")
 
 
 @command.command

@@ -20,7 +20,7 @@ def command(
 ) -> int:
     """Spread many inputs over a pool of workers. The same command again does only what is left.
 
-    For example: `hpcflow map label --model myrun --inputs photos/ --workers 10`
+    For example: `hpcflow map label --model pets --inputs photos/ --workers 10`
 
     Parameters
     ----------

@@ -1,7 +1,5 @@
-import json as json_module
-
 from hpcflow.api.handles import run_rows
-from hpcflow.cli.tables import print_table
+from hpcflow.cli.tables import print_listing
 
 
 def command(*, json: bool = False) -> None:
@@ -14,10 +12,4 @@ def command(*, json: bool = False) -> None:
     json
         Print JSON.
     """
-    rows = run_rows()
-    if json:
-        print(json_module.dumps(rows, indent=2))
-    elif rows:
-        print_table(list(rows[0]), [[str(value or "-") for value in row.values()] for row in rows])
-    else:
-        print("There are no runs here.")
+    print_listing(run_rows(), json, "There are no runs here.")

@@ -13,7 +13,7 @@ from hpcflow.sandbox.cluster import sandbox
 def command(
     *command: str,
     cluster: str,
-    nodes: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=16))] = 2,
+    nodes: Annotated[int, Parameter(alias="-N", validator=validators.Number(gte=1, lte=16))] = 2,
     real_stacks: bool = False,
 ) -> int:
     """Start a throwaway real Slurm on this machine, shaped like a site, and run a command or a shell in it.

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 from hpcflow.api import surveying
-from hpcflow.cli.tables import print_table
+from hpcflow.cli.tables import print_listing, print_table
 from hpcflow.findings import InputError
 from hpcflow.runs.folder import shell_path
 from hpcflow.sites.json_schema import json_schema
@@ -20,18 +20,26 @@ command = App(name="sites", help="List, show, discover and check site files.")
 
 
 @command.command(name="list")
-def list_sites() -> None:
+def list_sites(*, json: bool = False) -> None:
     """The shipped sites, and your own.
 
     For example: `hpcflow sites list`
+
+    Parameters
+    ----------
+    json
+        Print JSON.
     """
     sites = {name: load_site(name) for name in sorted(site_files())}
-    rows = [[name, site.title, ", ".join(site.stacks), site.note or ""] for name, site in sites.items()]
-    print_table(["cluster", "title", "TensorFlow", "note"], rows)
+    rows = [
+        {"cluster": name, "title": site.title, "tensorflow": list(site.stacks), "note": site.note}
+        for name, site in sites.items()
+    ]
+    print_listing(rows, json, "There are no sites.")
 
 
 @command.command
-def show(cluster: str, /) -> None:
+def show(cluster: str) -> None:
     """A site's nodes, partitions and stacks, with all that it extends filled in.
 
     For example: `hpcflow sites show owens`
@@ -102,21 +110,19 @@ def discover(
 
 
 @command.command
-def check(name: str | None = None, /, *, cluster: str | None = None, json: bool = False) -> int:
+def check(cluster: str | None = None, *, json: bool = False) -> int:
     """On a login node, list what has drifted between a site file and the cluster. The exit status is 1 if anything has.
 
     For example: `hpcflow sites check pitzer-rhel9`
 
     Parameters
     ----------
-    name
-        A site's name or TOML file. Default: this host's.
     cluster
-        The same, as other commands spell it.
+        A site's name or TOML file. Default: this host's.
     json
         Print JSON.
     """
-    findings = surveying.check_site(name or cluster)
+    findings = surveying.check_site(cluster)
     drifted = any(found.severity != "note" for found in findings)
     if json:
         print(json_module.dumps([dataclasses.asdict(found) for found in findings], indent=2))

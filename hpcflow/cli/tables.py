@@ -1,5 +1,6 @@
 """Prints frames for people, spreadsheets and programs."""
 
+import json
 import sys
 from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Any
@@ -46,6 +47,16 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], numeric:
         table.add_row(*map(Text, row))
     # Wider than any table, since a cut number is worse than a wrapped line.
     Console(width=10_000).print(table)
+
+
+def print_listing(rows: list[Row], as_json: bool, nothing: str) -> None:
+    if as_json:
+        print(json.dumps(rows, indent=2))
+    elif rows:
+        cells = [[", ".join(one) if isinstance(one, list) else str(one or "-") for one in row.values()] for row in rows]
+        print_table(list(rows[0]), cells)
+    else:
+        print(nothing)
 
 
 def print_summary(folders: Sequence[RunFolder], by: str, format: str = "table") -> None:
