@@ -1,9 +1,12 @@
 """How every check speaks, and the errors that carry what it said."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
+
+from hpcflow.worker.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,15 @@ class InputError(HpcflowError):
     """An option, file or request that cannot be used. Nothing was written."""
 
     exit_status = 2
+
+
+@contextlib.contextmanager
+def refusing(part: str) -> Iterator[None]:
+    """Around the worker's code, when the launcher calls it: what would stop a job is bad input here."""
+    try:
+        yield
+    except Problem as problem:
+        raise InputError(part, problem.message, problem.fix) from None
 
 
 def choose_from(typed: str, choices: Iterable[str]) -> str:

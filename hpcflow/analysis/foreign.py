@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from hpcflow.analysis.logs import Tail, as_last_drawn
-from hpcflow.worker import records
+from hpcflow.findings import refusing
+from hpcflow.worker import limits, records
 
 Record = dict[str, Any]
 
@@ -23,6 +24,7 @@ _KERAS_BAR = re.compile(r"\s*\d+/(?:\d+|Unknown) .* - \w+: ")
 _EVENT_LIMIT_BYTES = 2**26
 
 
+@refusing("run")
 def records_of(worker: Path) -> list[Record]:
     files = sorted(Path(folder, name) for folder, _, names in os.walk(worker) for name in names)
     events = [record for path in files if "tfevents" in path.name for record in _from_events(path)]
@@ -36,7 +38,7 @@ def _from_events(path: Path) -> Iterator[Record]:
     from tensorboard.util.tensor_util import make_ndarray
 
     prefix = "val_" if path.parent.name == "validation" else ""
-    with path.open("rb") as file:
+    with limits.RECORDS.check(path).open("rb") as file:
         # A record is a length, a checksum, the event and another checksum. A killed writer leaves half of one.
         while len(header := file.read(12)) == 12 and (length := struct.unpack("<Q4x", header)[0]) < _EVENT_LIMIT_BYTES:
             try:
@@ -61,6 +63,8 @@ def _from_csv(path: Path) -> Iterator[Record]:
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         header = re.match(r"epoch(\W)", file.read(6))
         file.seek(0)
+        if header:
+            limits.RECORDS.check(path)
         try:
             for row in csv.DictReader(file, delimiter=header[1]) if header else []:
                 numbers = {
@@ -78,6 +82,7 @@ def _from_output(worker: Path) -> list[Record]:
 
 
 def _from_lines(path: Path, only_with_epoch: bool) -> Iterator[Record]:
+    limits.LOG.check(path)
     tail, announced = Tail(), None
     while block := tail.new_lines(path, to_the_end=True):
         for line in (line[:2000] for line in as_last_drawn(block).split("\n")):

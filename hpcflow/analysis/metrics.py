@@ -1,6 +1,5 @@
 """Reads what a worker logged, across the attempts that make up one training."""
 
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,10 +8,10 @@ from typing import Any
 from pydantic_core import from_json
 
 from hpcflow.analysis import foreign
+from hpcflow.findings import refusing
 from hpcflow.runs.folder import Attempt, read_json
-from hpcflow.worker import records
+from hpcflow.worker import limits, records
 
-_LINE_LIMIT_BYTES = 2**20
 _BLOCK_BYTES = 2**16
 _CHART_POINTS = 600
 Record = dict[str, Any]
@@ -52,8 +51,8 @@ def _last_values(path: Path) -> dict[str, float] | None:
     """Many lines in each call of the parser. None if the file is missing or has a damaged line."""
     last: Record = {}
     try:
-        with path.open("rb") as file:
-            while block := file.read(_BLOCK_BYTES) + file.readline(_LINE_LIMIT_BYTES):
+        with refusing("run"), limits.RECORDS.check(path).open("rb") as file:
+            while block := file.read(_BLOCK_BYTES) + file.readline(limits.LINE_BYTES):
                 for record in from_json(b"[%s]" % block.rstrip().replace(b"\n", b",")):
                     last |= record
     except (OSError, ValueError, TypeError):
@@ -104,16 +103,5 @@ def _chain(attempts: list[Attempt]) -> list[tuple[Attempt, int | None]]:
 
 
 def json_lines(path: Path) -> Iterator[Record | None]:
-    """None stands for a line that cannot be read, such as the half that a killed worker leaves."""
-    try:
-        file = path.open("rb")
-    except OSError:
-        return
-    with file:
-        for line in iter(lambda: file.readline(_LINE_LIMIT_BYTES), b""):
-            if line.strip():
-                try:
-                    record = json.loads(line)
-                except (ValueError, RecursionError):
-                    record = None
-                yield record if isinstance(record, dict) else None
+    with refusing("run"):
+        yield from records.json_lines(path)

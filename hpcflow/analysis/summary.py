@@ -9,7 +9,7 @@ import pandas as pd
 from hpcflow.analysis import efficiency
 from hpcflow.analysis.metrics import History, history
 from hpcflow.analysis.outcome import Outcome, Worker, outcomes
-from hpcflow.findings import InputError, choose_from
+from hpcflow.findings import InputError, choose_from, refusing
 from hpcflow.runs.folder import RunFolder, read_json
 from hpcflow.worker import records
 from hpcflow.worker.pool import items
@@ -114,6 +114,7 @@ def _by_epoch(folder: RunFolder, result: Outcome) -> list[Row]:
     return rows
 
 
+@refusing("run")
 def _by_item(folder: RunFolder, result: Outcome) -> list[Row]:
     if not folder.plan.inputs:
         raise InputError("summary", f"{folder.shell_path} is no `map`, so it has no items", "leave out --by item")

@@ -8,10 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from hpcflow.api.preparing import PathLike, tell
-from hpcflow.findings import InputError, warning
+from hpcflow.findings import InputError, refusing, warning
 from hpcflow.runs import creating
 from hpcflow.worker import image_files, records
-from hpcflow.worker.problem import Problem
 from hpcflow.worker.workloads.resnet50.shards import DESCRIPTION
 
 _IMAGES_IN_A_SHARD, _FEWEST_SHARDS = 1250, 16
@@ -24,10 +23,8 @@ def make_tfrecords(
     """Returns the new folder. An image that cannot be read is left out, with a warning."""
     source = Path(os.path.abspath(os.path.expanduser(folder)))
     target = Path(out).expanduser().absolute() if out else source.with_name(f"{source.name}-tfrecords")
-    try:
+    with refusing("data"):
         classes = image_files.classes_in(source, validation)
-    except Problem as problem:
-        raise InputError("data", problem.message, problem.fix) from None
     counts, broken = {}, list[Path]()
     with creating.new_folder(target) as path, ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         for split, images in (("train", classes.train), ("validation", classes.held_out)):

@@ -9,11 +9,11 @@ from hpcflow.analysis.outcome import Outcome, outcome, outcomes
 from hpcflow.api.preparing import PathLike
 from hpcflow.api.submitting import check_idle, confirm, replan, submit, submit_points
 from hpcflow.backends import backend_of
-from hpcflow.findings import InputError
+from hpcflow.findings import InputError, refusing
 from hpcflow.runs import finding
 from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.sweep import SweepFolder
-from hpcflow.worker import records
+from hpcflow.worker import limits, records
 from hpcflow.worker.pool import items
 
 if TYPE_CHECKING:
@@ -86,6 +86,7 @@ class Run(_Handle):
             "items": self._items(result.finished),
         }
 
+    @refusing("run")
     def _items(self, over: bool) -> dict[str, int] | None:
         if not RunFolder(self.path).plan.inputs:
             return None
@@ -95,7 +96,10 @@ class Run(_Handle):
         """What a worker has printed in the latest attempt."""
         attempt = outcome(RunFolder(self.path)).attempt
         path = attempt and attempt.worker(worker) / (records.STDERR if stderr else records.STDOUT)
-        return as_last_drawn(path.read_bytes().decode(errors="replace")) if path and path.exists() else ""
+        if not (path and path.exists()):
+            return ""
+        with refusing("logs"):
+            return as_last_drawn(limits.WHOLE_LOG.check(path).read_bytes().decode(errors="replace"))
 
     def resume(self, **resources: Any) -> Self:
         """Go on from the checkpoint of a failed or cancelled run, with other `nodes`, `time` and so on if given."""

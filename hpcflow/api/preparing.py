@@ -11,7 +11,7 @@ from typing import Any
 from hpcflow.analysis.examining import observe, observe_image
 from hpcflow.backends.setup import check_passed_variables
 from hpcflow.compat.on_machine import check_image, hosts_of
-from hpcflow.findings import Finding, HpcflowError, InputError, note, warning
+from hpcflow.findings import Finding, HpcflowError, InputError, note, refusing, warning
 from hpcflow.planning import containers, workloads
 from hpcflow.planning.defaults import with_defaults
 from hpcflow.planning.plan import Plan
@@ -28,7 +28,6 @@ from hpcflow.worker import placement
 from hpcflow.worker.options import MOUNTED
 from hpcflow.worker.pool import items
 from hpcflow.worker.probe.programs import nvidia_smi
-from hpcflow.worker.problem import Problem
 
 log = logging.getLogger("hpcflow")
 PathLike = str | os.PathLike[str]
@@ -113,17 +112,15 @@ def _with_mounts(request: Request) -> Request:
 
 def _check_inputs(workload: str, arguments: Sequence[str], pool: Pool | None) -> None:
     workloads.check_inputs(workload, arguments)
-    try:
+    with refusing("data"):
         if pool:
             items.listed(Path(pool.inputs).expanduser(), only_images=pool.function is None)
-    except Problem as problem:
-        raise InputError("data", problem.message, problem.fix) from None
 
 
 def _remarks(plan: Plan, options: Options) -> Iterator[Finding]:
     if plan.engine != "horovod" and not plan.inputs:
-        own = plan.venv or plan.conda or plan.container
-        which = "your environment's" if own else f"release {plan.recipe.tensorflow} of"
+        own = "the image's" if plan.container else "your environment's" if plan.venv or plan.conda else None
+        which = own or f"release {plan.recipe.tensorflow} of"
         yield note("engine", f"the engine is tf ({plan.reasons['engine']}), on {which} TensorFlow")
     unasked = plan.scheduler == "local" and not plan.gpus_per_node and options.gpus_per_node is None
     if unasked and (gpus := (nvidia_smi() or {}).get("gpus")):

@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from hpcflow.findings import InputError, choose_from
+from hpcflow.findings import InputError, choose_from, refusing
 from hpcflow.worker import workloads
 from hpcflow.worker.options import MOUNTED
-from hpcflow.worker.problem import Problem
 
 _ARGUMENTS_LIMIT = 64_000
 _SCRIPT = SimpleNamespace(PATHS=("--data",))  # the one option of a script's that is taken for a path
@@ -56,10 +55,8 @@ def checked_arguments(workload: str, arguments: Sequence[str]) -> tuple[str, ...
         raise InputError("workload", "the arguments hold a NUL or exceed 64,000 characters", "shorten or retype them")
     if is_script(workload):
         return tuple(arguments)
-    try:
+    with refusing("workload"):
         _arguments_module(workload).parse(arguments)
-    except Problem as problem:
-        raise InputError("workload", problem.message, problem.fix) from None
     return _with_paths(workload, arguments, lambda _, path: anchored(path))
 
 
@@ -96,10 +93,8 @@ def _with_paths(workload: str, arguments: Sequence[str], change: Callable[[str, 
 def check_inputs(workload: str, arguments: Sequence[str]) -> None:
     if is_script(workload):
         return
-    try:
+    with refusing("data"):
         _arguments_module(workload).check_inputs(arguments)
-    except Problem as problem:
-        raise InputError("data", problem.message, problem.fix) from None
 
 
 def _arguments_module(workload: str) -> ModuleType:

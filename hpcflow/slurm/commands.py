@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpcflow.findings import HpcflowError
+from hpcflow.findings import HpcflowError, InputError
 
 # Slurm keeps adding states, so any that is not listed here counts as unfinished.
 _ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "TIMEOUT"}
@@ -97,9 +97,10 @@ def judge_trial(result: subprocess.CompletedProcess[str]) -> None:
 
 
 def _sbatch_for(script: Path) -> list[str]:
-    return sbatch_command(
-        re.findall(r"(?m)^#SBATCH\s+--([\w-]+)", script.read_text(encoding="utf-8", errors="replace"))
-    )
+    if script.stat().st_size > 2**22:
+        raise InputError("run", f"{script} is larger than the limit of 4 MiB", "keep data out of it")
+    text = script.read_text(encoding="utf-8", errors="replace")
+    return sbatch_command(re.findall(r"(?m)^#SBATCH\s+--([\w-]+)", text))
 
 
 def jobs(job_ids: Iterable[str], through: Caller | None = None) -> dict[str, Job]:

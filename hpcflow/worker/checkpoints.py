@@ -6,7 +6,7 @@ from typing import Any, List, NamedTuple, Optional
 
 import numpy as np
 
-from hpcflow.worker import records
+from hpcflow.worker import limits, records
 from hpcflow.worker.problem import Problem
 
 
@@ -39,7 +39,7 @@ def load(path: Path) -> Optional[Saved]:
     if not path.exists():
         return None
     try:
-        with np.load(str(path), allow_pickle=False) as saved:
+        with np.load(str(limits.CHECKPOINT.check(path)), allow_pickle=False) as saved:
             examples, loss, correct = saved["within_epoch"]
             position = Position(int(saved["epoch"]), int(examples), float(loss), float(correct))
             return Saved(position, [saved[f"arr_{index}"] for index in range(len(saved.files) - 2)])

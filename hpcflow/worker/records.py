@@ -6,7 +6,9 @@ import os
 import re
 import time
 from pathlib import Path
-from typing import IO, Any, Dict, Iterator
+from typing import IO, Any, Dict, Iterator, Optional
+
+from hpcflow.worker import limits
 
 STATUS = "status.json"
 TRAINING = "training.json"
@@ -76,10 +78,12 @@ def write_json(path: Path, value: Dict[str, Any]) -> None:
         file.write(json.dumps(value, indent=2).encode() + b"\n")
 
 
-def read_json(path: Path) -> Any:
-    """Past the limit it is cut short, and so raises ValueError as any damaged file does."""
+def read_json(path: Path, limit_bytes: int = 2**24) -> Any:
+    """Past the limit it raises ValueError, as for any damaged file."""
     with path.open(encoding="utf-8-sig") as file:
-        return json.loads(file.read(2**24))
+        if os.fstat(file.fileno()).st_size > limit_bytes:
+            raise ValueError(f"{path} is larger than the limit of {limit_bytes // 2**20} MiB")
+        return json.load(file)
 
 
 def read_own_json(path: Path) -> Dict[str, Any]:
@@ -98,6 +102,22 @@ def add_training_facts(**facts: Any) -> None:
 def append_metrics(folder: Path, values: Dict[str, Any]) -> None:
     with (folder / METRICS).open("a") as file:
         file.write(json.dumps(dict(values, time=time.time())) + "\n")
+
+
+def json_lines(path: Path) -> Iterator[Optional[Dict[str, Any]]]:
+    """None stands for a line that cannot be read, such as the half that a killed worker leaves."""
+    try:
+        file = limits.RECORDS.check(path).open("rb")
+    except OSError:
+        return
+    with file:
+        for line in iter(lambda: file.readline(limits.LINE_BYTES), b""):
+            if line.strip():
+                try:
+                    record = json.loads(line)
+                except (ValueError, RecursionError):
+                    record = None
+                yield record if isinstance(record, dict) else None
 
 
 def last_lines(path: Path, count: int) -> str:

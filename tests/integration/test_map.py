@@ -131,3 +131,10 @@ def test_a_pool_that_cannot_work_is_refused(cli, words, said):
     result = cli("map", *words)
     assert (result.returncode, said in result.stderr) == (2, True), result.stderr
     assert not Path("hpcflow-runs").exists()
+
+
+def test_a_result_too_large_to_record_fails_alone(laptop):
+    Path("sizes.txt").write_text("10\n2000000\n")
+    Path("work.py").write_text("def process(size): return 'x' * int(size)")
+    frame = hpcflow.map("work.py", inputs="sizes.txt").summary("item")
+    assert (frame["state"].tolist(), "limit of 1 MiB" in frame["error"][1]) == (["done", "failed"], True)

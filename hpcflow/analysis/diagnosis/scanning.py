@@ -1,4 +1,4 @@
-"""Reads a log of any size once, and keeps only the lines that signatures match."""
+"""Reads a log once, and keeps only the lines that signatures match."""
 
 import collections
 import itertools
@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from hpcflow.analysis.diagnosis.tables import LABEL, Signature, signatures
+from hpcflow.findings import refusing
+from hpcflow.worker import limits
 
 _BLOCK_BYTES = 2**18
 _LINE_BYTES = 400  # to either side of a match
@@ -52,11 +54,14 @@ class _Block:
     first_line: int
 
 
+@refusing("why")
 def scan(path: Path, only_last_bytes: int | None = None) -> Scan:
     """Raises OSError."""
     with path.open("rb") as file:
         if only_last_bytes:
             file.seek(max(0, path.stat().st_size - only_last_bytes))
+        else:
+            limits.LOG.check(path)
         scanner = _Scanner(path)
         for block in _blocks(file):
             scanner.read(block)

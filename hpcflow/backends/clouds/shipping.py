@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hpcflow.backends.clouds.provider import Job, Provider
 from hpcflow.backends.setup import cache_folder
-from hpcflow.findings import HpcflowError, InputError
+from hpcflow.findings import HpcflowError, refusing
 from hpcflow.planning import workloads
 from hpcflow.planning.plan import Plan
 from hpcflow.runs.folder import RunFolder
@@ -19,7 +19,6 @@ from hpcflow.scripts import render
 from hpcflow.worker import image_files, mounting, records
 from hpcflow.worker.options import located
 from hpcflow.worker.pool import items
-from hpcflow.worker.problem import Problem
 
 _log = logging.getLogger("hpcflow")
 
@@ -39,12 +38,11 @@ def data_areas(plan: Plan) -> dict[str, str]:
 
 
 def _all_inputs(plan: Plan) -> list[str]:
-    try:
+    with refusing("data"):
         return items.listed(located(plan.mounts["inputs"]), only_images=plan.function is None)
-    except Problem as problem:
-        raise InputError("data", problem.message, problem.fix) from None
 
 
+@refusing("run")
 def left_to_do(folder: RunFolder) -> list[str]:
     known = items.latest(folder.path)
     return [name for name in _all_inputs(folder.plan) if known.get(name, {}).get("state") != "done"]
@@ -88,7 +86,7 @@ def _stage(plan: Plan) -> None:
 def _files_of(mount: str, source: Path) -> dict[str, Path]:
     from hpcflow.worker.resnet import files
 
-    try:
+    with refusing("data"):
         if mount in ("model", "weights"):  # Not the whole run that it may be in.
             weights = files.find(source)
             wanted = {files.WEIGHTS: weights, files.CONFIG: weights.with_name(files.CONFIG)}
@@ -96,8 +94,6 @@ def _files_of(mount: str, source: Path) -> dict[str, Path]:
         if source.is_file():
             return {"": source}
         return {str(path.relative_to(source)): path for path in image_files.files_in(source)}
-    except Problem as problem:
-        raise InputError("data", problem.message, problem.fix) from None
 
 
 def _digest(path: Path) -> str:

@@ -91,8 +91,9 @@ class Rank:
         return dealing.Shares(mine, self._report, lambda: self._listener.heard)
 
     def _left(self, rank: int, size: int) -> List[str]:
-        if (self._run / items.TODO).exists():
-            left: List[str] = records.read_own_json(self._run / items.TODO)["inputs"][rank::size]
+        told = items.stored(self._run / items.TODO)
+        if told is not None:
+            left = told[rank::size]
             self._total = len(left)
             return left
         names, known = items.listed(self._source, only_images=":" not in self._words[0]), items.latest(self._run)

@@ -15,7 +15,7 @@ import traceback
 from collections.abc import Mapping
 from typing import Any, Callable, Dict, List
 
-from hpcflow.worker import script, world
+from hpcflow.worker import limits, script, world
 from hpcflow.worker.pool.items import COLUMNS
 
 
@@ -50,6 +50,8 @@ def main(words: List[str]) -> None:
             try:
                 answer = {"state": "done", "result": _as_columns(function(*json.loads(line)))}
                 text = json.dumps(dict(answer, seconds=time.monotonic() - started), default=_plain)
+                if len(text) + len(line) > limits.LINE_BYTES - 1000:  # The rank adds a few fields.
+                    raise ValueError("its result is larger than the limit of 1 MiB; write it to a file instead")
             except (Exception, SystemExit) as failure:
                 traceback.print_exc()
                 error = f"{type(failure).__name__}: {failure}"[:500]

@@ -2,10 +2,9 @@
 
 import csv
 import io
-import json
 from collections import OrderedDict
 from pathlib import Path
-from typing import Any, Dict, Iterator, List
+from typing import Any, Dict, Iterator, List, Optional
 
 from hpcflow.worker import image_files, records
 from hpcflow.worker.problem import Problem
@@ -40,14 +39,15 @@ def listed(source: Path, only_images: bool) -> List[str]:
 
 def _records(run: Path) -> Iterator[Record]:
     for path in sorted(run.glob(f"attempt_*/worker_*/{ITEMS}"), key=lambda path: (len(path.parts[-3]), path)):
-        with path.open("rb") as file:
-            for line in file:
-                try:
-                    record = json.loads(line.decode())
-                except ValueError:  # The half that a killed worker leaves.
-                    continue
-                if isinstance(record, dict) and "input" in record:
-                    yield record
+        yield from (record for record in records.json_lines(path) if record and "input" in record)
+
+
+def stored(path: Path) -> Optional[List[str]]:
+    """The names in INPUTS or TODO. A million of them are more than any other JSON file of a run may hold."""
+    try:
+        return list(records.read_json(path, 2**30)["inputs"]) if path.exists() else None
+    except (ValueError, KeyError, TypeError) as failure:
+        raise Problem(f"{path} is damaged: {failure}", "delete it, and give the same command again") from None
 
 
 def latest(run: Path) -> Dict[str, Record]:
@@ -62,7 +62,7 @@ def latest(run: Path) -> Dict[str, Record]:
 def rows(run: Path, over: bool) -> List[Record]:
     """One for each input, in order. Once the job is `over`, nothing is running any more."""
     known = latest(run)
-    names = records.read_own_json(run / INPUTS).get("inputs", list(known))
+    names = stored(run / INPUTS) or list(known)
     found = [known.get(name, {}) for name in names]
     found = [{"state": "waiting"} if not one or (over and one["state"] == "running") else one for one in found]
     return [

@@ -6,7 +6,7 @@ import struct
 from pathlib import Path
 from typing import List, NamedTuple, Optional
 
-from hpcflow.worker import records
+from hpcflow.worker import limits, records
 from hpcflow.worker.problem import Problem
 
 DESCRIPTION = "dataset.json"  # written by `hpcflow data tfrecords`
@@ -22,7 +22,8 @@ class Shards(NamedTuple):
 def find(folder: Path) -> Shards:
     def named(start: str) -> List[Path]:
         paths = [path for pattern in ("*", "*/*") for path in folder.glob(pattern)]
-        return sorted(p for p in paths if re.fullmatch(rf"(?i){start}[\w.-]*?(-\d+-of-\d+|\.tfrecords?)+", p.name))
+        form = rf"(?i){start}[\w.-]*?(-\d+-of-\d+|\.tfrecords?)+"
+        return sorted(limits.TFRECORDS.check(path) for path in paths if re.fullmatch(form, path.name))
 
     train, validation = named("train"), named("val")
     if not (train and validation):
