@@ -13,6 +13,7 @@ import pictures
 import pytest
 import qarnot_server
 from accounting import slurmdbd
+from containers import build_image
 from hypothesis import HealthCheck, settings
 from login_node import login_node
 from playwright.sync_api import sync_playwright
@@ -186,6 +187,13 @@ def tuned(worker_environment, tmp_path_factory):
     words = ["--data", "clothes", "--image-size", "64", "--epochs", "2", "--workers-per-node", "2", "--out", "run"]
     Shell(dict(os.environ))("hpcflow", "run", "finetune", *words, cwd=folder)
     return folder / "run"
+
+
+@pytest.fixture(scope="module")
+def image(worker_environment, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("image")
+    yield build_image(worker_environment, folder)
+    shutil.rmtree(folder)
 
 
 @pytest.fixture(scope="session")

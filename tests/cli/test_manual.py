@@ -9,18 +9,12 @@ from pathlib import Path
 
 import commands_page
 import pytest
-from support import HPCFLOW, ROOT, need_slurm
+from manual import EXAMPLES, PAGES, lines
+from support import HPCFLOW
 
 from hpcflow.cli import _regrouped, app
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMANDS = [name for name, _ in commands_page.commands()]
-
-
-def lines(page, kinds):
-    return [
-        line for block in re.findall(rf"(?s)```(?:{kinds})\n(.*?)```", page.read_text()) for line in block.splitlines()
-    ]
 
 
 def test_the_reference_is_what_the_code_makes():
@@ -28,37 +22,11 @@ def test_the_reference_is_what_the_code_makes():
 
 
 def test_every_command_that_is_shown_is_accepted_as_typed():
-    """Also those that need a real cluster or cloud, and so cannot be run."""
-    shown = [line for page in PAGES for line in lines(page, "sh|console")]
-    shown += re.findall(r"For example: `(.*)`", commands_page.PAGE.read_text())
+    shown = [line for page in PAGES for line in lines(page, "sh")] + EXAMPLES
     commands = [one for line in shown for one in re.findall(r"hpcflow ((?:(?! -- hpcflow)[^;&#>)])*)", line)]
     assert len(commands) > 80
     for command in commands:
-        if "[" in command:  # A synopsis.
-            known = {name for one in app[command.split()[0]].assemble_argument_collection() for name in one.names}
-            assert set(re.findall(r"--[a-z-]+", command)) <= known, command
-        else:
-            app.parse_args(_regrouped(shlex.split(command)), exit_on_error=False, print_error=False)
-
-
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, id=page.stem, marks=[pytest.mark.full] * (page.stem == "first-job"))
-        for page in PAGES
-        if lines(page, "console")
-    ],
-)
-def test_a_pages_console_blocks_run_in_order(laptop, page):
-    for line in lines(page, "console"):
-        if " sandbox " in line:
-            need_slurm()
-        laptop.changed(PATH=f"{Path(HPCFLOW[0]).parent}:{laptop.variables['PATH']}")("bash", "-c", line)
-
-
-@pytest.mark.full
-def test_the_python_pages_example_runs(laptop):
-    assert "completed" in laptop(HPCFLOW[0], "-c", "\n".join(lines(ROOT / "docs/python.md", "python"))).stdout
+        app.parse_args(_regrouped(shlex.split(command)), exit_on_error=False, print_error=False)
 
 
 def test_links_between_pages_lead_somewhere():

@@ -1,72 +1,15 @@
 """Real Apptainer and Compose. Docker's engine is a stand-in."""
 
 import json
-import os
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from containers import with_apptainer, with_docker
 from support import assert_one_model, conda_program, record, sample_arrays, shellcheck, write_idx
 
 import hpcflow
 
 SOFTMAX = ["--model", "softmax", "--epochs", "1"]
-# After `docker run --help`. It checks the options, and runs the command with only the variables that they pass.
-DOCKER = """
-import argparse, os, sys
-if sys.argv[1:3] == ["image", "inspect"]:
-    sys.exit()
-parser = argparse.ArgumentParser(allow_abbrev=False)
-for name in "rm", "init":
-    parser.add_argument(f"--{name}", action="store_true")
-for name in "user", "workdir", "entrypoint", "shm-size", "gpus", "volume", "env":
-    parser.add_argument(f"--{name}", action="append", default=[])
-parser.add_argument("image", choices=["lab/tf:1"])
-parser.add_argument("command", nargs=argparse.REMAINDER)
-assert sys.argv[1] == "run"
-given = parser.parse_args(sys.argv[2:])
-assert f"{os.getcwd()}:{os.getcwd()}" in given.volume and given.workdir == [os.getcwd()]
-os.execve("/bin/sh", given.command, {name: os.environ[name] for name in given.env} | {"PATH": IMAGE_PATH})
-"""
-
-
-@pytest.fixture(scope="module")
-def image(worker_environment, tmp_path_factory):
-    """Built by Apptainer from this machine's libraries and the workers' environment, as a folder, which is quick."""
-    apptainer, folder = conda_program("apptainer"), tmp_path_factory.mktemp("image")
-    python = (worker_environment / "bin/python").resolve().parents[1]
-    libraries = subprocess.run(
-        f"ldd /bin/sh /bin/bash /bin/env {python}/bin/python3 $(find {python}/lib/python3*/lib-dynload -name '*.so')",
-        shell=True,
-        capture_output=True,
-        text=True,
-    ).stdout.split()
-    system = [
-        f"/lib/x86_64-linux-gnu/lib{name}"
-        for name in ["stdc++.so.6", "gcc_s.so.1", "dl.so.2", "rt.so.1", "pthread.so.0", "util.so.1", "atomic.so.1"]
-    ]
-    files = sorted({word for word in libraries if word.startswith("/lib")} | set(system))
-    links = f"cp -a --parents {python}/bin {python}/lib/lib* .\n"
-    links += f"tar -c --exclude=site-packages --exclude=test {python}/lib/python3* | tar -x"
-    (folder / "image.def").write_text(
-        f"Bootstrap: scratch\n%setup\ncd $APPTAINER_ROOTFS\n{links}\n"
-        f"cp -L --parents /bin/sh /bin/bash {' '.join(files)} .\n"
-        f"mkdir -p opt tmp etc var/tmp && (cp -al {worker_environment} opt/tf || cp -a {worker_environment} opt/tf)\n"
-        "cp /etc/hosts /etc/passwd /etc/group etc\n%environment\nexport PATH=/opt/tf/bin:$PATH\n"
-    )
-    variables = os.environ | {"PATH": f"{apptainer.parent}:{os.environ['PATH']}", "APPTAINER_TMPDIR": str(folder)}
-    built = subprocess.run(
-        [apptainer, "build", "--sandbox", "tf", "image.def"], cwd=folder, env=variables, capture_output=True, text=True
-    )
-    assert built.returncode == 0, built.stderr
-    yield folder / "tf"
-    shutil.rmtree(folder)
-
-
-def with_apptainer(shell):
-    return shell.changed(PATH=f"{shell.variables['PATH']}:{conda_program('apptainer').parent}")
 
 
 def test_mnist_trains_on_two_nodes_under_apptainer(owens, image, tmp_path):
@@ -93,9 +36,7 @@ def test_an_image_without_gpu_code_is_refused_for_a_gpu_job(laptop, image):
 
 
 def test_locally_an_image_runs_under_docker(laptop, worker_environment, tmp_path):
-    Path("docker").write_text(f"#!{sys.executable}\nIMAGE_PATH = '{worker_environment}/bin:/usr/bin:/bin'\n{DOCKER}")
-    Path("docker").chmod(0o755)
-    shell = laptop.changed(PATH=f"{tmp_path}:{laptop.variables['PATH']}")
+    shell = with_docker(laptop, tmp_path, worker_environment, "lab/tf:1")
     shell("hpcflow", "run", "mnist", "--image", "lab/tf:1", "--workers-per-node", "2", "--out", "run", *SOFTMAX)
     assert [member["worker"] for member in record("run", 0, "training.json")["world"]] == [0, 1]
 

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from manual import PAGES, lines
 from support import ROOT
 from uv import find_uv_bin
 
@@ -28,3 +29,8 @@ def test_the_main_job_runs_from_an_installed_copy(laptop, source):
     assert "completed, 2 workers" in laptop("venv/bin/hpcflow", "run", "mnist", "--workers-per-node", "2").stdout
     laptop("venv/bin/hpcflow", "render", "mnist", "--cluster", "owens", "--out", "owens")
     assert "module load" in Path("owens/job.txt").read_text()
+
+
+def test_the_readmes_first_command_trains_in_a_fresh_clone(laptop):
+    laptop("git", "clone", ROOT, "clone")
+    assert "completed, 2 workers" in laptop("bash", "-c", lines(PAGES[0], "sh")[0], cwd="clone").stdout
