@@ -18,11 +18,11 @@ if TYPE_CHECKING:
     from hpcflow.api.packaging import container as container
     from hpcflow.api.starting import render as render
     from hpcflow.api.starting import run as run
-    from hpcflow.api.starting import scale as scale
-    from hpcflow.api.starting import sweep as sweep
     from hpcflow.api.surveying import check_site as check_site
     from hpcflow.api.surveying import discover_site as discover_site
     from hpcflow.api.surveying import lint as lint
+    from hpcflow.api.sweeping import scale as scale
+    from hpcflow.api.sweeping import sweep as sweep
     from hpcflow.compat.report import CudaReport as CudaReport
     from hpcflow.findings import Finding as Finding
     from hpcflow.findings import HpcflowError as HpcflowError
@@ -37,8 +37,9 @@ _HOMES = {
     "api.handles": "Run Sweep list_runs open_run",
     "api.mapping": "map",
     "api.packaging": "container",
-    "api.starting": "render run scale sweep",
+    "api.starting": "render run",
     "api.surveying": "check_site discover_site lint",
+    "api.sweeping": "scale sweep",
     "compat.report": "CudaReport",
     "findings": "Finding HpcflowError",
 }

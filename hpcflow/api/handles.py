@@ -59,6 +59,8 @@ class _Handle:
 
 
 class Run(_Handle):
+    """A run folder, and the job in it."""
+
     @property
     def job_id(self) -> str | None:
         return RunFolder(self.path).latest()[0]
@@ -120,6 +122,8 @@ class Run(_Handle):
 
 
 class Sweep(_Handle):
+    """A folder of runs that differ in their settings or sizes."""
+
     @property
     def runs(self) -> list[Run]:
         return [Run(folder.path) for folder in self._folders()]

@@ -1,18 +1,15 @@
-"""render, run, sweep and scale."""
+"""render and run."""
 
-import itertools
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from hpcflow.analysis.outcome import outcome, outcomes
 from hpcflow.api.handles import Run, Sweep
 from hpcflow.api.preparing import PathLike, Prepared, log, prepare, tell
-from hpcflow.api.submitting import check_idle, confirm, send_through, submit, submit_points
+from hpcflow.api.submitting import check_idle, confirm, send_through, submit
 from hpcflow.findings import InputError
-from hpcflow.planning import settings as sweeps
 from hpcflow.planning import workloads
 from hpcflow.planning.defaults import with_defaults
 from hpcflow.runs import creating, finding
@@ -20,10 +17,6 @@ from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.mirror import Mirror, mirror_of
 from hpcflow.runs.sweep import SweepFolder
 
-if TYPE_CHECKING:
-    import pandas
-
-_MOST_SIZES = 64
 Handle = TypeVar("Handle", Run, Sweep)
 
 
@@ -71,89 +64,22 @@ def run(
         check_idle([existing])
     if existing.plan.scheduler == "slurm" and (named or not existing.latest()[0]):
         send_through(existing.path, with_defaults({"cluster": existing.plan.site, "ssh": named}).ssh)
-    if not repeated or _unsubmitted([existing]):
+    if not repeated or unsubmitted([existing]):
         submit(existing, "sbatch", dependency)
     confirm(existing)
     return waited(Run(existing.path), existing, wait)
 
 
 def start(prepared: Prepared, out: PathLike | None, dependency: str | None, wait: bool | None) -> Run:
-    made = _folder_for(prepared, out, lambda path: creating.create(prepared.plans[0], path, prepared.code))
+    made = folder_for(prepared, out, lambda path: creating.create(prepared.plans[0], path, prepared.code))
     folder = RunFolder(made, data_checked=True)
-    if _unsubmitted([folder]):
+    if unsubmitted([folder]):
         submit(folder, folder.plan.options.get("via", "submitit"), dependency)
     confirm(folder)
     return waited(Run(folder.path), folder, wait)
 
 
-def sweep(
-    workload: PathLike,
-    args: Sequence[object] = (),
-    *,
-    grid: Mapping[str, Iterable[object]] | None = None,
-    settings: "PathLike | pandas.DataFrame | Sequence[Mapping[str, object]] | None" = None,
-    parallel: int | None = None,
-    out: PathLike | None = None,
-    wait: bool | None = None,
-    **options: Any,
-) -> Sweep:
-    """Run a workload once for each setting, as one job array with at most `parallel` points running."""
-    if parallel is not None and not 1 <= parallel <= sweeps.MOST_POINTS:
-        raise InputError("sweep", f"--parallel is {parallel}", f"give a number from 1 to {sweeps.MOST_POINTS}")
-    prepared = prepare(os.fspath(workload), args, options, True, sweeps.points(_rows(settings), grid or {}))
-    parallel = parallel or (1 if prepared.plans[0].scheduler == "local" else 8)
-    return _start_sweep(prepared, parallel, out, wait, scales=False)
-
-
-def scale(
-    workload: PathLike,
-    args: Sequence[object] = (),
-    *,
-    nodes: Sequence[int] = (),
-    workers_per_node: Sequence[int] | int = (),
-    out: PathLike | None = None,
-    wait: bool | None = None,
-    **options: Any,
-) -> Sweep:
-    """Run a workload at each size. `Sweep.scaling()` gives the table."""
-    axes = {"nodes": nodes, "workers_per_node": workers_per_node}
-    lists = {
-        name: sorted({values} if isinstance(values, int) else set(values)) for name, values in axes.items() if values
-    }
-    sizes = [dict(zip(lists, size, strict=True)) for size in itertools.product(*lists.values())]
-    if not 2 <= len(sizes) <= _MOST_SIZES:
-        fix = "use --nodes 1,2,4 or, on one machine, --workers-per-node 1,2"
-        raise InputError(
-            "scale", f"a scaling study takes 2 to {_MOST_SIZES} sizes, not {len(sizes) * bool(lists)}", fix
-        )
-    each = [prepare(os.fspath(workload), args, options | size, starts_here=True) for size in sizes]
-    plans = [
-        prepared.plans[0].model_copy(update={"settings": {name: str(value) for name, value in size.items()}})
-        for prepared, size in zip(each, sizes, strict=True)
-    ]
-    return _start_sweep(replace(each[-1], plans=plans), 1, out, wait, scales=True)
-
-
-def _start_sweep(prepared: Prepared, parallel: int, out: PathLike | None, wait: bool | None, scales: bool) -> Sweep:
-    def create(path: Path | None) -> SweepFolder:
-        return creating.create_sweep(prepared.plans, parallel, path, prepared.code, scales)
-
-    folder = SweepFolder(_folder_for(prepared, out, create))
-    if points := _unsubmitted(folder.points()):
-        submit_points(folder, points)
-    confirm(folder.point(0))
-    return waited(Sweep(folder.path), folder.point(0), wait)
-
-
-def _rows(settings: Any) -> Sequence[Mapping[str, object]]:
-    if isinstance(settings, str | os.PathLike):
-        return sweeps.read_table(Path(settings).expanduser())
-    if hasattr(settings, "to_dict"):
-        return list(settings.convert_dtypes().astype(object).where(settings.notna(), None).to_dict("records"))
-    return list(settings or [])
-
-
-def _folder_for(prepared: Prepared, out: PathLike | None, create: Callable[[Path | None], finding.Found]) -> Path:
+def folder_for(prepared: Prepared, out: PathLike | None, create: Callable[[Path | None], finding.Found]) -> Path:
     """A new one, unless the very same command has left one whose submission may or may not have got through."""
     target = None if out is None else Path(out).expanduser().absolute()
     elsewhere = prepared.ssh or prepared.plans[0].cloud
@@ -175,7 +101,7 @@ def _was_cut_off(found: finding.Found, prepared: Prepared) -> bool:
     return same_plans and (code is None or code.is_in(found.path / "code"))
 
 
-def _unsubmitted(folders: list[RunFolder]) -> list[int]:
+def unsubmitted(folders: list[RunFolder]) -> list[int]:
     if not mirror_of(folders[0]):
         return list(range(len(folders)))
     results = outcomes(folders)

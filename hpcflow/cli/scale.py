@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from hpcflow.api import handles, starting
+from hpcflow.api import handles, sweeping
+from hpcflow.cli.frames import print_frame
 from hpcflow.cli.options import Arguments, Out, ScaleFlags, given
-from hpcflow.cli.tables import print_frame
 from hpcflow.cli.waiting import explain, followed
 from hpcflow.findings import InputError
 from hpcflow.runs import finding
@@ -45,7 +45,7 @@ def command(
     """
     if nodes or workers_per_node or not SweepFolder(Path(workload)).exists():
         sizes = {"nodes": _numbers("nodes", nodes), "workers_per_node": _numbers("workers-per-node", workers_per_node)}
-        study = starting.scale(workload, args, out=out, wait=False, **sizes, **given(flags))
+        study = sweeping.scale(workload, args, out=out, wait=False, **sizes, **given(flags))
         if not followed(study, wait):
             print(f"Tabulate it with: hpcflow scale {shell_path(study.path)}", file=sys.stderr)
             return 0

@@ -1,6 +1,6 @@
 from typing import Literal
 
-from hpcflow.cli.tables import print_summary
+from hpcflow.cli.frames import print_summary
 from hpcflow.runs.finding import find, runs_in
 
 

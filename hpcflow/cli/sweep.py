@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from hpcflow.api import starting
+from hpcflow.api import sweeping
 from hpcflow.cli.options import Arguments, Flags, Out, given
 from hpcflow.cli.waiting import see_through
 from hpcflow.planning.settings import parse_grid
@@ -36,6 +36,6 @@ def command(
     """
     axes, options = parse_grid(grid), given(flags)
     return see_through(
-        starting.sweep(workload, args, grid=axes, settings=settings, parallel=parallel, out=out, wait=False, **options),
+        sweeping.sweep(workload, args, grid=axes, settings=settings, parallel=parallel, out=out, wait=False, **options),
         wait,
     )

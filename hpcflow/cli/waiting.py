@@ -16,7 +16,7 @@ def see_through(started: Run | Sweep, wait: bool) -> int:
     """Returns the exit status."""
     if not followed(started, wait):
         return 0
-    from hpcflow.cli.tables import print_summary  # Only those who wait pay for it.
+    from hpcflow.cli.frames import print_summary  # Only those who wait pay for it.
 
     print_summary(_folders(started), "run" if isinstance(started, Sweep) else "worker")
     none_done = isinstance(started, Run) and _tell_of_items(started)

@@ -7,17 +7,17 @@ from datetime import timedelta
 
 from hpcflow.compat.numbers import Number
 from hpcflow.compat.recipes import pins, recipe_for
-from hpcflow.findings import Finding, InputError, note, warning
+from hpcflow.findings import InputError
 from hpcflow.planning import workloads
 from hpcflow.planning.containers import Container, container_for
-from hpcflow.planning.directives import cores_per_worker, directives
+from hpcflow.planning.directives import directives
+from hpcflow.planning.launchers import launcher_for
 from hpcflow.planning.plan import Plan
+from hpcflow.planning.remarks import reasons, remarks
 from hpcflow.planning.request import Options, Request
-from hpcflow.planning.resources import Offer, Shape, fit
+from hpcflow.planning.resources import Shape, fit
 from hpcflow.planning.stacks import choose_engine, choose_stack, image_of
 from hpcflow.sites.schema import Mpi, Site, Stack
-from hpcflow.slurm.times import format_time
-from hpcflow.worker.spawn import MPICH_HERE
 
 
 def resolve(request: Request, site: Site) -> Plan:
@@ -42,7 +42,7 @@ def resolve(request: Request, site: Site) -> Plan:
     on_slurm = site.scheduler == "slurm"
     account = request.account or site.defaults.account
     job_name = request.job_name or (request.script.entry[:-3] if request.script else request.workload)
-    kind, launcher = _launcher(site, mpi, shape, offer, container is not None)
+    kind, launcher = launcher_for(site, mpi, shape, offer, container is not None)
     requeues = (10 if request.max_requeues is None else request.max_requeues) if on_slurm else 0
 
     variables = site.variables | {
@@ -102,8 +102,8 @@ def resolve(request: Request, site: Site) -> Plan:
             *_program(request),
             *arguments,
         ),
-        reasons=_reasons(request, site, shape, offer) | {"engine": engine_reason},
-        findings=(*_remarks(request, site, shape, account), *compatibility),
+        reasons=reasons(request, site, shape, offer) | {"engine": engine_reason},
+        findings=(*remarks(request, site, shape, account), *compatibility),
         script=request.script,
         settings=request.settings,
         user_variables={name: value if equals else None for name, equals, value in assignments},
@@ -181,78 +181,9 @@ def _modules(site: Site, stack: Stack, mpi: Mpi | None, shape: Shape) -> tuple[s
     return tuple(dict.fromkeys(filter(None, names)))
 
 
-def _launcher(site: Site, mpi: Mpi | None, shape: Shape, offer: Offer, contained: bool) -> tuple[str, tuple[str, ...]]:
-    """Its kind, which tells a worker where to find its rank, and its command."""
-    workers, per_node = str(shape.nodes * shape.workers_per_node), str(shape.workers_per_node)
-    if (mpi is None or contained) and site.scheduler != "slurm":
-        return "spawn", ("python", "-m", "hpcflow.worker.spawn", workers)
-    if mpi is None or mpi.launcher == "srun":
-        # From 22.05 to 23.11, srun did not take --cpus-per-task from sbatch.
-        cores = f"--cpus-per-task={cores_per_worker(shape, offer)}"
-        plugin = [] if mpi and mpi.pmi == "default" else [f"--mpi={mpi.pmi if mpi else 'none'}"]
-        return "srun", ("srun", *plugin, "--kill-on-bad-exit=1", cores, "--export=ALL", *(mpi.options if mpi else ()))
-    if mpi.family == "openmpi":
-        placing = mpi.options or ("--map-by", f"ppr:{per_node}:node:OVERSUBSCRIBE", "--bind-to", "none")
-        return "openmpi", (mpi.launcher, "-np", workers, *placing)
-    # Left to itself, mpiexec answers one rank's death with SIGKILL, before the others can record their end.
-    where = MPICH_HERE if site.scheduler == "local" else ("-ppn", per_node)
-    return "mpich", (mpi.launcher, "-n", workers, *where, "-disable-auto-cleanup", *mpi.options)
-
-
 def _cache_places(site: Site, account: str | None) -> Iterator[str]:
     for place in filter(None, [site.storage.project, site.storage.scratch]):
         if "{account}" not in place:
             yield place
         elif account and re.fullmatch(r"\w[\w.-]*", account, re.ASCII):
             yield place.replace("{account}", account)
-
-
-def _reasons(request: Request, site: Site, shape: Shape, offer: Offer) -> dict[str, str]:
-    def reason(given: object, otherwise: str) -> str:
-        return otherwise if given is None else "asked for"
-
-    reasons = {
-        "nodes": reason(request.nodes, "one by default"),
-        "gpus_per_node": reason(
-            request.gpus_per_node,
-            "the nodes have none" if not shape.gpus_per_node else "one for each worker, up to all that a node has",
-        ),
-        "workers_per_node": reason(request.workers_per_node, "one for each GPU, and at least one"),
-        "tensorflow": reason(request.tensorflow, "your environment's, the newest for the tf engine, or the site's"),
-        "cuda": reason(request.cuda, "as the site's table says, or else as this TensorFlow needs"),
-    }
-    if site.scheduler == "slurm":
-        chooser = "the site routes jobs itself; " if site.routes_jobs else ""
-        reasons["partition"] = reason(request.partition, f"{chooser}{offer.name} fits")
-        reasons["time"] = reason(request.time, "the site's default")
-    return reasons
-
-
-def _remarks(request: Request, site: Site, shape: Shape, account: str | None) -> Iterator[Finding]:
-    if site.note:
-        yield note("site", site.note)
-    if site.account.required and not account:
-        fix = f"add --account {site.account.example} with your own project's name, or set HPCFLOW_ACCOUNT"
-        yield warning("account", f"no account was given, and {site.title} may refuse a job without one", fix)
-    workers = shape.nodes * shape.workers_per_node
-    if request.script and workers > 1 and not (request.script.distributes_with or request.inputs):
-        message = (
-            f"{request.script.entry} shows no sign of being distributed, so each of {workers} workers would train alone"
-        )
-        yield warning("script", message, "ask for one worker, or use Horovod or MultiWorkerMirroredStrategy")
-    if site.scheduler != "slurm":
-        names = (
-            *["time"] * (not site.is_cloud),
-            "account",
-            "partition",
-            "via",
-            "mem",
-            "mail_user",
-            "mail_type",
-            "sbatch",
-        )
-        if unused := [f"--{name.replace('_', '-')}" for name in names if getattr(request, name)]:
-            yield note("site", f"{site.title if site.is_cloud else 'a local run'} ignores {', '.join(unused)}")
-    elif request.time and re.fullmatch(r"\d+:\d+", request.time):
-        message = f"to Slurm, --time {request.time} is minutes and seconds, so the limit is {format_time(shape.time)}"
-        yield warning("limits", message, f"for hours and minutes, use --time {request.time}:00")

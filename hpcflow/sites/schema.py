@@ -170,7 +170,7 @@ class Defaults(Table):
 class Site(Table):
     format: Literal[1] = 1
     name: Name
-    title: Line
+    title: Annotated[Line, Field(min_length=1)]
     note: str | None = None
     sources: tuple[str, ...] = ()
     as_of: Month | None = None

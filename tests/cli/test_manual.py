@@ -12,6 +12,7 @@ import pytest
 from manual import EXAMPLES, PAGES, lines
 from support import HPCFLOW
 
+import hpcflow
 from hpcflow.cli import _regrouped, app
 
 COMMANDS = [name for name, _ in commands_page.commands()]
@@ -27,6 +28,13 @@ def test_every_command_that_is_shown_is_accepted_as_typed():
     assert len(commands) > 80
     for command in commands:
         app.parse_args(_regrouped(shlex.split(command)), exit_on_error=False, print_error=False)
+
+
+def test_nothing_is_public_but_what_is_documented():
+    page = (PAGES[0].parent / "docs/python.md").read_text()
+    names = [*hpcflow.__all__, *(name for kind in (hpcflow.Run, hpcflow.Sweep) for name in dir(kind))]
+    assert [name for name in names if name[0] != "_" and not re.search(rf"[`.]{name}[`(]", page)] == []
+    assert all(getattr(hpcflow, name).__doc__ for name in hpcflow.__all__)
 
 
 def test_links_between_pages_lead_somewhere():

@@ -151,7 +151,10 @@ def name_of(page):
     return page.stem
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=name_of)
+WITH_COMMANDS = [page for page in PAGES if not all(line.startswith(NOT_HERE) for line in lines(page, "sh"))]
+
+
+@pytest.mark.parametrize("page", WITH_COMMANDS, ids=name_of)
 def test_a_pages_commands_run_in_order(request, page):
     reader = Reader(request)
     for block in blocks(page, "sh"):

@@ -1,0 +1,61 @@
+"""What a Plan says of itself: the reason for each choice, and what the user should know."""
+
+import re
+from collections.abc import Iterator
+
+from hpcflow.findings import Finding, note, warning
+from hpcflow.planning.request import Request
+from hpcflow.planning.resources import Offer, Shape
+from hpcflow.sites.schema import Site
+from hpcflow.slurm.times import format_time
+
+
+def reasons(request: Request, site: Site, shape: Shape, offer: Offer) -> dict[str, str]:
+    def reason(given: object, otherwise: str) -> str:
+        return otherwise if given is None else "asked for"
+
+    found = {
+        "nodes": reason(request.nodes, "one by default"),
+        "gpus_per_node": reason(
+            request.gpus_per_node,
+            "the nodes have none" if not shape.gpus_per_node else "one for each worker, up to all that a node has",
+        ),
+        "workers_per_node": reason(request.workers_per_node, "one for each GPU, and at least one"),
+        "tensorflow": reason(request.tensorflow, "your environment's, the newest for the tf engine, or the site's"),
+        "cuda": reason(request.cuda, "as the site's table says, or else as this TensorFlow needs"),
+    }
+    if site.scheduler == "slurm":
+        chooser = "the site routes jobs itself; " if site.routes_jobs else ""
+        found["partition"] = reason(request.partition, f"{chooser}{offer.name} fits")
+        found["time"] = reason(request.time, "the site's default")
+    return found
+
+
+def remarks(request: Request, site: Site, shape: Shape, account: str | None) -> Iterator[Finding]:
+    if site.note:
+        yield note("site", site.note)
+    if site.account.required and not account:
+        fix = f"add --account {site.account.example} with your own project's name, or set HPCFLOW_ACCOUNT"
+        yield warning("account", f"no account was given, and {site.title} may refuse a job without one", fix)
+    workers = shape.nodes * shape.workers_per_node
+    if request.script and workers > 1 and not (request.script.distributes_with or request.inputs):
+        message = (
+            f"{request.script.entry} shows no sign of being distributed, so each of {workers} workers would train alone"
+        )
+        yield warning("script", message, "ask for one worker, or use Horovod or MultiWorkerMirroredStrategy")
+    if site.scheduler != "slurm":
+        names = (
+            *["time"] * (not site.is_cloud),
+            "account",
+            "partition",
+            "via",
+            "mem",
+            "mail_user",
+            "mail_type",
+            "sbatch",
+        )
+        if unused := [f"--{name.replace('_', '-')}" for name in names if getattr(request, name)]:
+            yield note("site", f"{site.title if site.is_cloud else 'a local run'} ignores {', '.join(unused)}")
+    elif request.time and re.fullmatch(r"\d+:\d+", request.time):
+        message = f"to Slurm, --time {request.time} is minutes and seconds, so the limit is {format_time(shape.time)}"
+        yield warning("limits", message, f"for hours and minutes, use --time {request.time}:00")
