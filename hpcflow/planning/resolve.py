@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from hpcflow.compat.numbers import Number
-from hpcflow.compat.recipes import pins, recipe_for
+from hpcflow.compat.recipes import MPICH_WHEEL_UNDER_SRUN, pins, recipe_for
 from hpcflow.findings import InputError
 from hpcflow.planning import workloads
 from hpcflow.planning.containers import Container, container_for
@@ -51,6 +51,8 @@ def resolve(request: Request, site: Site) -> Plan:
         "HPCFLOW_LAUNCHER": kind,
         "HPCFLOW_ENGINE": engine,
     }
+    if kind == "srun" and mpi and mpi.from_wheel and mpi.family == "mpich":
+        variables = MPICH_WHEEL_UNDER_SRUN | variables
     if on_slurm and not shape.gpus_per_node:
         variables["CUDA_VISIBLE_DEVICES"] = ""  # A node may have GPUs that belong to other jobs.
     if shape.gpus_per_node and not site.accelerator.cuda:

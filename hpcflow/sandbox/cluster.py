@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hpcflow.backends.setup import cache_folder
+from hpcflow.compat.recipes import MPICH_WHEEL_UNDER_SRUN
 from hpcflow.findings import HpcflowError, InputError, warning
 from hpcflow.sandbox import machine, modules, slurm_config, software
 from hpcflow.sites.loading import load_site, site_file, site_files
@@ -44,7 +45,7 @@ def sandbox(
     behind, mpi = (software.real_stacks if real_stacks else software.local_stack)(site) if trains else ({}, Path("/"))
     variables = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN + _FOREIGN_MODULES)}
     variables.pop("BASH_ENV", None)  # Lmod's would define `module` anew.
-    variables |= load_site("local").variables | _OPEN_MPI_ON_LOOPBACK
+    variables |= load_site("local").variables | _OPEN_MPI_ON_LOOPBACK | MPICH_WHEEL_UNDER_SRUN
     if site.mpi.modules:
         behind[site.mpi.modules[-1]] = software.Software(mpi / "bin")
     else:

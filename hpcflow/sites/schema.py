@@ -170,7 +170,7 @@ class Defaults(Table):
 class Site(Table):
     format: Literal[1] = 1
     name: Name
-    title: Annotated[Line, Field(min_length=1)]
+    title: Annotated[str, _like(r"[^\x00-\x1f\x7f]+", "a title of one line")]
     note: str | None = None
     sources: tuple[str, ...] = ()
     as_of: Month | None = None

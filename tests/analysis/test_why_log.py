@@ -120,6 +120,7 @@ WORDINGS = {
         "Downloading data\n" + raised("urllib.error.URLError: <urlopen error [Errno 110] Connection timed out>"),
     ],
     "mpi-launch-failure": [
+        "slurmstepd: error: mpi/pmi2: value not properly terminated in client request",
         "Abort(16): Fatal error in internal_Init_thread: Runtime environment uses unsupported PMI version PMIx.",
         "srun: error: Invalid MPI type 'pmix', --mpi=list for acceptable types",
         "ORTE was unable to reliably start one or more daemons.",

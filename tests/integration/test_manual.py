@@ -38,6 +38,7 @@ first_try = os.environ["HPCFLOW_ATTEMPT"] == "attempt_1"
 assert not (parser.parse_args().batch_size == "13" and first_try)
 worker.log(epoch=1, loss=0.5, examples_per_second=100)
 """,
+    "hpcflow.toml": "allow_cpu = true",  # The clouds' stand-ins have no GPU.
     "work.py": "def process(text):\n    return len(text)",
     "list.txt": "one\ntwo\nthree\n",
     "points.csv": "lr,batch-size\n0.1,64\n0.01,13\n",
@@ -70,7 +71,9 @@ def sandboxes():
         def of(site):
             if site not in started:
                 nodes = 8 if site == "pitzer-rhel9" else 2
-                started[site] = stack.enter_context(contextlib.contextmanager(start_sandbox)(site, nodes=nodes))
+                started[site] = stack.enter_context(
+                    contextlib.contextmanager(start_sandbox)(site, nodes_per_type=nodes)
+                )
             return started[site]
 
         yield of

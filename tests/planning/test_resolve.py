@@ -161,3 +161,9 @@ def test_further_options_reach_the_directives():
     wanted = {"mem": "400G", "mail-type": "END,FAIL", "qos": "high", "exclusive": "", "no-requeue": ""}
     assert wanted.items() <= plan.directives.items()
     assert "gpuserial-quad" in plan.reasons["partition"]
+
+
+def test_only_mpichs_wheel_under_srun_is_kept_off_ucx(tmp_path):
+    (tmp_path / "wheel.toml").write_text('extends = "pitzer-rhel9"\nmpi.from_wheel = true\nmpi.modules = []')
+    chosen = [plan_for(site).variables.get("MPIR_CVAR_CH4_NETMOD") for site in ("wheel.toml", "pitzer-rhel9", "local")]
+    assert chosen == ["ofi", None, None]

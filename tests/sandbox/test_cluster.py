@@ -71,3 +71,10 @@ def test_it_refuses_to_listen_on_a_network(monkeypatch):
     monkeypatch.setattr("socket.gethostbyname", lambda _: "192.0.2.1")
     with pytest.raises(HpcflowError, match="would listen on the network"):
         machine.loopback_address()
+
+
+def test_mpi_starts_whatever_lies_in_its_memory(owens, worker_environment):
+    """Through UCX, MPICH sends some of the heap with its address. What does not compress hangs Slurm's PMI2."""
+    code = "import os; kept = [os.urandom(600) for _ in range(10**5)][::50]; from mpi4py import MPI; print('joined')"
+    said = owens("timeout", "30", "srun", "--nodes=2", "--mpi=pmi2", worker_environment / "bin/python", "-c", code)
+    assert said.stdout.split() == ["joined"] * 2
