@@ -26,7 +26,7 @@ STATUSES = {
     r"hpcflow check-cuda($| .*--probe)": 3,
 }
 BEFORE = {"hpcflow resume --time": "! hpcflow run train.py --cluster pitzer-rhel9 --wait -- --batch-size 13"}
-ENDLESS = r"(resnet50|tensorboard) .*--cluster"  # It is enough that the job starts.
+ENDLESS = r"(run resnet50|tensorboard) .*--cluster"  # It is enough that the job starts.
 FILES = {
     "train.py": """
 import argparse, os
