@@ -170,7 +170,7 @@ class Defaults(Table):
 class Site(Table):
     format: Literal[1] = 1
     name: Name
-    title: Annotated[str, _like(r"[^\x00-\x1f\x7f]+", "a title of one line")]
+    title: Annotated[str, _like(r"[^\x00-\x1f\x7f]+", "one line of text, as a title must be")]
     note: str | None = None
     sources: tuple[str, ...] = ()
     as_of: Month | None = None

@@ -81,6 +81,7 @@ def test_a_file_saved_on_windows_is_the_same_site():
         ('[mpi]\nmodules = "openmpi"', "list in [brackets]"),
         ('[storage]\nscratch = "/x/$(reboot)"', "is not an absolute path"),
         ('title = "a\\nb"', "is not one line"),
+        ('title = ""', "as a title must be"),
         ("title = “x”", "line 2"),
         ("#" * 2**20, "limit of 1 MiB"),
     ],
