@@ -155,11 +155,8 @@ def test_a_suggested_fix_gives_a_combination_that_passes(typed):
 
 
 @pytest.mark.full
-def test_the_reported_combinations_get_their_verdicts():
-    cases = ROOT.parent / "shared" / "cases" / "cuda_cases.csv"
-    if not cases.exists():
-        pytest.skip(f"needs {cases}")
-    for row in csv.DictReader(cases.read_text().splitlines()):
+def test_the_reported_combinations_get_their_verdicts(shared_cases):
+    for row in csv.DictReader((shared_cases / "cuda_cases.csv").read_text().splitlines()):
         report = hpcflow.check_cuda(
             **{key: row[key] for key in ("tensorflow", "cuda", "cudnn", "driver", "gpu", "python")}
         )
