@@ -90,6 +90,7 @@ class Supervisor:
 
         def note_gone(*_: Any) -> None:
             """MPICH's mpiexec announces with USR1 that another rank has gone, even one that has simply finished."""
+            signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # Either answer stands, however many more ranks go.
             statuses = self.folder.parent.glob(f"worker_*/{records.STATUS}")
             if not any(records.read_own_json(path).get("state") == "completed" for path in statuses):
                 note_stop()
@@ -239,8 +240,13 @@ def _step_out_of_reach() -> None:
     if supervisor == 0:
         os.setsid()
         return
+
+    def forward(received: int, _: Any) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(supervisor, received)
+
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
-        signal.signal(number, lambda received, _: os.kill(supervisor, received))
+        signal.signal(number, forward)
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     status = os.waitpid(supervisor, 0)[1]
     os._exit(128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status))
@@ -249,4 +255,8 @@ def _step_out_of_reach() -> None:
 if __name__ == "__main__":
     if placement.launcher() in ("mpich", "openmpi"):
         _step_out_of_reach()
-    sys.exit(Supervisor(Path(os.environ["HPCFLOW_ATTEMPT"]), sys.argv[1:]).run())
+    exit_status = Supervisor(Path(os.environ["HPCFLOW_ATTEMPT"]), sys.argv[1:]).run()
+    # Python drops its handlers as it exits, and news of another rank's end would then fail a job that has succeeded.
+    for late in (signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(late, signal.SIG_IGN)
+    sys.exit(exit_status)

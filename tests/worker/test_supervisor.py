@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -157,3 +158,18 @@ def test_a_local_worker_runs_on_its_own_cores_and_still_knows_how_many(monkeypat
     code = "import os; from hpcflow.worker import placement; print(len(os.sched_getaffinity(0)), placement.cores())"
     half = str(max(1, len(os.sched_getaffinity(0)) // 2))
     assert python(code, launcher="spawn", stdout=subprocess.PIPE, text=True).communicate()[0].split() == [half, half]
+
+
+@pytest.mark.parametrize("from_state", ["running", "completed"])
+def test_news_of_other_ranks_ends_cannot_spoil_a_success(from_state):
+    process = running(
+        "import os, time\nprint('up')\nwhile not os.path.exists('go'): time.sleep(0.01)", launcher="mpich"
+    )
+    Path("attempt_1/worker_1").mkdir()
+    Path("attempt_1/worker_1/status.json").write_text('{"state": "completed"}')
+    Path("go").touch()
+    while process.poll() is None:
+        if status()["state"] in (from_state, "completed"):
+            process.send_signal(signal.SIGUSR1)
+        time.sleep(0.001)
+    assert (process.returncode, status()["state"]) == (0, "completed")
