@@ -58,20 +58,21 @@ def _state(folder: RunFolder, job_id: str) -> JobState:
     if process := _process(folder, job_id):
         if not _runs_sweep(process, folder):
             return JobState("running")
-        return JobState("pending", "other points are ahead of it") if _waits(folder, job_id) else JobState("ended")
+        return JobState("ended") if _cancelled(folder, job_id) else JobState("pending", "other points are ahead of it")
     started_here = folder.submission().get("host") == socket.gethostname()
     return JobState("ended" if started_here else "unknown")
 
 
-def _waits(point: RunFolder, job_id: str) -> bool:
-    return point.latest() == (job_id, None) and point.submission().get("cancelled") != job_id
+def _cancelled(point: RunFolder, job_id: str) -> bool:
+    return point.submission().get("cancelled") == job_id
 
 
 def _has_other_points(job: psutil.Process, folder: RunFolder, jobs: Jobs) -> bool:
     """Then the sweep goes on, and its job.txt passes over those whose cancellation is recorded."""
-    named = {one.path for one, _ in jobs}
+    named, job_id = {one.path for one, _ in jobs}, f"local-{job.pid}"
     points = SweepFolder(folder.path.parent).points() if _runs_sweep(job, folder) else []
-    return any(point.path not in named and _waits(point, f"local-{job.pid}") for point in points)
+    waiting = [point for point in points if point.latest() == (job_id, None) and not _cancelled(point, job_id)]
+    return any(point.path not in named for point in waiting)
 
 
 def cancel(jobs: Jobs) -> None:
