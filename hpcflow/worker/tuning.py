@@ -39,10 +39,11 @@ def _network() -> str:
 
 def own_cores() -> List[int]:
     """Outside Slurm, the workers divide the machine. If they shared it, one's waiting in MPI would slow the rest."""
-    allowed, workers = sorted(os.sched_getaffinity(0), key=_place), placement.planned_workers()
+    allowed, workers = list(os.sched_getaffinity(0)), placement.planned_workers()
     under_slurm = placement.launcher() == "srun" or "SLURM_CPUS_PER_TASK" in os.environ
     if under_slurm or placement.share() or not 1 < workers <= len(allowed):
         return allowed
+    allowed.sort(key=_place)
     first, last = ((placement.local_rank() + step) * len(allowed) // workers for step in (0, 1))
     return allowed[first:last] or allowed
 
