@@ -86,7 +86,7 @@ class Supervisor:
         def note_stop(*_: Any) -> None:
             self.stop_asked_at = self.stop_asked_at or time.monotonic()
             if self.sampler:  # Being stopped wakes a hung process, and would hide that it hung.
-                self.sampler.finished.set()
+                self.sampler.finished = True
 
         def note_gone(*_: Any) -> None:
             """MPICH's mpiexec announces with USR1 that another rank has gone, even one that has simply finished."""

@@ -29,7 +29,7 @@ class Sampler(threading.Thread):
     def __init__(self, pid: int, folder: Path) -> None:
         super().__init__(daemon=True)
         self.figures: Dict[str, Any] = {}
-        self.finished = threading.Event()
+        self.finished = False  # No Event: a signal handler sets this, and would wait for a lock held by its own thread.
         self._pid, self._folder = pid, folder
         self._gpus = own_gpus() if shutil.which("nvidia-smi") else []
         self._begun = self._sampled_at = self._busy_at = self._gpu_at = time.monotonic()
@@ -37,9 +37,10 @@ class Sampler(threading.Thread):
         self._gpu_weight = self._gpu_busy = 0.0
 
     def run(self) -> None:
-        while not self.finished.wait(
-            min(_LONGEST_SECONDS, max(_SHORTEST_SECONDS, (self._sampled_at - self._begun) / 50))
-        ):
+        while True:
+            time.sleep(min(_LONGEST_SECONDS, max(_SHORTEST_SECONDS, (self._sampled_at - self._begun) / 50)))
+            if self.finished:
+                return
             with contextlib.suppress(OSError):  # The process has ended, or the disk is full.
                 self._sample()
 
@@ -63,7 +64,7 @@ class Sampler(threading.Thread):
             figures["gpu_memory_mib"] = max(reading[1], figures.get("gpu_memory_mib", 0))
         elif due and not self._gpu_weight and now - self._begun > 3 * _SHORTEST_SECONDS:
             self._gpus = []  # It does not answer for these GPUs, as under MIG.
-        if not self.finished.is_set():
+        if not self.finished:
             self.figures = figures
             with (self._folder / records.USAGE).open("a") as file:
                 file.write(json.dumps(sample) + "\n")

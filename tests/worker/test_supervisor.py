@@ -173,3 +173,21 @@ def test_news_of_other_ranks_ends_cannot_spoil_a_success(from_state):
             process.send_signal(signal.SIGUSR1)
         time.sleep(0.001)
     assert (process.returncode, status()["state"]) == (0, "completed")
+
+
+def test_a_stop_that_interrupts_another_does_not_hang_the_supervisor():
+    """A cancelled rank hears it twice within microseconds: from hpcflow, and from the process that mpiexec started."""
+    process = running(
+        "import os, signal, time\nsignal.signal(15, signal.SIG_IGN)\nprint('up')\n"
+        "while not os.path.exists('go'): time.sleep(0.01)"
+    )
+    try:
+        for burst in range(500):
+            for _ in range(2 + burst % 50):
+                process.terminate()
+            time.sleep(0.001)
+        Path("go").touch()
+        process.wait(timeout=30)
+    finally:
+        process.kill()
+    assert status()["state"] == "stopped"
