@@ -1,11 +1,12 @@
 """Real images as files: Fashion-MNIST (Xiao, Rasul and Vollgraf, MIT licence) and the MNIST sample."""
 
 import gzip
+import io
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 from support import sample_arrays
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -32,3 +33,12 @@ def digits(folder, classes, each):
     for digit in range(classes):
         save(folder / str(digit), arrays["x_train"][arrays["y_train"] == digit][:each])
     return folder
+
+
+def jpeg(image, orientation, order=">", **options):
+    """As a camera stores it: the pixels as they are, and a tag that says how to turn them."""
+    tags, encoded = Image.Exif(), io.BytesIO()
+    tags.endian = order
+    tags.update({ExifTags.Base.Make: "a phone", ExifTags.Base.Orientation: orientation})
+    image.save(encoded, "JPEG", exif=tags, **options)
+    return encoded.getvalue()

@@ -54,10 +54,18 @@ def from_jpeg(encoded: Any, size: int, least_area: float = 0.0) -> Any:
     return tf.image.random_flip_left_right(image) if least_area else image
 
 
-def from_any(encoded: Any, size: int, least_area: float = 0.0) -> Any:
-    """The same for any format. Of an animation, its first frame."""
+def _upright(image: Any, orientation: Any) -> Any:
+    """EXIF's 1 to 4 are mirrorings, and 5 to 8 the same of a transposed image."""
+    turned = tf.cond(orientation > 4, lambda: tf.transpose(image, [1, 0, 2]), lambda: image)
+    mirrored = tf.gather([[False, False], [False, True], [True, True], [True, False]], (orientation - 1) % 4)
+    return tf.reverse(turned, tf.boolean_mask([0, 1], mirrored))
+
+
+def from_any(encoded: Any, orientation: Any, size: int, least_area: float = 0.0) -> Any:
+    """The same for any format, turned as EXIF's `orientation` says. Of an animation, its first frame."""
     image = tf.image.decode_image(encoded, channels=3)
     image = tf.reshape(image, tf.concat([[-1], tf.shape(image)[-3:-1], [3]], 0))[0]
+    image = _upright(image, orientation)
     shape = tf.shape(image)
     top, left, height, width = tf.unstack(_random_window(shape, least_area) if least_area else _centre_window(shape))
     image = _resized(image[top : top + height, left : left + width], size)

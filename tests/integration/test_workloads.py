@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pictures
 import pytest
+from PIL import Image
 from support import ROOT, assert_one_model, record
 
 import hpcflow
@@ -140,6 +141,19 @@ def test_fine_tuning_tells_trousers_from_boots(tuned):
     assert "broken.jpg" in (tuned / "attempt_1/worker_0/stderr").read_text()
     assert json.loads((tuned / "model/config.json").read_text())["id2label"] == {"0": "ankle boot", "1": "trouser"}
     assert len({record(tuned, rank, "training.json")["final_weights"] for rank in (0, 1)}) == 1
+
+
+@full
+def test_classes_that_differ_only_in_their_exif_tags_are_learnt_and_labelled(laptop):
+    for path in pictures.fashion(Path("clothes"), "train", 60).glob("trouser/*"):
+        for name, orientation in ("standing", 1), ("lying", 6):
+            Path("photos", name).mkdir(parents=True, exist_ok=True)
+            with Image.open(path) as image:
+                Path("photos", name, f"{path.stem}.jpg").write_bytes(pictures.jpeg(image, orientation))
+    words = ["--data", "photos", "--image-size", "64", "--epochs", "3", "--workers-per-node", "2", "--out", "tuned"]
+    laptop("hpcflow", "run", "finetune", *words)
+    laptop("hpcflow", "map", "label", "--model", "tuned", "--inputs", "photos", "--workers", "1", "--out", "run")
+    assert np.mean([row["label"] == row["input"].split("/")[0] for row in laptop.summary("run", "item")]) >= 0.95
 
 
 OURS = """

@@ -1,14 +1,16 @@
 """Its input: image files, read as they are needed."""
 
+import contextlib
 import hashlib
 import os
 import sys
-from typing import Any, Iterator, Tuple
+from pathlib import Path
+from typing import Any, Iterator, List, NamedTuple, Tuple
 
 import numpy as np
 import tensorflow as tf
 
-from hpcflow.worker import pipelines, schedule
+from hpcflow.worker import exif, pipelines, schedule
 from hpcflow.worker.dataset import Batch, Feed, Share
 from hpcflow.worker.engines import Engine
 from hpcflow.worker.frameworks import v1
@@ -18,6 +20,12 @@ from hpcflow.worker.problem import Problem
 _LEAST_AREA = 0.6
 
 
+class _Image(NamedTuple):
+    path: Path
+    label: int
+    orientation: int
+
+
 class ImageFiles(Feed):
     def __init__(self, classes: Classes, engine: Engine, size: int) -> None:
         self._framework, self.name, self.image_shape = engine.framework, "images", (size, size, 3)
@@ -25,32 +33,36 @@ class ImageFiles(Feed):
         if not self._held_out:
             raise Problem("no image is left to test on", "give each class at least two that can be read")
         self.examples = len(self._train)
-        listing = repr((size, classes.names, [(path.name, label) for path, label in self._train]))
+        listing = repr((size, classes.names, [(image.path.name, image.label) for image in self._train]))
         self.identity = hashlib.sha256(listing.encode()).hexdigest()[:16]
 
-    def _readable(self, files: Labelled, engine: Engine) -> Labelled:
+    def _readable(self, files: Labelled, engine: Engine) -> List[_Image]:
         """Collections from the web have a few broken files, and one must not end an epoch hours in."""
-        decode = self._framework.compile(lambda name: pipelines.from_any(v1.read_file(name), 8), (tf.string, []))
-        broken = np.zeros(len(files))
+        decode = self._framework.compile(
+            lambda name: pipelines.from_any(v1.read_file(name), tf.constant(exif.UPRIGHT), 8), (tf.string, [])
+        )
+        orientations = [0] * len(files)  # A broken file's stays so.
         for index in range(engine.world.rank, len(files), engine.world.size):
-            try:
-                broken[index] = files[index][0].stat().st_size > LIMIT_BYTES
-                if not broken[index]:
-                    decode(os.fsencode(str(files[index][0])))
-            except (OSError, tf.errors.OpError):
-                broken[index] = 1
-        broken = np.array(engine.total(broken.tolist()))
-        if broken.any() and engine.world.rank == 0:
-            print(f"warning: {broken.sum():.0f} image(s) cannot be read, and are left out; stderr lists them")
-            print(*(ascii(str(path)) for (path, _), bad in zip(files, broken) if bad), sep="\n", file=sys.stderr)
-        return [file for file, bad in zip(files, broken) if not bad]
+            path = files[index][0]
+            with contextlib.suppress(OSError, tf.errors.OpError):
+                if path.stat().st_size <= LIMIT_BYTES:
+                    decode(os.fsencode(str(path)))
+                    with path.open("rb") as file:
+                        orientations[index] = exif.orientation(file)
+        images = [_Image(*file, round(one)) for file, one in zip(files, engine.total(orientations))]
+        broken = [ascii(str(image.path)) for image in images if not image.orientation]
+        if broken and engine.world.rank == 0:
+            print(f"warning: {len(broken)} image(s) cannot be read, and are left out; stderr lists them")
+            print(*broken, sep="\n", file=sys.stderr)
+        return [image for image in images if image.orientation]
 
-    def _batches(self, files: Labelled, batch_size: int, least_area: float) -> Iterator[Batch]:
-        def decode(name: Any, label: Any) -> Tuple[Any, Any]:
-            return pipelines.from_any(v1.read_file(name), self.image_shape[0], least_area), label
+    def _batches(self, images: List[_Image], batch_size: int, least_area: float) -> Iterator[Batch]:
+        def decode(name: Any, label: Any, orientation: Any) -> Tuple[Any, Any]:
+            return pipelines.from_any(v1.read_file(name), orientation, self.image_shape[0], least_area), label
 
-        if files:
-            columns = [os.fsencode(str(path)) for path, _ in files], np.array([label for _, label in files], "int64")
+        if images:
+            paths, labels, orientations = zip(*images)
+            columns = [os.fsencode(str(path)) for path in paths], np.array(labels, "int64"), list(orientations)
             yield from self._framework.iterate(
                 pipelines.batched(tf.data.Dataset.from_tensor_slices(columns), decode, batch_size)
             )

@@ -1,3 +1,4 @@
+import io
 import os
 import re
 from pathlib import Path
@@ -5,7 +6,7 @@ from typing import Any, Callable, Dict, Sequence
 
 import numpy as np
 
-from hpcflow.worker import engines, placement, records
+from hpcflow.worker import engines, exif, placement, records
 from hpcflow.worker.image_files import LIMIT_BYTES
 from hpcflow.worker.options import located
 from hpcflow.worker.pool.items import LABELLED
@@ -25,18 +26,18 @@ def load(words: Sequence[str]) -> Callable[[str, str], Dict[str, Any]]:
     records.add_training_facts(device=engines.device_of(framework, allow_cpu=False))
     weights = [framework.variable(value.astype("float32")) for value in model.weights]
 
-    def probabilities(encoded: Any) -> Any:
-        image = tf.cast(pipelines.from_any(encoded, model.image_size), tf.float32) / 255
+    def probabilities(encoded: Any, orientation: Any) -> Any:
+        image = tf.cast(pipelines.from_any(encoded, orientation, model.image_size), tf.float32) / 255
         return tf.nn.softmax(network.logits(weights, tf.expand_dims(image, 0)))[0]
 
-    predict = framework.compile(probabilities, (tf.string, []))
+    predict = framework.compile(probabilities, (tf.string, []), (tf.int32, []))
 
     def label(name: str, path: str) -> Dict[str, Any]:
         if os.path.getsize(path) > LIMIT_BYTES:
             raise ValueError("it is larger than the limit of 256 MiB")
         encoded = Path(path).read_bytes()
         try:
-            scores = predict(encoded)
+            scores = predict(encoded, exif.orientation(io.BytesIO(encoded)))
         except tf.errors.InvalidArgumentError:
             raise ValueError("it is damaged, or not a JPEG, PNG, BMP or GIF image") from None
         best = model.classes[int(np.argmax(scores))]
