@@ -10,7 +10,7 @@ from hpcflow.worker import placement
 _ROUTES = Path("/proc/net/route")
 _NCCL_FILES = ("/etc/nccl.conf", "~/.nccl.conf")  # A variable would overrule them.
 _FAST_NETWORKS = ("hsn", "ib")  # Slingshot and InfiniBand
-_LEADING_NOWHERE = "^lo,docker,virbr,veth,br-,usb,idrac"  # NCCL would hang on one of these.
+ALL_BUT_DEAD_ENDS = "^lo,docker,virbr,veth,br-,usb,idrac"  # NCCL would hang on one of these.
 
 
 def tuned(variables: Mapping[str, str]) -> Dict[str, str]:
@@ -34,7 +34,7 @@ def _network() -> str:
     routed = []
     with contextlib.suppress(OSError):
         routed = _ROUTES.read_text().splitlines()[1:]
-    return next((kind for kind in _FAST_NETWORKS if any(line.startswith(kind) for line in routed)), _LEADING_NOWHERE)
+    return next((kind for kind in _FAST_NETWORKS if any(line.startswith(kind) for line in routed)), ALL_BUT_DEAD_ENDS)
 
 
 def own_cores() -> List[int]:

@@ -15,6 +15,7 @@ from hpcflow.planning.request import memory_mib
 from hpcflow.runs.folder import RunFolder
 from hpcflow.sites.schema import Site
 from hpcflow.slurm.times import format_time
+from hpcflow.worker.tuning import ALL_BUT_DEAD_ENDS
 
 # Names that differ between `import` and `pip install`.
 _DISTRIBUTIONS = {"cv2": "opencv-python-headless", "sklearn": "scikit-learn", "PIL": "pillow", "yaml": "pyyaml"}
@@ -199,7 +200,8 @@ def _disk(case: Case) -> str | None:
 
 def _nccl(case: Case) -> str | None:
     wrong = case.facts.get("interface")
-    return wrong and f"NCCL chose {wrong}, which does not join the nodes: export NCCL_SOCKET_IFNAME=^lo,docker,virbr"
+    fix = f"export NCCL_SOCKET_IFNAME={ALL_BUT_DEAD_ENDS}"
+    return wrong and f"NCCL chose {wrong}, which does not join the nodes: {fix}"
 
 
 _FIXES: dict[str, Callable[[Case], str | None]] = {
