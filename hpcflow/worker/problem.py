@@ -1,5 +1,9 @@
 """The worker's one error."""
 
+import contextlib
+import sys
+from typing import Iterator
+
 
 class Problem(Exception):
     """A failure that is understood, and so is shown as a cause and a fix with no traceback."""
@@ -8,3 +12,14 @@ class Problem(Exception):
         super().__init__(f"error: {message}\n  fix: {fix}")
         self.message = message
         self.fix = fix
+
+
+@contextlib.contextmanager
+def at_a_terminal() -> Iterator[None]:
+    """For a program that setup.sh runs: neither a Problem nor Ctrl-C shows a traceback."""
+    try:
+        yield
+    except Problem as problem:
+        sys.exit(str(problem))
+    except KeyboardInterrupt:
+        sys.exit(130)

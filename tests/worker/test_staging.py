@@ -1,12 +1,15 @@
 import contextlib
 import functools
 import http.server
+import os
+import signal
 import socket
+import sys
 import threading
 from pathlib import Path
 
 import pytest
-from support import sample_arrays, write_gzipped_idx
+from support import Shell, eventually, finish, sample_arrays, write_gzipped_idx
 
 from hpcflow.worker.workloads.mnist import reading, staging
 
@@ -59,3 +62,17 @@ def test_a_silent_network_on_a_compute_node_means_the_sample(monkeypatch, capsys
         monkeypatch.setenv("SLURM_JOB_ID", "1")
         staging.stage(None)
     assert "on this compute node (no answer in 3 seconds), so training will use a sample" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("words", [["mnist"], ["finetune", "--data", "."]], ids=lambda words: words[0])
+def test_ctrl_c_during_a_download_leaves_no_traceback_and_no_file(words, cache):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}"
+        shell = Shell(dict(os.environ, HPCFLOW_MNIST_MIRROR=url, HF_ENDPOINT=url))
+        process = shell.start(sys.executable, "-m", f"hpcflow.worker.workloads.{words[0]}.staging", *words[1:])
+        with server.accept()[0] as connection:
+            connection.sendall(b"HTTP/1.0 200 OK\r\n\r\nthe first bytes")
+            eventually(lambda: any(path.is_file() for path in cache.rglob("*")))
+            process.send_signal(signal.SIGINT)
+            assert "Traceback" not in finish(process, status=130).stderr
+    assert not any(path.is_file() for path in cache.rglob("*"))

@@ -2,12 +2,13 @@
 
 import hashlib
 import os
+import shutil
 import sys
 from pathlib import Path
 
 from hpcflow.worker.download import download
 from hpcflow.worker.options import located
-from hpcflow.worker.problem import Problem
+from hpcflow.worker.problem import Problem, at_a_terminal
 from hpcflow.worker.resnet import files
 from hpcflow.worker.workloads.finetune import arguments
 
@@ -23,9 +24,9 @@ def weights_file(given: str, cache: Path) -> Path:
     if path.is_file():
         return path
     url = f"{os.environ.get('HF_ENDPOINT', 'https://huggingface.co').rstrip('/')}/{given}/resolve/main/{files.WEIGHTS}"
-    unchecked = path.with_name(f".{os.urandom(4).hex()}")
+    unchecked = path.parent / f".{os.urandom(4).hex()}" / files.WEIGHTS
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        unchecked.parent.mkdir(parents=True)
         print(f"Fetching {given} from Hugging Face, once.", file=sys.stderr)
         download(url, unchecked, files.LIMIT_BYTES, _SILENCE_SECONDS)
         if given in _SHA256 and hashlib.sha256(unchecked.read_bytes()).hexdigest() != _SHA256[given]:
@@ -35,14 +36,11 @@ def weights_file(given: str, cache: Path) -> Path:
     except OSError as failure:
         fix = "run setup.sh where there is internet, or give --weights a folder with that file"
         raise Problem(f"the weights could not be fetched from {url}: {failure}", fix) from None
-    finally:
-        if unchecked.exists():
-            unchecked.unlink()
+    finally:  # A download that was given up is still writing there.
+        shutil.rmtree(str(unchecked.parent), ignore_errors=True)
     return path
 
 
 if __name__ == "__main__":
-    try:
+    with at_a_terminal():
         weights_file(arguments.parse(sys.argv[1:]).weights, Path(os.environ["HPCFLOW_CACHE_DIR"]))
-    except Problem as problem:
-        sys.exit(str(problem))

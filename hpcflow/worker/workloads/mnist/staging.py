@@ -5,12 +5,12 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
-from typing import Optional, Sequence
+from typing import Optional
 
 from hpcflow.worker.dataset import Dataset
 from hpcflow.worker.download import download
 from hpcflow.worker.options import MOUNTED, located
-from hpcflow.worker.problem import Problem
+from hpcflow.worker.problem import Problem, at_a_terminal
 from hpcflow.worker.workloads.mnist import arguments, reading
 
 MIRRORS = ("https://storage.googleapis.com/cvdf-datasets/mnist/", "https://ossci-datasets.s3.amazonaws.com/mnist/")
@@ -75,12 +75,6 @@ def _download_all(mirror: str) -> None:
         shutil.rmtree(str(folder), ignore_errors=True)
 
 
-def main(words: Sequence[str]) -> None:
-    try:
-        stage(arguments.parse(words).data)
-    except Problem as problem:
-        sys.exit(str(problem))
-
-
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    with at_a_terminal():
+        stage(arguments.parse(sys.argv[1:]).data)
