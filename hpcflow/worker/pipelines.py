@@ -49,7 +49,8 @@ def from_jpeg(encoded: Any, size: int, least_area: float = 0.0) -> Any:
     """With `least_area`, a random part, perhaps mirrored; without, the middle. Only that part is decoded."""
     shape = tf.concat([tf.image.extract_jpeg_shape(encoded)[:2], [3]], 0)
     window = _random_window(shape, least_area) if least_area else _centre_window(shape)
-    quick = {"dct_method": "INTEGER_FAST", "fancy_upscaling": False} if least_area else {}
+    # fancy_upscaling=False would be quicker still, but with cropping it crashes the libjpeg-turbo of older releases.
+    quick = {"dct_method": "INTEGER_FAST"} if least_area else {}
     image = _resized(tf.image.decode_and_crop_jpeg(encoded, window, channels=3, **quick), size)
     return tf.image.random_flip_left_right(image) if least_area else image
 

@@ -4,8 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
+import pictures
 import pytest
 from support import ROOT, assert_goes_on_to_a_third_epoch, assert_one_model, record, start_sandbox
+
+import hpcflow
 
 pytestmark = pytest.mark.full
 
@@ -62,3 +65,29 @@ def test_the_horovod_example_trains_and_resumes(real_owens, tensorflow):
     words = ["--tensorflow", tensorflow, "--nodes", "2", "--out", "run", "--wait", "--", "--epochs", "2"]
     real_owens("hpcflow", "run", ROOT / "examples" / "keras_horovod.py", *words)
     assert_goes_on_to_a_third_epoch(real_owens)
+
+
+@pytest.mark.parametrize("tensorflow", ["1.9", "2.0"])
+def test_a_model_is_fine_tuned_and_then_labels_photos(real_owens, tensorflow):
+    pictures.fashion(Path("clothes"), "train", 60), pictures.fashion(Path("photos"), "t10k", 20)
+    Path("photos/trouser/broken.jpg").write_text("<html>404</html>")
+    where = ["--tensorflow", tensorflow, "--wait"]
+    own = ["--data", "clothes", "--image-size", "64", "--epochs", "2"]
+    real_owens("hpcflow", "run", "finetune", *where, "--nodes", "2", "--out", "tuned", *own)
+    assert len({record("tuned", rank, "training.json")["final_weights"] for rank in (0, 1)}) == 1
+    own = ["--model", "tuned", "--inputs", "photos", "--workers", "2"]
+    assert "Items: 40 done, 1 failed" in real_owens("hpcflow", "map", "label", *where, "--out", "run", *own).stdout
+    assert record("run", 0, "status.json")["versions"]["tensorflow"].startswith(tensorflow)
+    assert sum(row["label"] == row["input"].split("/")[0] for row in real_owens.summary("run", "item")) >= 38
+
+
+@pytest.mark.parametrize("tensorflow", ["1.9", "2.0"])
+def test_resnet50_trains_on_tfrecords(real_owens, tensorflow):
+    data = hpcflow.make_tfrecords(pictures.digits(Path("digits"), classes=7, each=23), shards=5)
+    own = ["--data", data, "--image-size", "32", "--least-crop", "0.8", "--batch-size", "12", "--lr", "0.02"]
+    where = ["--tensorflow", tensorflow, "--nodes", "2", "--out", "run", "--wait"]
+    real_owens("hpcflow", "run", "resnet50", *where, *own, "--epochs", "3")
+    rows = real_owens.summary("run", "epoch")
+    assert [(row["examples"], row["test_examples"]) for row in rows] == [(146, 14)] * 3
+    assert rows[-1]["loss"] < 0.9 * rows[0]["loss"]
+    assert_one_model("run", 2)
