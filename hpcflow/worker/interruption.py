@@ -34,5 +34,9 @@ class Listener:
 
     def leave(self) -> None:
         """Call it on every rank, once the checkpoint is written."""
+        # This rank's own signal may be yet to come. Python drops its handlers as it exits, so that would kill it,
+        # and leave the others waiting in MPI_Finalize.
+        self._before = dict.fromkeys(self._before, signal.SIG_IGN)
+        self.close()
         records.write_json(records.output_folder() / records.INTERRUPTED, {"signal": self.heard})
         raise Interrupted(EXIT_STATUS)

@@ -191,3 +191,15 @@ def test_a_stop_that_interrupts_another_does_not_hang_the_supervisor():
     finally:
         process.kill()
     assert status()["state"] == "stopped"
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR2], ids=lambda number: number.name)
+def test_a_signal_that_comes_as_a_rank_leaves_does_not_kill_it(number):
+    """Like MPI_Finalize, `__del__` runs after Python has dropped its handlers."""
+    code = (
+        "import os; from hpcflow.worker.interruption import Listener\n"
+        f"class Late:\n    def __del__(self, kill=os.kill, pid=os.getpid()): kill(pid, {int(number)})\n"
+        "late = Late(); Listener().leave()"
+    )
+    python(code).wait()
+    assert (status()["state"], status()["exit_code"]) == ("interrupted", 75)
