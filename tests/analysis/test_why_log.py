@@ -12,6 +12,7 @@ import pytest
 
 import hpcflow
 from hpcflow.analysis.diagnosis import tables
+from hpcflow.worker import placement
 
 NOISE = """\
 2024-01-01 10:00:00.1: E cuda_dnn.cc:9261] Unable to register cuDNN factory: Attempting to register factory
@@ -236,6 +237,22 @@ def test_what_cannot_be_named_shows_the_last_lines_that_matter(cli):
     assert result.returncode == 3
     assert result.json()["evidence"] == ["reading shard 7", "srun: error: n1: task 2: Bus error"]
     assert (result.json()["cause"], result.json()["worker"]) == ("unknown", 2)
+
+
+@pytest.mark.parametrize(
+    ("ending", "cause"),
+    [
+        ("", "gpu-not-visible"),
+        (
+            "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-02T03:04:05 DUE TO TIME LIMIT ***",
+            "gpu-not-visible",
+        ),
+        ("srun: error: n1: task 0: Segmentation fault", "unknown"),
+    ],
+)
+def test_an_allowed_fallback_to_the_cpu_explains_slowness_but_no_crash(ending, cause, capsys):
+    placement.without_gpu("2.0.0", allow_cpu=True)
+    assert why(f"{capsys.readouterr().err}{ending}\n").cause == cause
 
 
 def test_an_empty_or_missing_log_is_not_called_healthy(cli):

@@ -29,6 +29,7 @@ class Signature:
     role: str
     cause: str | None = None
     peer: bool = False  # what a rank says when another has died
+    allowed: bool = False  # a fallback to the CPU that the user has agreed to
 
 
 class Patterns:

@@ -89,7 +89,7 @@ def weigh(evidence: Evidence) -> Hit | None:
 
     sure = [hit for hit in having("fatal", "exception") if hit.cause != "time-limit"]
     # Slurm's time limit ends any job that something else has brought to a halt or to a crawl.
-    groups = [sure, having("clue"), having("cpu"), [hit for hit in having("vague") if hit.cause != "cancelled"]]
+    groups = [sure, having("clue"), _fallbacks(evidence), [hit for hit in having("vague") if hit.cause != "cancelled"]]
     groups += [having("fatal", "vague"), [hit for hit in evidence.survived if evidence.failed and hit.frame]]
     best = next(filter(None, map(_first, groups)), None)
     if best is None:
@@ -99,6 +99,13 @@ def weigh(evidence: Evidence) -> Hit | None:
     if causes()[str(best.cause)].after_modules or "SyntaxError" in best.text:  # The system's Python 2, then.
         best = _first(hit for hit in evidence.standing + evidence.survived if hit.cause in _MODULE_CAUSES) or best
     return best
+
+
+def _fallbacks(evidence: Evidence) -> list[Hit]:
+    """Training on the CPU, where that was allowed, explains a slow job but not a crash."""
+    hits = [hit for hit in evidence.standing if hit.role == "cpu"]
+    crashed = evidence.failed and not any(hit.cause == "time-limit" for hit in evidence.standing)
+    return [] if crashed and any(hit.signature.allowed for hit in hits) else hits
 
 
 def _first(hits: Iterable[Hit]) -> Hit | None:
