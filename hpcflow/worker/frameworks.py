@@ -38,16 +38,18 @@ class TensorFlow1:
         has_gpu = any(device.device_type == "GPU" for device in self._session.list_devices())
         self.gpu = index if has_gpu else None
 
-    def variable(self, value: Any) -> Any:
-        variable = tf.Variable(value)
-        self._session.run(variable.initializer)
-        return variable
+    def variables(self, values: List[Any]) -> List[Any]:
+        variables = [tf.Variable(v1.placeholder(value.dtype, value.shape)) for value in values]
+        self.write(variables, values)
+        return variables
 
     def read(self, variables: List[Any]) -> List[Any]:
         return list(self._session.run(variables))
 
-    def write(self, variable: Any, value: Any) -> None:
-        variable.load(value, self._session)
+    def write(self, variables: List[Any], values: List[Any]) -> None:
+        """In one call, since each new kind of call goes through the whole graph: for a ResNet, minutes in all."""
+        feed = {variable.initial_value: value for variable, value in zip(variables, values)}
+        self._session.run([variable.initializer for variable in variables], feed)
 
     def compile(self, function: Callable[..., Any], *specs: Spec) -> Callable[..., Any]:
         inputs = [v1.placeholder(dtype, shape) for dtype, shape in specs]
@@ -79,14 +81,15 @@ class TensorFlow2:
         for gpu in mine if accelerator.device() == "GPU" else []:
             tf.config.experimental.set_memory_growth(gpu, True)
 
-    def variable(self, value: Any) -> Any:
-        return tf.Variable(value)
+    def variables(self, values: List[Any]) -> List[Any]:
+        return [tf.Variable(value) for value in values]
 
     def read(self, variables: List[Any]) -> List[Any]:
         return [variable.numpy() for variable in variables]
 
-    def write(self, variable: Any, value: Any) -> None:
-        variable.assign(value)
+    def write(self, variables: List[Any], values: List[Any]) -> None:
+        for variable, value in zip(variables, values):
+            variable.assign(value)
 
     def compile(self, function: Callable[..., Any], *specs: Spec) -> Callable[..., Any]:
         signature = [tf.TensorSpec(shape, dtype) for dtype, shape in specs]

@@ -36,11 +36,11 @@ class Learner:
         values = [value.astype("float32") for value in model.initial_weights(np.random.RandomState(seed))]
         trained = sorted(set(range(len(values))) - set(model.statistics) - set(model.frozen))
         values += [np.zeros_like(values[index]) for index in trained]
-        state = [framework.variable(value) for value in values]
+        state = framework.variables(values)
         self._weights, self._velocities = state[: -len(trained)], state[-len(trained) :]
         self._trained = [self._weights[index] for index in trained]
         # Small gradients are zero in fp16, so the loss is scaled up as far as they stay finite.
-        self._scale = framework.variable(np.float32(2**12)) if settings.dtype == "fp16" else None
+        self._scale = framework.variables([np.float32(2**12)])[0] if settings.dtype == "fp16" else None
 
         batch = (tf.uint8, [None, *image_shape]), (tf.int64, [None])
         #: (images, labels, learning rate) -> (mean loss, correct answers)
@@ -71,8 +71,8 @@ class Learner:
         """As one tensor, since hundreds of collectives take seconds to build."""
         flat = np.concatenate([value.ravel() for value in values])
         flat = collective(flat) if self._engine.world.size > 1 else flat
-        for variable, value, part in zip(variables, values, np.split(flat, np.cumsum([one.size for one in values]))):
-            self._engine.framework.write(variable, part.reshape(value.shape))
+        parts = np.split(flat, np.cumsum([value.size for value in values]))
+        self._engine.framework.write(variables, [part.reshape(value.shape) for part, value in zip(parts, values)])
 
     def _logits(self, images: Any, statistics: Statistics) -> Any:
         images = tf.cast(tf.cast(images, tf.float32) / 255, DTYPES[self._settings.dtype])

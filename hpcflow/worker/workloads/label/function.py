@@ -24,7 +24,7 @@ def load(words: Sequence[str]) -> Callable[[str, str], Dict[str, Any]]:
 
     framework = frameworks.start(placement.local_rank(), placement.cores())
     records.add_training_facts(device=engines.device_of(framework, allow_cpu=False))
-    weights = [framework.variable(value.astype("float32")) for value in model.weights]
+    weights = framework.variables([value.astype("float32") for value in model.weights])
 
     def probabilities(encoded: Any, orientation: Any) -> Any:
         image = tf.cast(pipelines.from_any(encoded, orientation, model.image_size), tf.float32) / 255
