@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import re
 from pathlib import Path
 from typing import Dict, List, Mapping, Tuple
 
 from hpcflow.worker import placement
+from hpcflow.worker.probe import packages
 
 _ROUTES = Path("/proc/net/route")
 _NCCL_FILES = ("/etc/nccl.conf", "~/.nccl.conf")  # A variable would overrule them.
@@ -35,6 +37,13 @@ def _network() -> str:
     with contextlib.suppress(OSError):
         routed = _ROUTES.read_text().splitlines()[1:]
     return next((kind for kind in _FAST_NETWORKS if any(line.startswith(kind) for line in routed)), ALL_BUT_DEAD_ENDS)
+
+
+def onednn_pays() -> bool:
+    """Faster CPU convolutions, which are off on many processors. In 2.22, small ones are far slower with it."""
+    installed = packages.installed()
+    versions = (installed.get(name, "") for name in ("tensorflow", "tensorflow-cpu", "tensorflow-gpu"))
+    return any(re.match(r"2\.(\d|1[0-5])\.", version) for version in versions)
 
 
 def own_cores() -> List[int]:

@@ -144,15 +144,17 @@ def test_fine_tuning_tells_trousers_from_boots(tuned):
 
 
 @full
-def test_classes_that_differ_only_in_their_exif_tags_are_learnt_and_labelled(laptop):
+@pytest.mark.parametrize("engine", ["horovod", "tf"])  # The second is on the newest TensorFlow.
+def test_classes_that_differ_only_in_their_exif_tags_are_learnt_and_labelled(laptop, engine):
     for path in pictures.fashion(Path("clothes"), "train", 60).glob("trouser/*"):
         for name, orientation in ("standing", 1), ("lying", 6):
             Path("photos", name).mkdir(parents=True, exist_ok=True)
             with Image.open(path) as image:
                 Path("photos", name, f"{path.stem}.jpg").write_bytes(pictures.jpeg(image, orientation))
     words = ["--data", "photos", "--image-size", "64", "--epochs", "3", "--workers-per-node", "2", "--out", "tuned"]
-    laptop("hpcflow", "run", "finetune", *words)
-    laptop("hpcflow", "map", "label", "--model", "tuned", "--inputs", "photos", "--workers", "1", "--out", "run")
+    laptop("hpcflow", "run", "finetune", "--engine", engine, *words)
+    words = ["--model", "tuned", "--inputs", "photos", "--workers", "2", "--out", "run"]
+    laptop("hpcflow", "map", "label", "--engine", engine, *words)
     assert np.mean([row["label"] == row["input"].split("/")[0] for row in laptop.summary("run", "item")]) >= 0.95
 
 

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -45,3 +46,13 @@ def test_nccl_is_told_the_network_between_nodes(job, monkeypatch, tmp_path, rout
     assert "NCCL_SOCKET_IFNAME" not in tuning.tuned({"SLURM_NNODES": "1"})
     (tmp_path / "nccl.conf").touch()
     assert "NCCL_SOCKET_IFNAME" not in tuning.tuned({"SLURM_NNODES": "2"})
+
+
+@pytest.mark.parametrize(
+    ("package", "pays"),
+    [("tensorflow-2.9.1", True), ("tensorflow_cpu-2.15.1", True), ("tensorflow-2.22.0", False), ("numpy-2.1.0", False)],
+)
+def test_onednn_is_turned_on_only_where_it_pays(tmp_path, monkeypatch, package, pays):
+    (tmp_path / f"{package}.dist-info").mkdir()
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    assert tuning.onednn_pays() == pays

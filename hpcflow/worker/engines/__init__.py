@@ -6,7 +6,7 @@ import gc
 import os
 from typing import TYPE_CHECKING, Any, Callable, Iterator, List, Optional, Sequence
 
-from hpcflow.worker import accelerator, placement
+from hpcflow.worker import accelerator, placement, tuning
 from hpcflow.worker.world import World
 
 if TYPE_CHECKING:
@@ -43,7 +43,8 @@ class Engine(abc.ABC):
 
 def prepare() -> None:
     """What has to happen before TensorFlow is used, or even imported."""
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # Faster CPU convolutions, which are off on many processors.
+    if tuning.onednn_pays():
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if placement.planned_gpus_per_node():
         accelerator.load_plugin()
     else:
