@@ -101,6 +101,10 @@ def record(run, rank, name, attempt=1):
     return json.loads(Path(run, f"attempt_{attempt}", f"worker_{rank}", name).read_text())
 
 
+def job_of(run, attempt=1):
+    return json.loads(Path(run, f"attempt_{attempt}", "attempt.json").read_text())["job_id"]
+
+
 def sample_arrays():
     with np.load(reading.SAMPLE_FILE) as arrays:
         return dict(arrays)

@@ -8,7 +8,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from support import eventually, finish, record
+from support import eventually, finish, job_of, record
 
 import hpcflow
 
@@ -102,14 +102,14 @@ def test_a_slow_input_holds_up_only_its_own_worker(laptop):
 def test_a_pool_that_is_stopped_half_way_finishes_the_rest(owens, how):
     inputs(**{f"n{index:02}": 0.2 for index in range(40)})
     process = owens.start("hpcflow", "map", "work.py", "--inputs", "in", "--workers", "3", "--out", "run", "--wait")
-    eventually(lambda: len(calls()) >= 12)
+    eventually(lambda: len(calls()) >= 12 and len(list(Path().glob("run/*/worker_*/items.jsonl"))) == 3)
     if how == "killed":
         os.kill(record("run", 1, "status.json")["pid"], signal.SIGKILL)
         finish(process, status=1)
         assert set(hpcflow.open_run("run").summary("item")["state"]) == {"done", "waiting"}
         owens("hpcflow", "resume", "run", "--wait")
     else:
-        owens("scancel", "--signal=USR2", record("run", 0, "../attempt.json")["job_id"])
+        owens("scancel", "--signal=USR2", job_of("run"))
         finish(process)
     assert [row["state"] for row in owens.summary("run", "item")] == ["done"] * 40
     assert owens.summary("run", "run")[0]["attempt"] == 2

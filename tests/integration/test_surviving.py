@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from support import HPCFLOW, ROOT, eventually, finish, record
+from support import HPCFLOW, ROOT, eventually, finish, job_of, record
 
 import hpcflow
 
@@ -44,7 +44,7 @@ def test_at_the_warning_all_ranks_stop_and_the_job_requeues_up_to_its_cap(owens,
     process = owens.start(*mnist(EPOCHS, "--max-requeues", "1", "--wait"))
     for attempt in (1, 2):
         training(attempt)
-        owens("scancel", "--signal=USR2", record("run", 0, "../attempt.json", attempt)["job_id"])
+        owens("scancel", "--signal=USR2", job_of("run", attempt))
     assert "hpcflow resume" in finish(process, status=1).stderr
     assert [row["state"] for row in owens.summary("run")] == ["interrupted"] * 2
     assert owens.why("run")["fix"] == "hpcflow resume run --time 02:00:00"
@@ -126,7 +126,7 @@ def test_the_callback_carries_a_keras_script_and_its_optimizer_through_a_requeue
     ]
     process = owens.start("hpcflow", "run", ROOT / "examples" / "keras_horovod.py", *words)
     training()
-    owens("scancel", "--signal=USR2", record("run", 0, "../attempt.json")["job_id"])
+    owens("scancel", "--signal=USR2", job_of("run"))
     finish(process)
     assert [row["epoch"] for row in owens.summary("run", "epoch")] == list(range(1, 31))
     assert not Path("run/attempt_1/worker_0/weights.npz").exists()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import eventually, finish, record
+from support import eventually, finish, job_of, record
 
 PLAIN = "import os, time\nrank = int(os.environ['SLURM_PROCID'])\nprint('up')\n"
 HOROVOD = """
@@ -29,9 +29,11 @@ def start(shell, code, *options):
 
 
 def started(shell, *options):
-    process, output = start(shell, PLAIN + "time.sleep(900)", *options), Path("run/attempt_1/worker_1/stdout")
-    eventually(lambda: output.exists() and output.read_text())
-    return process, record("run", 0, "../attempt.json")["job_id"]
+    process = start(shell, PLAIN + "time.sleep(900)", *options)
+    outputs = [Path(f"run/attempt_1/worker_{rank}/stdout") for rank in (0, 1)]
+    eventually(lambda: all(output.exists() and output.read_text() for output in outputs))
+    eventually(lambda: "pid" in record("run", 1, "status.json"))
+    return process, job_of("run")
 
 
 def assert_ends_with(shell, process, cause, worker):
@@ -132,7 +134,7 @@ def test_accounting_adds_what_only_slurm_knows(accounted_owens):
     Path("train.py").write_text("import time; time.sleep(2)")
     shell("hpcflow", "render", "train.py", "--gpus-per-node", "0", "--out", "run")
     shell("sbatch", "--wait", "--cpus-per-task=28", "--gpus-per-node=1", "job.txt", cwd="run")
-    job_id = record("run", 0, "../attempt.json")["job_id"]
+    job_id = job_of("run")
     eventually(lambda: "COMPLETED" in shell("sacct", "-X", "-j", job_id).stdout)
     seconds = int(shell("sacct", "-Xnj", job_id, "-o", "ElapsedRaw").stdout)
     (row,) = shell.summary("run", "run")
