@@ -81,6 +81,8 @@ def shellcheck(*scripts):
 
 def start_sandbox(cluster, **options):
     need_slurm()
+    if options.get("trains", True) and machine.lacks_pmix_for(load_site(str(cluster))):
+        pytest.skip("needs Debian's libpmix-dev")
     with sandbox(str(cluster), **options) as variables:
         yield Shell(variables)
 

@@ -42,6 +42,10 @@ def sandbox(
     if site.scheduler != "slurm":
         raise InputError("sandbox", f"the site {site.name} has no Slurm to rehearse", "try --cluster owens")
     machine.check()
+    if machine.lacks_pmix_for(site):
+        message = f"{site.title} starts tasks with PMIx, whose library is not installed here, so srun will fail"
+        fix = "on Debian or Ubuntu: sudo apt-get install --no-install-recommends libpmix-dev"
+        _log.warning("%s", warning("sandbox", message, fix))
     behind, mpi = (software.real_stacks if real_stacks else software.local_stack)(site) if trains else ({}, Path("/"))
     variables = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN + _FOREIGN_MODULES)}
     variables.pop("BASH_ENV", None)  # Lmod's would define `module` anew.

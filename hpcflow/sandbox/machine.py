@@ -9,8 +9,10 @@ import sys
 from pathlib import Path
 
 from hpcflow.findings import HpcflowError
+from hpcflow.sites.schema import PLUGIN_OF_FAMILY, Site
 
 LMOD = Path("/usr/share/lmod/lmod")
+_PMIX = Path("/usr/lib/x86_64-linux-gnu/pmix2/lib/libpmix.so")  # Debian's Slurm loads this, yet does not depend on it.
 _PACKAGES = {
     "slurmctld": "slurmctld",
     "slurmd": "slurmd",
@@ -26,6 +28,11 @@ def program(name: str) -> str | None:
 
 def missing_packages() -> list[str]:
     return [package for name, package in _PACKAGES.items() if not program(name)]
+
+
+def lacks_pmix_for(site: Site) -> bool:
+    plugin = PLUGIN_OF_FAMILY[site.mpi.family] if site.mpi.pmi == "default" else site.mpi.pmi or ""
+    return plugin.startswith("pmix") and not _PMIX.exists()
 
 
 def check() -> None:

@@ -9,6 +9,7 @@ from support import eventually, finish, need_slurm
 
 from hpcflow.findings import HpcflowError
 from hpcflow.sandbox import machine
+from hpcflow.sandbox.cluster import sandbox
 
 
 def processes_of(slurm_conf):
@@ -65,6 +66,14 @@ def test_missing_packages_are_named(monkeypatch):
     monkeypatch.setattr(machine, "program", lambda name: None if name == "munged" else name)
     with pytest.raises(HpcflowError, match=r"apt-get install --no-install-recommends munge$"):
         machine.check()
+
+
+@pytest.mark.parametrize(("cluster", "warned"), [("narval", True), ("owens", False)])
+def test_pmix_is_asked_for_only_where_the_site_uses_it(monkeypatch, caplog, cluster, warned):
+    need_slurm()
+    monkeypatch.setattr(machine, "_PMIX", Path("absent"))
+    with sandbox(cluster, nodes_per_type=1, trains=False):
+        assert ("libpmix-dev" in caplog.text) == warned
 
 
 def test_it_refuses_to_listen_on_a_network(monkeypatch):
