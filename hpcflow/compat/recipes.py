@@ -28,11 +28,17 @@ class Recipe(BaseModel):
     inherits_packages: bool
     pip: str
     packages: tuple[str, ...]
+    tools: tuple[str, ...] = ()  # installed afterwards, since TensorFlow 1.9 wants too old a setuptools
     mpi4py: tuple[str, ...]  # the installer's arguments
     mpi4py_from_source: bool
     horovod: str | None
     horovod_variables: dict[str, str]
     nccl_switch: str | None = None  # the variable that has Horovod built with NCCL, where there are GPUs
+
+    @property
+    def with_ninja(self) -> bool:
+        """Horovod is built with CMake from 0.20."""
+        return self.python_from == "uv" and any(tool.startswith("cmake") for tool in self.tools)
 
     def key(self, modules: tuple[str, ...], site: str) -> str:
         # Clusters that share a disk can have different software under the same module names.
@@ -41,10 +47,16 @@ class Recipe(BaseModel):
         return f"tf{self.tensorflow}-py{self.python}-{digest}"
 
 
+def uv_install(python: str) -> list[str]:
+    """uv's words for installing into that Python. Its script for compiling bytecode fails on 3.6."""
+    return ["pip", "install", *([] if python.split(".")[:2] == ["3", "6"] else ["--compile-bytecode"])]
+
+
 def recipe_for(tensorflow: str, stack: Stack, mpi: Mpi | None, gpus: bool) -> Recipe:
     """Without `mpi` there is no Horovod, and nothing to compile."""
     release, python = _row("tensorflow", tensorflow), _row("python", stack.python)
-    packages = [*python["tools"], *release.get("build_tools", [])] if mpi else python["tools"][:1]
+    tools = [*python["tools"], *release.get("build_tools", [])] if mpi else python["tools"][:1]
+    packages = []
     if stack.build == "wheel":
         packages += tensorflow_requirements(tensorflow, gpus, own_cuda=not (stack.cuda_modules or stack.cuda))
     if mpi and mpi.from_wheel:
@@ -56,6 +68,7 @@ def recipe_for(tensorflow: str, stack: Stack, mpi: Mpi | None, gpus: bool) -> Re
         inherits_packages=stack.build != "wheel",
         pip=python["pip"],
         packages=tuple(packages),
+        tools=tuple(tools),
         mpi4py=python["mpi4py"] if mpi else (),
         mpi4py_from_source=mpi is not None and not mpi.from_wheel,
         horovod=f"horovod=={release.get('horovod')}" if mpi else None,

@@ -13,7 +13,7 @@ from uv import find_uv_bin
 
 from hpcflow.backends.setup import build_environment, cache_folder
 from hpcflow.compat.on_site import python_modules
-from hpcflow.compat.recipes import mpi_wheel, tensorflow_requirements
+from hpcflow.compat.recipes import mpi_wheel, tensorflow_requirements, uv_install
 from hpcflow.findings import HpcflowError, warning
 from hpcflow.planning.request import Request
 from hpcflow.planning.resolve import resolve
@@ -64,14 +64,7 @@ def _python(python: str, tensorflow: str | None) -> Path:
     def build(path: Path) -> None:
         _uv("venv", "--no-project", "--python", _interpreter(python), path)
         if tensorflow:
-            _uv(
-                "pip",
-                "install",
-                "--compile-bytecode",
-                "--python",
-                path,
-                *tensorflow_requirements(tensorflow, gpus=False),
-            )
+            _uv(*uv_install(python), "--python", path, *tensorflow_requirements(tensorflow, gpus=False))
 
     return _once(f"python{python}" + (f"-tensorflow{tensorflow}" if tensorflow else ""), build) / "bin"
 

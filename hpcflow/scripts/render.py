@@ -10,6 +10,7 @@ import jinja2
 import platformdirs
 from jinja2.bccache import Bucket
 
+from hpcflow.compat.recipes import uv_install
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.workloads import staging_arguments
 from hpcflow.scripts import quoting
@@ -107,4 +108,5 @@ def _templates() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     templates.filters.update(word=quoting.word, words=quoting.words, path=quoting.path)
+    templates.globals.update(uv_install=uv_install)
     return templates

@@ -12,6 +12,7 @@ import pytest
 from support import assert_one_model, eventually, finish, record, sample_arrays
 
 import hpcflow
+from hpcflow.sandbox import software
 
 LONG = ["--model", "softmax", "--epochs", "100000"]
 
@@ -107,3 +108,14 @@ def test_a_rank_may_go_on_after_another_has_finished(laptop):
         "import os, time\nfrom mpi4py import MPI\nMPI.Finalize()\ntime.sleep(int(os.environ['PMI_RANK']))"
     )
     assert "completed, 2 workers" in laptop("hpcflow", "run", "uneven.py", "--workers-per-node", "2").stdout
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("tensorflow", "python"), [("1.9.0", "3.6"), ("2.0.0", "3.7")])
+def test_an_old_tensorflow_is_installed_and_trains_on_two_workers(laptop, tensorflow, python):
+    shell = laptop.changed(PATH=f"{Path(software._interpreter(python)).parent}:{laptop.variables['PATH']}")
+    words = ["--tensorflow", tensorflow, "--workers-per-node", "2", "--out", "run", "--", "--epochs", "1"]
+    shell("hpcflow", "run", "mnist", *words)
+    versions = record("run", 1, "status.json")["versions"]
+    assert (versions["tensorflow"], versions["python"][:3]) == (tensorflow, python)
+    assert_one_model("run", 2)

@@ -127,7 +127,12 @@ def test_gpu_jobs_get_a_gpu_wheel_and_cuda_from_one_place():
 def test_the_worker_extra_names_what_a_local_worker_gets():
     extra = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]["worker"]
     recipe = plan_for("local").recipe
-    assert {line.partition(";")[0] for line in extra} <= {*recipe.packages, *recipe.mpi4py, recipe.horovod}
+    assert {line.partition(";")[0] for line in extra} <= {
+        *recipe.packages,
+        *recipe.tools,
+        *recipe.mpi4py,
+        recipe.horovod,
+    }
 
 
 @pytest.mark.parametrize(
