@@ -36,9 +36,13 @@ class Recipe(BaseModel):
     nccl_switch: str | None = None  # the variable that has Horovod built with NCCL, where there are GPUs
 
     @property
+    def with_cmake(self) -> bool:
+        """Horovod is built with it from 0.20."""
+        return any(tool.startswith("cmake") for tool in self.tools)
+
+    @property
     def with_ninja(self) -> bool:
-        """Horovod is built with CMake from 0.20."""
-        return self.python_from == "uv" and any(tool.startswith("cmake") for tool in self.tools)
+        return self.python_from == "uv" and self.with_cmake
 
     def key(self, modules: tuple[str, ...], site: str) -> str:
         # Clusters that share a disk can have different software under the same module names.
