@@ -14,7 +14,7 @@ from pathlib import Path
 from hpcflow.backends.setup import cache_folder
 from hpcflow.compat.recipes import MPICH_WHEEL_UNDER_SRUN
 from hpcflow.findings import HpcflowError, InputError, warning
-from hpcflow.sandbox import machine, modules, slurm_config, software
+from hpcflow.sandbox import machine, modules, slurm_config, software, tracking
 from hpcflow.sites.loading import load_site, site_file, site_files
 from hpcflow.sites.schema import Site
 from hpcflow.worker import records
@@ -60,7 +60,8 @@ def sandbox(
     # Not in $TMPDIR: the paths of sockets must be short, and slurm.conf has no way to quote.
     folder = Path(tempfile.mkdtemp(prefix="hpcflow-", dir="/tmp"))
     try:
-        slurm_config.write(folder, site, nodes_per_type)
+        signals = tracking.prepare(folder)
+        slurm_config.write(folder, site, nodes_per_type, signals.plugin)
         variables |= modules.write(folder / "modules", site.all_modules, behind)
         variables |= {
             "SLURM_CONF": str(folder / "slurm.conf"),
@@ -73,12 +74,13 @@ def sandbox(
         }
         nodes = slurm_config.nodes_in(folder)
         with _daemons(folder, nodes, variables):
-            _log.info("%s", _what_is_pretend(site, len(nodes), real_stacks))
+            _log.info("%s\n  %s", _what_is_pretend(site, len(nodes), real_stacks), signals.in_words)
             yield variables
             if left := _ask(["squeue", "--noheader", "--states=PENDING,RUNNING", "--format=%i"], variables).split():
                 message = f"job {', '.join(left)} had not finished, and ends with the sandbox"
                 _log.warning("%s", warning("sandbox", message, "add --wait to hpcflow run or sbatch"))
     finally:
+        tracking.clear(folder)
         shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -6,7 +6,6 @@ It is a process of its own so that the sandbox is cleared away however its owner
 """
 
 import contextlib
-import ctypes
 import os
 import shutil
 import signal
@@ -17,14 +16,16 @@ from pathlib import Path
 
 import psutil
 
+from hpcflow.sandbox import tracking
 from hpcflow.sandbox.machine import program
-
-_PR_SET_CHILD_SUBREAPER = 36
+from hpcflow.worker import family
 
 
 def _start(folder: Path, name: str, *arguments: str) -> None:
     with (folder / "daemons.log").open("ab") as log:
-        subprocess.Popen([str(program(name)), *arguments], stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=folder)
+        variables = os.environ | (tracking.slurmd_variables(folder) if name == "slurmd" else {})
+        command = [str(program(name)), *arguments]
+        subprocess.Popen(command, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=folder)
 
 
 def _start_munge(folder: Path) -> None:
@@ -58,8 +59,7 @@ def _cancel_jobs() -> None:
 
 
 def main(folder: Path, nodes: list[str]) -> None:
-    # Job steps detach from slurmd. This makes them, and every other orphan, our children.
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    family.adopt_orphans()  # Job steps detach from slurmd.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     signal.signal(signal.SIGCHLD, lambda *_: _reap())
     try:
@@ -70,7 +70,9 @@ def main(folder: Path, nodes: list[str]) -> None:
         sys.stdin.read()
         _cancel_jobs()
     finally:
+        tracking.thaw(folder)
         _end_descendants()
+        tracking.clear(folder)
         shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -21,7 +21,7 @@ def nodes_in(folder: Path) -> list[str]:
     return re.findall(r"(?m)^NodeName=(\S+)", (folder / "slurm.conf").read_text())
 
 
-def write(folder: Path, site: Site, nodes_per_type: int) -> None:
+def write(folder: Path, site: Site, nodes_per_type: int, proctrack: str) -> None:
     names = _node_names(site, nodes_per_type)
     address, user = machine.loopback_address(), pwd.getpwuid(os.getuid()).pw_name
     ports = machine.free_ports(1 + sum(map(len, names.values())))
@@ -45,7 +45,7 @@ def write(folder: Path, site: Site, nodes_per_type: int) -> None:
         "SlurmctldLogFile": folder / "slurmctld.log",
         "SlurmdLogFile": folder / "slurmd-%n.log",
         "TmpFS": folder / "tmp" / "%n",
-        "ProctrackType": "proctrack/linuxproc",
+        "ProctrackType": proctrack,
         "TaskPlugin": "task/none",
         "MailProg": "/bin/true",
         "MpiDefault": PLUGIN_OF_FAMILY[site.mpi.family] if site.mpi.pmi == "default" else "none",
