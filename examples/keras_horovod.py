@@ -33,12 +33,13 @@ optimizer = hvd.DistributedOptimizer(tf.keras.optimizers.Adam(0.005 * hvd.size()
 old = {"experimental_run_tf_function": False} if tf.__version__.startswith(("2.0.", "2.1.")) else {}
 model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"], **old)
 survive = worker.keras_callback()
+first_epoch = survive.initial_epoch if tf.__version__.startswith("1.") else 0  # Later releases need no help.
 model.fit(
     points,
     labels,
     batch_size=64,
     epochs=options.epochs,
-    initial_epoch=survive.initial_epoch,
+    initial_epoch=first_epoch,
     verbose=2 if hvd.rank() == 0 else 0,
     callbacks=[hvd.callbacks.BroadcastGlobalVariablesCallback(0), survive],
 )

@@ -28,6 +28,12 @@ HPCFLOW = [sys.executable, "-m", "hpcflow"]
 SLURM_SITES = [name for name in sorted(site_files()) if load_site(name).scheduler == "slurm"]
 
 
+def _heed_signals():
+    """A test run in the background ignores them."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 @dataclass
 class Shell:
     """Runs commands as a user would, with the variables of a laptop or of a sandbox's login node."""
@@ -48,7 +54,7 @@ class Shell:
             stdout=pipe,
             stderr=pipe,
             errors="replace",
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background test run ignores it.
+            preexec_fn=_heed_signals,
         )
 
     def __call__(self, *words, cwd=None, status=0):

@@ -1,9 +1,16 @@
 """What submitit runs in each task. It holds only strings, so no pickle reaches the worker's Python."""
 
+import contextlib
+import os
 import signal
 import subprocess
 import sys
 from dataclasses import dataclass
+from pathlib import Path
+
+from hpcflow.worker import family, records
+
+_FILES = {signal.SIGTERM: records.STOP, signal.SIGUSR2: records.WARNED}
 
 
 @dataclass(frozen=True)
@@ -11,10 +18,23 @@ class Task:
     command: tuple[str, ...]
 
     def __call__(self) -> None:
-        # Slurm signals the worker itself. submitit's handlers would requeue the job without waiting for it.
-        for number in (signal.SIGTERM, signal.SIGUSR2):
-            signal.signal(number, lambda *_: None)
+        heard: set[signal.Signals] = set()
+        for number in _FILES:  # submitit's own handlers would requeue the job without waiting for it to save.
+            signal.signal(number, lambda received, _: heard.add(signal.Signals(received)))
         # PMI2 hands each task an open descriptor, which has to reach the worker.
-        code = subprocess.call(self.command, close_fds=False)
-        if code:
-            sys.exit(128 - code if code < 0 else code)  # To submitit, a returned code is a success.
+        child = subprocess.Popen(self.command, close_fds=False, preexec_fn=family.ignore_warning)
+        while child.returncode is None:
+            for number in tuple(heard):  # Again and again, since a supervisor that is still starting hears nothing.
+                _pass_on(number, child.pid)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(timeout=0.25)
+        if child.returncode:
+            sys.exit(family.exit_status(child.returncode))  # To submitit, a returned code is a success.
+
+
+def _pass_on(number: signal.Signals, child: int) -> None:
+    if os.environ["HPCFLOW_LAUNCHER"] == "srun":
+        family.send(child, number)
+    else:  # The child is mpiexec, so we do as job.txt's shell does.
+        with contextlib.suppress(OSError):
+            Path(os.environ["HPCFLOW_ATTEMPT"], _FILES[number]).touch()

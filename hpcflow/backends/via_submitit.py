@@ -19,6 +19,10 @@ class _Executor(submitit.SlurmExecutor):
     def _make_submission_command(self, submission_file_path: Path) -> list[str]:
         return [*commands.sbatch_command(self.parameters["additional_parameters"]), str(submission_file_path)]
 
+    def _make_submission_file_text(self, command: str, uid: str) -> str:
+        """As in job.txt, the launcher runs in the background, or the shell would hear no signal until it has ended."""
+        return f"{super()._make_submission_file_text(command, uid).rstrip()} &\nwait_for $!\n"
+
 
 def submit(folder: RunFolder, more_directives: dict[str, str]) -> str:
     plan = folder.plan
@@ -37,11 +41,11 @@ def submit(folder: RunFolder, more_directives: dict[str, str]) -> str:
         additional_parameters={
             name.replace("-", "_"): quoting.escaped_for_sbatch(value) or True for name, value in directives.items()
         },
-        setup=render.prologue(plan).splitlines(),
+        setup=(render.prologue(plan) + ("" if use_srun else render.command_lines(plan))).splitlines(),
         use_srun=use_srun,
         srun_args=plan.launcher[1:],
     )
-    task = Task(plan.command if use_srun else plan.launcher + plan.command)
+    task = Task(plan.command if use_srun else (*plan.launcher, "sh", "-c", '. "$HPCFLOW_ATTEMPT/command.sh"'))
     try:
         with contextlib.redirect_stderr(io.StringIO()):  # submitit prints a refusal as well as raising it.
             return str(executor.submit(task).job_id)

@@ -1,14 +1,12 @@
 """What a job asks of Slurm."""
 
-from datetime import timedelta
-
 from hpcflow.findings import InputError
 from hpcflow.planning.request import Options, Request
 from hpcflow.planning.resources import Offer, Shape, fit
 from hpcflow.sites.schema import NodeType, Site
 from hpcflow.slurm.times import format_time
+from hpcflow.worker.interruption import warning_seconds
 
-_LONGEST_WARNING = timedelta(minutes=5)
 # Set through --sbatch, these would part the job from its Plan.
 _RESERVED = {
     **{name: f"use --{name}" for name in ("nodes", "time", "account", "partition", "job-name", "mem", "gpus-per-node")},
@@ -42,9 +40,10 @@ def gpu_directives(site: Site, node: NodeType, per_node: int, nodes: int) -> dic
 
 
 def directives(
-    request: Request, site: Site, shape: Shape, offer: Offer, named: dict[str, str | None], warn: bool
+    request: Request, site: Site, shape: Shape, offer: Offer, named: dict[str, str | None], launcher: str | None
 ) -> dict[str, str]:
-    """`warn` asks for a signal before the time limit, which only srun gets safely to the workers."""
+    """A job with a `launcher` is warned of its time limit. Only srun's tasks are ours; otherwise the shell is told."""
+    warning = f"{'' if launcher == 'srun' else 'B:'}USR2@{warning_seconds(shape.time.total_seconds())}"
     routed = site.routes_jobs and not (request.partition or site.defaults.partition)
     asked: dict[str, object] = {
         **named,
@@ -59,7 +58,7 @@ def directives(
     asked |= {
         "mem": request.mem or _memory(site, shape, offer),
         "time": format_time(shape.time),
-        "signal": f"USR2@{min(_LONGEST_WARNING, shape.time / 4).seconds}" if warn else None,
+        "signal": warning if launcher else None,
         "no-requeue" if request.max_requeues == 0 else "requeue": "",
         "mail-user": request.mail_user,
         "mail-type": request.mail_type or (request.mail_user and "END,FAIL"),
@@ -83,4 +82,4 @@ def for_one_core(options: Options, site: Site, job_name: str) -> dict[str, str]:
     named = {"job-name": job_name, "account": options.account or site.defaults.account}
     shape, offer = fit(request, site)
     small = {"cpus-per-task": "1"} | ({"mem": "4G"} if site.asks_for_memory else {})
-    return directives(request, site, shape, offer, named, warn=False) | small
+    return directives(request, site, shape, offer, named, launcher=None) | small

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from hpcflow.findings import Finding, note, warning
+from hpcflow.planning import secrets
 from hpcflow.planning.request import Request
 from hpcflow.planning.resources import Offer, Shape
 from hpcflow.sites.schema import Site
@@ -37,6 +38,9 @@ def remarks(request: Request, site: Site, shape: Shape, account: str | None) -> 
     if site.account.required and not account:
         fix = f"add --account {site.account.example} with your own project's name, or set HPCFLOW_ACCOUNT"
         yield warning("account", f"no account was given, and {site.title} may refuse a job without one", fix)
+    for argument in secrets.among_arguments(request.arguments):
+        message = f"the argument {argument} looks like a secret, and is stored in job.txt and plan.json as it is"
+        yield warning("script", message, "export it, pass it on with --env NAME, and read it from os.environ")
     workers = shape.nodes * shape.workers_per_node
     if request.script and workers > 1 and not (request.script.distributes_with or request.inputs):
         message = (

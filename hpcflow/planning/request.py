@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
 
+from hpcflow.planning import secrets
 from hpcflow.sites.schema import Module
-from hpcflow.slurm.times import format_time, parse_time
+from hpcflow.slurm.times import format_time, parse_seconds, parse_time
 
 MOST_PER_NODE = 1024
 # What `resume` may change.
@@ -21,12 +22,13 @@ RESOURCES = (
     "partition",
     "mem",
     "max_requeues",
+    "resumable",
+    "stall_limit",
     "allow_cpu",
 )
 
 
 _MAIL_EVENTS = "NONE BEGIN END FAIL REQUEUE ALL INVALID_DEPEND ARRAY_TASKS TIME_LIMIT TIME_LIMIT_80 TIME_LIMIT_90"
-_SECRET = re.compile(r"(?i)(^|_)(token|secret|password|passwd|credentials?|api_?key|key)(_|$)")
 
 
 def _size(text: str) -> str:
@@ -40,7 +42,7 @@ def _variable(text: str) -> str:
     name, equals, value = text.partition("=")
     if not re.fullmatch(r"[A-Za-z_][A-Za-z_0-9]*", name) or "\0" in value:
         raise ValueError("give NAME=VALUE or NAME, with a name of letters, digits and _")
-    if equals and (_SECRET.search(name) or re.search(r"://[^/\s]+:[^/\s]+@", value)):
+    if equals and secrets.is_secret(name, value):
         raise ValueError(f"{name} looks like a secret, and would be stored in job.txt; export it, and give only {name}")
     return text
 
@@ -128,6 +130,13 @@ class Options(BaseModel):
         default=None,
         description="How often the job may go back into the queue after a time limit or preemption. Default: 10.",
     )
+    resumable: bool = Field(
+        default=False,
+        description="The task may be started again: requeue it at its time limit, and save and restore any Keras fit.",
+    )
+    stall_limit: str | None = Field(
+        default=None, description="End the job if it makes no progress for this long, written as for --time or as 90s."
+    )
     via: Literal["submitit", "sbatch"] | None = Field(
         default=None, description="How to hand the job to Slurm. Default: submitit."
     )
@@ -146,6 +155,15 @@ class Options(BaseModel):
             return None
         text = format_time(value) if isinstance(value, timedelta) else str(value).strip()
         parse_time(text)
+        return text
+
+    @field_validator("stall_limit", mode="before")
+    @classmethod
+    def _stall_limit(cls, value: Any) -> str | None:
+        if value is None:
+            return None
+        text = f"{value.total_seconds():.0f}s" if isinstance(value, timedelta) else str(value).strip()
+        parse_seconds(text)
         return text
 
     @field_validator("module", "env", "sbatch", mode="before")

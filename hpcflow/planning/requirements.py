@@ -4,17 +4,17 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hpcflow.findings import Finding, InputError, warning
+from hpcflow.findings import Finding, InputError, note, warning
 from hpcflow.sites.files import read_text
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
-_THE_STACKS = re.compile(r"tensorflow(-cpu|-gpu)?|horovod|mpi4py")
+_THE_STACKS = re.compile(r"tensorflow(-cpu|-gpu)?|horovod|mpi4py|hpcflow")
 
 
 def read_requirements(path: Path) -> "tuple[list[Requirement], list[Requirement]]":
-    """What to install, and apart from that the lines for TensorFlow, Horovod and mpi4py, which the stack provides."""
+    """What to install, and apart from that the lines for TensorFlow, Horovod, mpi4py and hpcflow, which a job has."""
     from packaging.requirements import InvalidRequirement, Requirement
     from packaging.utils import canonicalize_name
 
@@ -42,7 +42,12 @@ def read_requirements(path: Path) -> "tuple[list[Requirement], list[Requirement]
 
 
 def mismatches(provided: "list[Requirement]", tensorflow: str) -> list[Finding]:
-    return [
+    ours = [
+        note("requirements", "the line for hpcflow is ignored: the job has its own, and the one on PyPI is another's")
+        for found in provided
+        if found.name.lower() == "hpcflow"
+    ]
+    return ours + [
         warning(
             "requirements",
             f"the requirements ask for {found}, but the job has TensorFlow {tensorflow}",

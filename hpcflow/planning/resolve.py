@@ -18,6 +18,7 @@ from hpcflow.planning.request import Options, Request
 from hpcflow.planning.resources import Shape, fit
 from hpcflow.planning.stacks import choose_engine, choose_stack, image_of
 from hpcflow.sites.schema import Mpi, Site, Stack
+from hpcflow.slurm.times import parse_seconds
 
 
 def resolve(request: Request, site: Site) -> Plan:
@@ -66,6 +67,10 @@ def resolve(request: Request, site: Site) -> Plan:
         variables["HPCFLOW_BINDS"] = ":".join(paths)
     if request.allow_cpu:
         variables["HPCFLOW_ALLOW_CPU"] = "1"
+    if request.resumable:
+        variables["HPCFLOW_RESUMABLE"] = "1"
+    if request.stall_limit:
+        variables["HPCFLOW_STALL_SECONDS"] = str(parse_seconds(request.stall_limit))
     named = {"job-name": job_name, "account": account}
     assignments = [entry.partition("=") for entry in request.env]
     # A requirement must not bring a numpy that our TensorFlow cannot import.
@@ -85,7 +90,7 @@ def resolve(request: Request, site: Site) -> Plan:
         longest_minutes=offer.partition.max_time // timedelta(minutes=1) if offer.partition.max_time else None,
         node=offer.node,
         rates=site.rates,
-        directives=directives(request, site, shape, offer, named, warn=kind == "srun") if on_slurm else {},
+        directives=directives(request, site, shape, offer, named, launcher=kind) if on_slurm else {},
         modules=(*modules, *request.module),
         module_init=site.modules.init,
         variables=variables,

@@ -26,6 +26,11 @@ def prologue(plan: Plan) -> str:
     return _render("prologue.sh.j2", plan=plan)
 
 
+def command_lines(plan: Plan) -> str:
+    """Write the attempt's command.sh, which the launcher starts."""
+    return _render("command.sh.j2", plan=plan)
+
+
 def setup_script(plan: Plan) -> str:
     staging = staging_arguments(plan.workload, plan.arguments)
     return _render("setup.sh.j2", plan=plan, recipe=plan.recipe, staging=staging)

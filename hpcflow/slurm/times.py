@@ -17,11 +17,21 @@ _FORMS = [
 
 def parse_time(text: str) -> timedelta:
     """Rounded up to whole minutes, as Slurm does. Raises ValueError."""
+    return timedelta(minutes=math.ceil(_parsed(text) / timedelta(minutes=1)))
+
+
+def parse_seconds(text: str) -> int:
+    """For a time that Slurm never sees, and that may also be written as 90s. Raises ValueError."""
+    seconds = re.fullmatch(r"0*([1-9][0-9]{0,7}) ?s(?:ec(?:ond)?s?)?", text.strip().lower())
+    return int(seconds[1] if seconds else _parsed(text).total_seconds())
+
+
+def _parsed(text: str) -> timedelta:
     match = next(filter(None, (form.fullmatch(text.strip().lower()) for form in _FORMS)), None)
     parts = {unit: int(value) for unit, value in match.groupdict().items() if value} if match else {}
     if not any(parts.values()) or max(parts.values()) > 10**6:
         raise ValueError(f"{text!r} is not a time limit such as 30 (minutes), 01:30:00, 2-12:00:00 or 4h")
-    return timedelta(minutes=math.ceil(timedelta(**parts) / timedelta(minutes=1)))
+    return timedelta(**parts)
 
 
 def format_time(limit: timedelta) -> str:

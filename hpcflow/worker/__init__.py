@@ -1,4 +1,4 @@
-"""What runs inside a job. A user's script may call `log`, `output_dir` and `keras_callback`, also outside a run.
+"""What runs inside a job. A user's script may call what `__all__` names, also outside a run.
 
 This package is copied into every run folder and runs on the site's Python, so it keeps to Python 3.6 and imports
 nothing from the rest of hpcflow.
@@ -9,7 +9,7 @@ from typing import Any
 
 from hpcflow.worker import records
 
-__all__ = ["keras_callback", "log", "output_dir"]
+__all__ = ["keras_callback", "log", "output_dir", "should_stop"]
 
 
 def output_dir() -> Path:
@@ -26,6 +26,18 @@ def log(**metrics: Any) -> None:
 
 def keras_callback(checkpoint: bool = True) -> Any:
     """Logs each epoch and, with `checkpoint`, lets `fit` survive time limits and preemption."""
-    from hpcflow.worker.callback import Callback  # Imports TensorFlow.
+    from hpcflow.worker.keras.callback import Callback  # Imports TensorFlow.
 
     return Callback(checkpoint)
+
+
+def should_stop() -> bool:
+    """For a loop of one's own: true on all ranks at the same call, once time is nearly up.
+
+    Every rank calls it once a step. When it is true, save and leave: the job is then requeued, not completed.
+    """
+    if not records.in_a_run():
+        return False
+    from hpcflow.worker import agreement
+
+    return agreement.should_stop()

@@ -17,10 +17,17 @@ PROGRESS = "progress.json"
 METRICS = "metrics.jsonl"
 USAGE = "usage.jsonl"
 INTERRUPTED = "interrupted.json"
-WARNED = "warned"
+WARNED = "warned"  # in a worker's folder, and in the attempt's if job.txt's shell was warned
+STOP = "stop"  # in the attempt's folder, if job.txt's shell was told to stop
+STALLED = "stalled"  # in the attempt's folder, if --stall-limit ended it
+LISTENING = "listening"  # hpcflow's own code answers this worker's signals
+STEPPED = "stepped"  # touched while a training takes steps
+LEFT = "left"  # its script has ended
 COLLECTED = "collected"
 STDOUT = "stdout"
 STDERR = "stderr"
+
+UNASKED = "logged by"  # marks metrics that --resumable logged, and the script did not
 
 HEARTBEAT_SECONDS = 30
 
@@ -31,6 +38,12 @@ def worker_folder(attempt: Path, rank: int) -> Path:
 
 def first_to_end_file(attempt: Path) -> Path:
     return attempt / "first_to_end"
+
+
+def claim_first_to_end(attempt: Path, rank: int) -> None:
+    """Nodes' clocks differ, so the file system decides which rank ended badly first."""
+    with contextlib.suppress(OSError), first_to_end_file(attempt).open("x") as file:
+        file.write(f"{rank}\n")
 
 
 def requeue_file(attempt: Path) -> Path:

@@ -3,6 +3,7 @@
 python -m hpcflow.worker.script code/SCRIPT.py ARGUMENT...
 """
 
+import contextlib
 import os
 import runpy
 import subprocess
@@ -12,8 +13,9 @@ import time
 import traceback
 from typing import List
 
-from hpcflow.worker import accelerator, placement, records, workdir, world
+from hpcflow.worker import accelerator, interruption, placement, records, stalling, workdir, world
 from hpcflow.worker.interruption import Interrupted
+from hpcflow.worker.keras import hook
 from hpcflow.worker.problem import Problem
 
 _GPU_QUESTION = (
@@ -67,6 +69,12 @@ def _without_our_frames(failure: BaseException, script: str) -> BaseException:
     return failure.with_traceback(frames)
 
 
+def _note_leaving() -> None:
+    """The process may not end with its script: MPI_Finalize waits for the other ranks, which may be waiting for it."""
+    with contextlib.suppress(OSError):
+        (records.output_folder() / records.LEFT).touch()
+
+
 def enter(words: List[str], picks_its_gpu: bool = True) -> str:
     """Make this process what the script expects, and return the script's path."""
     run = records.run_folder()
@@ -85,11 +93,16 @@ def main(words: List[str]) -> None:
     script = enter(words)
     if placement.planned_workers() > 1 and placement.engine() == "horovod":
         threading.Thread(target=_watch_world, daemon=True).start()
+    if interruption.resumable() or stalling.limit_seconds():
+        hook.add_callback_to_every_fit(checkpoint=interruption.resumable())
+    pid = os.getpid()
     try:
         runpy.run_path(script, run_name="__main__")
     except Interrupted:
         raise
     except BaseException as failure:
+        if not isinstance(failure, SystemExit):
+            interruption.retract()
         shown = _without_our_frames(failure, script)
         if placement.planned_workers() > 1 or isinstance(failure, Problem):
             world.leave_at_once(shown)
@@ -97,6 +110,9 @@ def main(words: List[str]) -> None:
             raise
         traceback.print_exception(type(shown), shown, shown.__traceback__)
         sys.exit(1)
+    finally:
+        if os.getpid() == pid:  # and not a fork of it
+            _note_leaving()
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import sys
 import time
 from typing import List
 
-from hpcflow.worker import placement
+from hpcflow.worker import family, placement
 from hpcflow.worker.probe import programs
 
 MPICH_HERE = ("-launcher", "fork", "-hosts", "127.0.0.1")
@@ -25,21 +25,26 @@ def through_mpi(count: int, command: List[str]) -> None:
 
 
 def main(count: int, command: List[str]) -> int:
+    family.ignore_warning()  # mpiexec would die of it. job.txt's shell passes it on in a file.
     if placement.engine() == "horovod" and count > 1:
         through_mpi(count, command)
+    family.adopt_orphans()
     ranks = [subprocess.Popen(command, env=dict(os.environ, HPCFLOW_RANK=str(rank))) for rank in range(count)]
 
-    def stop_all(*_: object) -> None:
+    def forward(received: int, _: object = None) -> None:
         for rank in ranks:
-            rank.terminate()
+            if rank.returncode is None:
+                family.send(rank.pid, received, signal.SIGCONT)
 
-    signal.signal(signal.SIGTERM, stop_all)
+    for number in (signal.SIGTERM, signal.SIGUSR2):
+        signal.signal(number, forward)
     told = False
     while None in [rank.poll() for rank in ranks]:
         if not told and any(rank.returncode for rank in ranks):
             told = True
-            stop_all()
+            forward(signal.SIGTERM)
         time.sleep(0.1)
+    family.end_descendants()  # of a supervisor that was killed
     return int(any(rank.returncode for rank in ranks))
 
 

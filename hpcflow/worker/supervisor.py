@@ -6,8 +6,9 @@ It never initialises MPI: a step may do that once, and that belongs to the train
 """
 
 import contextlib
-import ctypes
+import errno
 import functools
+import json
 import os
 import platform
 import resource
@@ -16,41 +17,35 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import IO, Any, Dict, List, Optional, Sequence
+from typing import IO, Any, Dict, List, Optional, Tuple
 
-from hpcflow.worker import accelerator, placement, probe, records, rendezvous, tuning
+from hpcflow.worker import (
+    accelerator,
+    decoy,
+    family,
+    interruption,
+    placement,
+    probe,
+    records,
+    rendezvous,
+    stalling,
+    tuning,
+)
+from hpcflow.worker.orders import Orders
 from hpcflow.worker.probe import packages
 from hpcflow.worker.problem import Problem
 from hpcflow.worker.traces import Traces
 from hpcflow.worker.usage import Sampler
 
-STOP_GRACE_SECONDS = 15  # to save a checkpoint in; Slurm's KillWait is 30 by default
-_PR_SET_PDEATHSIG = 1
-
-
-def signal_when_orphaned(number: int) -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(number))
-
-
-def prepare_child(cores: Sequence[int] = ()) -> None:
-    if cores:
-        os.sched_setaffinity(0, cores)
-    # USR2 is the usual warning of a time limit, and kills a process that has not asked for it.
-    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
-    signal_when_orphaned(signal.SIGKILL)
-
 
 class Supervisor:
     def __init__(self, attempt: Path, command: List[str]) -> None:
-        self.command = command
+        self.command, self.attempt = command, attempt
         self.rank = placement.rank()
         self.folder = records.worker_folder(attempt, self.rank)
-        self.first_to_end = records.first_to_end_file(attempt)
-        self.under_srun = placement.launcher() == "srun"
-        self.stop_asked_at: Optional[float] = None
-        self.orphaned = False
-        self.forwarded = False
+        self.orders = Orders(self.folder)
         self.sampler: Optional[Sampler] = None
+        self.stalled: Optional[str] = None
         self.status: Dict[str, Any] = {
             "worker": self.rank,
             "host": placement.host(),
@@ -62,8 +57,9 @@ class Supervisor:
         }
 
     def run(self) -> int:
-        self._handle_signals()
+        family.adopt_orphans()
         self.folder.mkdir(exist_ok=True)
+        os.environ["HPCFLOW_RUN_DIR"] = str(self.folder.resolve().parents[1])
         self._record()
         self._examine()
         try:
@@ -74,41 +70,15 @@ class Supervisor:
         except OSError as problem:
             return self._finish(127, f"could not start {self.command[0]}: {problem.strerror}")
         self._record(pid=child.pid, supervisor_pid=os.getpid())
-        self.sampler = Sampler(child.pid, self.folder)
+        # Being stopped wakes a hung process, and would hide that it hung.
+        self.sampler = Sampler(child.pid, self.folder, lambda: self.orders.ending or child.returncode is not None)
         self.sampler.start()
         with (self.folder / records.STDOUT).open("rb") as output:
             self._watch(child, output)
-        if child.returncode == -signal.SIGTERM:
+        family.end_descendants()
+        if child.returncode == -signal.SIGTERM and not self.orders.ending:
             time.sleep(0.3)  # When a whole step is stopped, the child's signal may arrive before ours.
         return self._finish(child.returncode)
-
-    def _handle_signals(self) -> None:
-        def note_stop(*_: Any) -> None:
-            self.stop_asked_at = self.stop_asked_at or time.monotonic()
-            if self.sampler:  # Being stopped wakes a hung process, and would hide that it hung.
-                self.sampler.finished = True
-
-        def note_gone(*_: Any) -> None:
-            """MPICH's mpiexec announces with USR1 that another rank has gone, even one that has simply finished."""
-            signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # Either answer stands, however many more ranks go.
-            statuses = self.folder.parent.glob(f"worker_*/{records.STATUS}")
-            if not any(records.read_own_json(path).get("state") == "completed" for path in statuses):
-                note_stop()
-
-        def note_orphaned(*_: Any) -> None:
-            self.orphaned = self.stop_asked_at is None
-
-        def note_warning(*_: Any) -> None:
-            """For a training that is still starting, and so not listening yet."""
-            with contextlib.suppress(OSError):
-                (self.folder / records.WARNED).touch()
-
-        signal.signal(signal.SIGUSR2, note_warning)
-        signal.signal(signal.SIGTERM, note_stop)
-        signal.signal(signal.SIGINT, note_stop)
-        signal.signal(signal.SIGUSR1, signal.SIG_IGN if self.under_srun else note_gone)
-        signal.signal(signal.SIGHUP, note_orphaned if self.under_srun else note_stop)
-        signal_when_orphaned(signal.SIGHUP)
 
     def _examine(self) -> None:
         try:
@@ -120,10 +90,9 @@ class Supervisor:
         environment = dict(
             tuning.tuned(os.environ), HPCFLOW_OUTPUT_DIR=str(self.folder.resolve()), PYTHONUNBUFFERED="1"
         )
-        environment["HPCFLOW_RUN_DIR"] = str(self.folder.resolve().parents[1])
         if placement.engine() == "tf" and not placement.share():
-            environment.update(rendezvous.meet(self.folder.parent, self._told_to_stop))
-        prepare = functools.partial(prepare_child, tuning.own_cores())
+            environment.update(rendezvous.meet(self.attempt, self._told_to_stop))
+        prepare = functools.partial(family.prepare_child, tuning.own_cores())
         with (self.folder / records.STDOUT).open("ab") as out, (self.folder / records.STDERR).open("ab") as err:
             # PMI2 hands each task an open descriptor; closing it leaves every rank alone in a world of one.
             return subprocess.Popen(
@@ -131,10 +100,12 @@ class Supervisor:
             )
 
     def _told_to_stop(self) -> bool:
-        return self.stop_asked_at is not None or self.orphaned or self.first_to_end.exists()
+        self.orders.read_files()
+        return self.orders.ending or records.first_to_end_file(self.attempt).exists()
 
     def _watch(self, child: "subprocess.Popen[bytes]", output: IO[bytes]) -> None:
-        traces = Traces(child.pid, self.folder)
+        traces, limit = Traces(child.pid, self.folder), stalling.limit_seconds()
+        watchdog = stalling.Watchdog(self.folder, limit) if limit else None
         while child.returncode is None:
             traces.look()
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -143,71 +114,91 @@ class Supervisor:
                 if self.rank == 0:
                     sys.stdout.buffer.write(output.read())
                     sys.stdout.flush()
-                if time.time() - self.status["updated"] > records.HEARTBEAT_SECONDS:
-                    self._record()
-                    traces.collect_logs()
+            if self._has_news():
+                self._record()
+                traces.collect_logs()
             if child.returncode is None:
-                self._enforce_stop(child)
+                family.reap(but=child.pid)
+                if watchdog and not self.orders.ending:
+                    self._end_if_stalled(watchdog.verdict(traces.logs, bool(self.status.get("frozen"))))
+                self.orders.read_files()
+                self.orders.heed_peers()
+                self.orders.pass_on(child)
         traces.collect_logs()
         traces.remove_shared_memory()
 
-    def _enforce_stop(self, child: "subprocess.Popen[bytes]") -> None:
-        if self.orphaned:
-            child.kill()
-        elif self.stop_asked_at is None:
-            # srun ends the other ranks itself; mpiexec does so only for those that have joined MPI.
-            if not self.under_srun and self.first_to_end.exists():
-                self.stop_asked_at = time.monotonic()
-        elif time.monotonic() - self.stop_asked_at > STOP_GRACE_SECONDS or self._a_peer_has_failed():
-            child.kill()
-        elif not (self.under_srun or self.forwarded):  # Slurm signals every process of a step itself.
-            self.forwarded = True
-            child.terminate()
+    def _has_news(self) -> bool:
+        """`status` should not have to wait for the heartbeat to name a rank that is frozen or has left."""
+        figures, age = self.sampler.figures if self.sampler else {}, time.time() - self.status["updated"]
+        changed = any(bool(figures.get(name)) != bool(self.status.get(name)) for name in ("frozen", "left_at"))
+        return bool(changed or age > (5 if figures.get("frozen") else records.HEARTBEAT_SECONDS))
 
-    def _a_peer_has_failed(self) -> bool:
-        """Then this rank waits for it in a collective, and will save nothing however long it is given."""
-        first = records.last_lines(self.first_to_end, 1)
-        peer = records.worker_folder(self.folder.parent, int(first)) if first.isdecimal() else None
-        return peer is not None and records.read_own_json(peer / records.STATUS).get("state") == "failed"
+    def _end_if_stalled(self, verdict: Optional[str]) -> None:
+        if verdict:
+            self.stalled = verdict
+            with contextlib.suppress(OSError), records.replacing(self.attempt / records.STALLED) as file:
+                file.write(f"{verdict}\n".encode())
+            with contextlib.suppress(OSError):
+                (self.attempt / records.STOP).touch()
+            self.orders.stop()
 
     def _finish(self, code: int, cause: Optional[str] = None) -> int:
-        exit_code = 128 - code if code < 0 else code
-        state, saved = "completed", records.read_own_json(self.folder / records.INTERRUPTED)
-        # The death of its parent has srun stop the step, and this rank may save with the others before it is killed.
-        told_to_stop = self.stop_asked_at is not None and not self.orphaned
-        if self.orphaned:
-            saved = {}
-        if saved.get("signal") == "SIGTERM" and not told_to_stop:
-            # Somebody killed this rank alone, and the others stopped with it.
-            code, exit_code, saved = -signal.SIGTERM, 128 + signal.SIGTERM, {}
-        if saved:
-            state, cause = "interrupted", "saved its work when told to stop"
-            if saved["signal"] == "SIGUSR2":
-                records.requeue_file(self.folder.parent).touch()
-        elif code != 0 or told_to_stop:  # A script may answer a cancellation with status 0.
-            self._claim_first_to_end()
-            if told_to_stop:
-                state, cause = "stopped", "told to stop"
-            else:
-                state, cause = "failed", cause or self._cause(code)
+        self.orders.read_files(now=True)
+        state, code, cause = self._ending(code, cause)
+        if state in ("stopped", "failed"):
+            records.claim_first_to_end(self.attempt, self.rank)
         used = resource.getrusage(resource.RUSAGE_CHILDREN)
         totals = {
             "cpu_seconds": round(used.ru_utime + used.ru_stime, 2),
             "peak_memory_mib": round(used.ru_maxrss / 1024),
         }
-        self._record(state=state, exit_code=exit_code, cause=cause, ended=time.time(), **totals)
+        self._record(state=state, exit_code=family.exit_status(code), cause=cause, ended=time.time(), **totals)
         if state == "failed":
-            line = f"hpcflow: worker {self.rank} failed: {cause} (see {self.folder / records.STDERR})\n"
-            sys.stderr.write(line)
-        return 0 if saved else exit_code  # Or srun would stop the ranks that are still leaving.
+            self._say(f"failed: {cause} (see {self.folder / records.STDERR})")
+        elif state == "completed" and self.orders.answers_warning:
+            self._say(
+                "ended after the warning of its time limit, and counts as completed. If it left early, use --resumable"
+            )
+        if state == "interrupted" and not self.stalled:
+            return 0  # Or srun would stop the ranks that are still leaving.
+        return family.exit_status(code) or int(bool(self.stalled))
 
-    def _claim_first_to_end(self) -> None:
-        """Nodes' clocks differ, so the file system decides which rank ended badly first."""
-        with contextlib.suppress(OSError), self.first_to_end.open("x") as file:
-            file.write(f"{self.rank}\n")
+    def _ending(self, code: int, cause: Optional[str]) -> Tuple[str, int, Optional[str]]:
+        """The rank's state, its command's return code, and the cause."""
+        orders, saved = self.orders, records.read_own_json(self.folder / records.INTERRUPTED)
+        # The death of its parent has srun stop the step, and this rank may save with the others before it is killed.
+        told_to_stop = orders.stop_asked_at is not None and not orders.orphaned
+        # `should_stop` leaves its note before the script saves, which may then crash.
+        if orders.orphaned or (code < 0 and not told_to_stop and saved.get("saved") is False):
+            saved = {}
+        if saved.get("signal") == "SIGTERM" and not told_to_stop:
+            # Somebody killed this rank alone, and the others stopped with it.
+            code, saved = -signal.SIGTERM, {}
+        if saved:
+            if saved["signal"] == "SIGUSR2" or orders.warned_at:
+                self._ask_for_requeue()
+            return "interrupted", code, "saved its work when told to stop"
+        if orders.ended_for_requeue or (interruption.resumable() and orders.answers_warning and self._left(code)):
+            self._ask_for_requeue()
+            return "interrupted", code, "stopped before its time limit, to be started again"
+        with contextlib.suppress(OSError):
+            (self.folder / records.INTERRUPTED).unlink()
+        if told_to_stop:  # A script may answer a cancellation with status 0.
+            return "stopped", code, "told to stop"
+        return ("failed", code, cause or self._cause(code)) if code else ("completed", code, None)
+
+    def _left(self, code: int) -> bool:
+        """Whether the command chose to end, with any status."""
+        return code >= 0 and "Traceback (most recent" not in records.last_lines(self.folder / records.STDERR, 50)
+
+    def _ask_for_requeue(self) -> None:
+        with contextlib.suppress(OSError):
+            if not (self.folder / records.INTERRUPTED).exists():
+                records.write_json(self.folder / records.INTERRUPTED, {"signal": "SIGUSR2"})
+            records.requeue_file(self.attempt).touch()
 
     def _cause(self, code: int) -> str:
-        if self.orphaned:
+        if self.orders.orphaned:
             return "the process that started it was killed"
         if code < 0:
             return "killed by " + next((s.name for s in signal.Signals if s == -code), f"signal {-code}")
@@ -221,8 +212,18 @@ class Supervisor:
         try:
             records.write_json(self.folder / records.STATUS, self.status)
         except OSError as failure:  # A full disk must not cost a run that could still finish.
-            with contextlib.suppress(OSError):
-                os.write(2, f"hpcflow: worker {self.rank} cannot write its status: {failure}\n".encode())
+            if failure.errno in (errno.ENOSPC, errno.EDQUOT):
+                self.status["disk_full"] = True
+            try:  # The block that the file has already is still ours.
+                with (self.folder / records.STATUS).open("r+") as file:
+                    file.write(json.dumps(self.status))
+                    file.truncate()
+            except OSError:
+                self._say(f"cannot write its status: {failure}")
+
+    def _say(self, news: str) -> None:
+        with contextlib.suppress(OSError):
+            os.write(2, f"hpcflow: worker {self.rank} {news}\n".encode(errors="replace"))
 
 
 def _versions() -> Dict[str, str]:
@@ -231,32 +232,16 @@ def _versions() -> Dict[str, str]:
     return dict(found, python=platform.python_version())
 
 
-def _step_out_of_reach() -> None:
-    """When a rank dies by a signal, mpiexec kills every other's process group, and with it all last words.
-
-    So the process that it started stays behind as a decoy, and supervising goes on in a session of its own.
-    """
-    supervisor = os.fork()
-    if supervisor == 0:
-        os.setsid()
-        return
-
-    def forward(received: int, _: Any) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(supervisor, received)
-
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
-        signal.signal(number, forward)
-    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
-    status = os.waitpid(supervisor, 0)[1]
-    os._exit(128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status))
-
-
-if __name__ == "__main__":
+def main(command: List[str]) -> int:
+    attempt = Path(os.environ["HPCFLOW_ATTEMPT"])
     if placement.launcher() in ("mpich", "openmpi"):
-        _step_out_of_reach()
-    exit_status = Supervisor(Path(os.environ["HPCFLOW_ATTEMPT"]), sys.argv[1:]).run()
+        decoy.step_out_of_reach(attempt)
+    exit_status = Supervisor(attempt, command).run()
     # Python drops its handlers as it exits, and news of another rank's end would then fail a job that has succeeded.
     for late in (signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(late, signal.SIG_IGN)
-    sys.exit(exit_status)
+    return exit_status
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

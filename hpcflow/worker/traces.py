@@ -6,7 +6,7 @@ import re
 import shutil
 import time
 from pathlib import Path
-from typing import Dict, Set
+from typing import Dict, List, Set
 
 from hpcflow.worker import records
 
@@ -17,7 +17,8 @@ _LOGS = re.compile(r".*(tfevents[^/]*|\.csv|\.tsv|\.log)$")
 
 class Traces:
     def __init__(self, pid: int, folder: Path) -> None:
-        self._folder = folder.resolve()
+        # The relative path follows the run folder if that is moved, and makes none anew if it is deleted.
+        self._folder, self._resolved = folder, folder.resolve()
         self._logs: Dict[Path, float] = {}  # each with the time of the copy that we have
         self._process = f"/proc/{pid}"
         self._started = time.monotonic()
@@ -35,8 +36,12 @@ class Traces:
     def _note_if_log(self, link: str) -> None:
         path = Path(os.readlink(link))
         # The link's own permissions say how the file was opened.
-        if _LOGS.match(path.name) and os.lstat(link).st_mode & 0o200 and self._folder not in path.parents:
+        if _LOGS.match(path.name) and os.lstat(link).st_mode & 0o200 and self._resolved not in path.parents:
             self._logs.setdefault(path, 0.0)
+
+    @property
+    def logs(self) -> List[Path]:
+        return list(self._logs)
 
     def collect_logs(self) -> None:
         """Copy in the TensorBoard events and CSV logs that a script keeps elsewhere, for the summary to read."""

@@ -7,7 +7,7 @@ from typing import Any, Dict, Iterable, List, Optional, Tuple
 
 import numpy as np
 
-from hpcflow.worker import checkpoints, frameworks, interruption, records, schedule
+from hpcflow.worker import checkpoints, frameworks, interruption, records, schedule, stalling
 from hpcflow.worker.checkpoints import Position
 from hpcflow.worker.dataset import Feed, Share
 from hpcflow.worker.engines import Engine
@@ -100,6 +100,7 @@ class Training:
                 self._steps_unasked = 0
                 self._stop_if_told(start.epoch, seen, loss, correct)
             self._steps_unasked += together
+            stalling.note_step()
             count = int(labels.shape[0])
             middles = [
                 (first + min(count, first + settings.batch_size)) / 2 for first in range(0, count, settings.batch_size)
@@ -151,6 +152,7 @@ class Training:
         self.learner.agree_on_statistics()
         loss, correct, among_five, count = 0.0, 0.0, 0.0, 0.0
         for images, labels in self.data.testing(Share(self.rank, self.size), self.settings.batch_size):
+            stalling.note_step()
             scores, size = self.learner.score(images, labels), int(labels.shape[0])
             loss, correct, among_five, count = (
                 loss + scores[0] * size,

@@ -7,9 +7,9 @@ import shutil
 import threading
 import time
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional, Tuple
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 
-from hpcflow.worker import placement, records
+from hpcflow.worker import family, placement, records
 from hpcflow.worker.probe import programs
 
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 1.0, 60.0
@@ -26,10 +26,10 @@ class _Processes(NamedTuple):
 class Sampler(threading.Thread):
     """A thread, so that a stuck nvidia-smi delays nothing else. `figures` belong in the rank's status."""
 
-    def __init__(self, pid: int, folder: Path) -> None:
+    def __init__(self, pid: int, folder: Path, finished: Callable[[], bool]) -> None:
         super().__init__(daemon=True)
         self.figures: Dict[str, Any] = {}
-        self.finished = False  # No Event: a signal handler sets this, and would wait for a lock held by its own thread.
+        self._finished = finished
         self._pid, self._folder = pid, folder
         self._gpus = own_gpus() if shutil.which("nvidia-smi") else []
         self._begun = self._sampled_at = self._busy_at = self._gpu_at = time.monotonic()
@@ -39,7 +39,7 @@ class Sampler(threading.Thread):
     def run(self) -> None:
         while True:
             time.sleep(min(_LONGEST_SECONDS, max(_SHORTEST_SECONDS, (self._sampled_at - self._begun) / 50)))
-            if self.finished:
+            if self._finished():
                 return
             with contextlib.suppress(OSError):  # The process has ended, or the disk is full.
                 self._sample()
@@ -64,19 +64,23 @@ class Sampler(threading.Thread):
             figures["gpu_memory_mib"] = max(reading[1], figures.get("gpu_memory_mib", 0))
         elif due and not self._gpu_weight and now - self._begun > 3 * _SHORTEST_SECONDS:
             self._gpus = []  # It does not answer for these GPUs, as under MIG.
-        if not self.finished:
+        if not self._finished():
             self.figures = figures
             with (self._folder / records.USAGE).open("a") as file:
                 file.write(json.dumps(sample) + "\n")
 
 
 def output_times(folder: Path) -> Dict[str, float]:
-    """When a rank last showed progress, and when it last complained. A copy of its folder may not keep them."""
+    """When a rank last showed progress, last complained, and left its script. A copy of its folder may lose them."""
 
     def latest(*names: str) -> float:
         return max([(folder / name).stat().st_mtime for name in names if (folder / name).exists()], default=0.0)
 
-    return {"output_at": latest(records.STDOUT, records.METRICS, records.PROGRESS), "stderr_at": latest(records.STDERR)}
+    return {
+        "output_at": latest(records.STDOUT, records.METRICS, records.PROGRESS, records.STEPPED),
+        "stderr_at": latest(records.STDERR),
+        "left_at": latest(records.LEFT),
+    }
 
 
 def _processes(pid: int) -> _Processes:
@@ -85,19 +89,11 @@ def _processes(pid: int) -> _Processes:
     fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     cpu = sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
     memory = int(fields[21]) * os.sysconf("SC_PAGE_SIZE") / 2**20
-    for child in _children(pid):
+    for child in family.children(pid):
         with contextlib.suppress(OSError):
             below = _processes(child)
             cpu, memory = cpu + below.cpu_seconds, memory + below.memory_mib
     return _Processes(cpu, memory, fields[0].decode())
-
-
-def _children(pid: int) -> List[int]:
-    found: List[int] = []
-    for thread in os.listdir(f"/proc/{pid}/task"):
-        with contextlib.suppress(OSError), open(f"/proc/{pid}/task/{thread}/children") as file:
-            found += map(int, file.read().split())
-    return found
 
 
 def own_gpus() -> List[str]:

@@ -13,10 +13,11 @@ import sys
 from pathlib import Path
 from typing import Dict, List, Optional
 
-from hpcflow.worker import records
+from hpcflow.worker import modes, records
 from hpcflow.worker.problem import Problem
 
 RECORD, OWN = "workdir.json", "work"
+BEING_WRITTEN = ".being-written"  # marks a run folder that is not whole yet
 DATA_FOLDER = re.compile(r"(?i)(.*[_-])?(data|datasets?)([_-].*)?$")
 SECRET = re.compile(
     r"(?i)\..*|id_\w+|qarnot\.conf|.*\.(pem|key)|.*(secret|credential|password|token(?!iz)|api[_-]?key).*(?<!\.py)$"
@@ -46,12 +47,12 @@ def stock(source: Path, target: Path) -> None:
     budget = [_COPY_BUDGET_BYTES]
 
     def fill(folder: Path, mirror: Path) -> None:
-        mirror.mkdir(exist_ok=True)
         for path in folder.iterdir():
             twin = mirror / path.name
             if path.is_dir() and holds_runs(path):
                 continue
             if path.is_dir() and not _is_shared(path):
+                modes.make_folder_like(path, twin)
                 fill(path, twin)
             elif not os.path.lexists(str(twin)):
                 if _is_plain(path) and (_MODEL.match(path.name) or path.stat().st_size <= _SMALL_BYTES):
@@ -64,13 +65,14 @@ def stock(source: Path, target: Path) -> None:
                     twin.symlink_to(path)
                 placed[str(twin.relative_to(target))] = twin.lstat().st_mtime_ns
 
+    target.mkdir(exist_ok=True)
     fill(source.resolve(), target)
     records.write_json(target / _STOCK, placed)
 
 
 def holds_runs(folder: Path) -> bool:
     return folder.name == "hpcflow-runs" or any(
-        os.path.exists(str(folder / name)) for name in ("plan.json", "sweep.json")
+        os.path.exists(str(folder / name)) for name in ("plan.json", "sweep.json", BEING_WRITTEN)
     )
 
 

@@ -1,6 +1,7 @@
 """What a release stored opens in every later one. Never edit or remake the files beside this test.
 
 run/ is a sandbox's two-node job, without its runtime/ folder and with another home folder's name.
+keras/ has the checkpoints that its script wrote on Keras 2 and 3.
 """
 
 import shutil

@@ -183,7 +183,7 @@ def test_both_routes_ask_slurm_for_the_same(owens):
             fields = dict(re.findall(r"(\S+?)=(\S*)", shown))
             asked[via] = {key: value for key, value in fields.items() if not re.match(ITS_OWN, key)}
             script = owens("scontrol", "write", "batch_script", whole["job_id"], "-").stdout
-            words = shlex.split(re.search(r"(?m)^srun .*?python", script.replace("\\\n", ""))[0])
+            words = shlex.split(re.search(r"(?m)^srun .*", script.replace("\\\n", ""))[0])
             launched[via] = {word for word in words if word.startswith("--")} - {"--unbuffered", "--output"}
     assert asked["submitit"] == asked["sbatch"]
     assert (asked["sbatch"]["Requeue"], asked["sbatch"]["MinMemoryNode"], asked["sbatch"]["Comment"]) == (

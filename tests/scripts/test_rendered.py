@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support import SLURM_SITES, Shell, eventually, finish, shellcheck, start_sandbox
+from support import SLURM_SITES, Shell, eventually, shellcheck, start_sandbox
 
 import hpcflow
 from hpcflow.scripts import quoting
@@ -132,55 +132,6 @@ def test_names_paths_and_arguments_arrive_as_text_or_are_refused(owens, echoing_
         received = (run.path / f"arguments-of-hpcflow.worker.{module}").read_bytes().decode().split("\0")
         assert received[-3:-1] == arguments
     assert not list(Path().rglob("pwned"))
-
-
-def test_a_missing_compiler_says_what_to_install(tmp_path):
-    run = hpcflow.render("mnist")
-    shell = Shell(dict(os.environ)).changed(HPCFLOW_CACHE_DIR=tmp_path / "cache", CXX="no-such-compiler")
-    result = shell("hpcflow", "run", run.path, status=1)
-    assert "no C++ compiler" in result.stderr
-    assert "apt install g++" in result.stderr
-    assert not (tmp_path / "cache").exists()
-
-
-@pytest.fixture
-def slow_installer(tmp_path):
-    """Stands in for uv, whose real work takes minutes, and notes each environment that it is asked to make."""
-    installer = tmp_path / "uv"
-    installer.write_text(
-        '#!/bin/bash\n[[ $* != *horovod* ]] || env > "$0.env"\n[[ $1 == venv ]] || exit "${INSTALL_STATUS:-0}"\n'
-        f'echo made >> {tmp_path}/made; sleep 1; mkdir -p "$5/bin"; ln -s /bin/true "$5/bin/python"\n'
-    )
-    installer.chmod(0o755)
-    return Shell(dict(os.environ)).changed(HPCFLOW_CACHE_DIR=tmp_path / "cache", HPCFLOW_UV=installer, CXX="true")
-
-
-def test_runs_that_start_together_build_once(slow_installer):
-    processes = [slow_installer.start("bash", hpcflow.render("mnist").path / "setup.sh") for _ in range(3)]
-    said = "".join(finish(process).stderr for process in processes)
-    assert Path("made").read_text() == "made\n"
-    assert said.count("compiling Horovod") == 1
-    assert slow_installer("bash", hpcflow.render("mnist").path / "setup.sh").stderr == ""
-
-
-@pytest.mark.parametrize("has_nccl", [True, False])
-def test_horovod_is_built_with_nccl_where_there_is_one(slow_installer, tmp_path, has_nccl):
-    for name in ["cuda/bin/nvcc", *(["nccl/include/nccl.h", "nccl/lib/libnccl.so"] * has_nccl)]:
-        Path(name).parent.mkdir(parents=True)
-        Path(name).touch(0o755)
-    Path("gpu.toml").write_text('extends = "local"\nnode_types.here.gpus = 1')
-    shell = slow_installer.changed(PATH=f"{tmp_path}/cuda/bin:{os.environ['PATH']}", NCCL_HOME=tmp_path / "nccl")
-    said = shell("bash", hpcflow.render("mnist", cluster="gpu.toml").path / "setup.sh").stderr
-    assert (f"will use the NCCL in {tmp_path}/nccl" in said) == has_nccl
-    assert (f"HOROVOD_NCCL_LIB={tmp_path}/nccl/lib\n" in Path("uv.env").read_text()) == has_nccl
-
-
-def test_a_build_that_fails_on_a_compute_node_says_so_and_is_made_again(slow_installer):
-    setup = hpcflow.render("mnist").path / "setup.sh"
-    result = slow_installer.changed(INSTALL_STATUS=1, SLURM_JOB_ID=1)("bash", setup, status=1)
-    assert "failed on a compute node" in result.stderr
-    slow_installer("bash", setup)
-    assert Path("made").read_text() == "made\nmade\n"
 
 
 def test_a_cluster_job_does_not_run_on_a_login_node():

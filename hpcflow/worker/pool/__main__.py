@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import List, Optional
 
-from hpcflow.worker import interruption, placement, records, supervisor, world
+from hpcflow.worker import family, interruption, placement, records, world
 from hpcflow.worker.options import located
 from hpcflow.worker.pool import dealing, items
 from hpcflow.worker.pool.items import Record
@@ -23,9 +23,7 @@ class Hand:
     def __init__(self, words: List[str], dealer: dealing.Dealer) -> None:
         (read_tasks, write_tasks), (read_answers, write_answers) = os.pipe(), os.pipe()
         command = [sys.executable, "-m", "hpcflow.worker.pool.hand", str(read_tasks), str(write_answers), *words]
-        self.process = subprocess.Popen(
-            command, pass_fds=[read_tasks, write_answers], preexec_fn=supervisor.prepare_child
-        )
+        self.process = subprocess.Popen(command, pass_fds=[read_tasks, write_answers], preexec_fn=family.prepare_child)
         os.close(read_tasks)
         os.close(write_answers)
         self._tasks, self._answers, self._dealer = os.fdopen(write_tasks, "wb", 0), os.fdopen(read_answers), dealer

@@ -1,0 +1,111 @@
+"""setup.sh builds the workers' environment, or says why it could not."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import ROOT, Shell, finish
+
+import hpcflow
+
+
+def test_a_missing_compiler_says_what_to_install(tmp_path):
+    run = hpcflow.render("mnist")
+    shell = Shell(dict(os.environ)).changed(HPCFLOW_CACHE_DIR=tmp_path / "cache", CXX="no-such-compiler")
+    result = shell("hpcflow", "run", run.path, status=1)
+    assert "no C++ compiler" in result.stderr
+    assert "apt install g++" in result.stderr
+    assert not (tmp_path / "cache").exists()
+
+
+@pytest.fixture
+def slow_installer(tmp_path):
+    """Stands in for uv, whose real work takes minutes, and notes each environment that it is asked to make."""
+    installer = tmp_path / "uv"
+    installer.write_text(
+        '#!/bin/bash\n[[ $* != *horovod* ]] || env > "$0.env"\necho "$*" >> "$0.calls"\n'
+        '[[ -z $FAILS || $* != *$FAILS* ]] || { echo "$SAYS"; exit 1; }\n[[ $1 == venv ]] || exit 0\n'
+        f'echo made >> {tmp_path}/made; sleep 1; mkdir -p "$5/bin"; ln -s /bin/true "$5/bin/python"\n'
+    )
+    installer.chmod(0o755)
+    return Shell(dict(os.environ)).changed(HPCFLOW_CACHE_DIR=tmp_path / "cache", HPCFLOW_UV=installer, CXX="true")
+
+
+def test_runs_that_start_together_build_once(slow_installer):
+    processes = [slow_installer.start("bash", hpcflow.render("mnist").path / "setup.sh") for _ in range(3)]
+    said = "".join(finish(process).stderr for process in processes)
+    assert Path("made").read_text() == "made\n"
+    assert said.count("compiling Horovod") == 1
+    assert slow_installer("bash", hpcflow.render("mnist").path / "setup.sh").stderr == ""
+
+
+@pytest.mark.parametrize("has_nccl", [True, False])
+def test_horovod_is_built_with_nccl_where_there_is_one(slow_installer, tmp_path, has_nccl):
+    for name in ["cuda/bin/nvcc", *(["nccl/include/nccl.h", "nccl/lib/libnccl.so"] * has_nccl)]:
+        Path(name).parent.mkdir(parents=True)
+        Path(name).touch(0o755)
+    Path("gpu.toml").write_text('extends = "local"\nnode_types.here.gpus = 1')
+    shell = slow_installer.changed(PATH=f"{tmp_path}/cuda/bin:{os.environ['PATH']}", NCCL_HOME=tmp_path / "nccl")
+    said = shell("bash", hpcflow.render("mnist", cluster="gpu.toml").path / "setup.sh").stderr
+    assert (f"will use the NCCL in {tmp_path}/nccl" in said) == has_nccl
+    assert (f"HOROVOD_NCCL_LIB={tmp_path}/nccl/lib\n" in Path("uv.env").read_text()) == has_nccl
+
+
+def test_a_build_that_fails_on_a_compute_node_says_so_and_is_made_again(slow_installer):
+    setup = hpcflow.render("mnist").path / "setup.sh"
+    result = slow_installer.changed(FAILS="tensorflow", SAYS="cause: dns error", SLURM_JOB_ID=1)(
+        "bash", setup, status=1
+    )
+    assert "failed on a compute node" in result.stderr
+    slow_installer("bash", setup)
+    assert Path("made").read_text() == "made\nmade\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("common.h:12:3: error: 'runtime_error' is not a member of 'std'", "failed in the compiler"),
+        ("c++: fatal error: Killed signal terminated program cc1plus", "memory ran out"),
+        ("a.cc:1:1: fatal error: error writing to /tmp/cc.s: No space left on device", "disk or its quota is full"),
+        ("mpi_ops.cc:1:10: fatal error: Python.h: No such file or directory", "has no headers"),
+        ("ImportError: libstdc++.so.6: version `GLIBCXX_3.4.32' not found", "an older libstdc++"),
+        ("Caused by: dns error", "a download did not work"),
+        ("ERROR: No matching distribution found for horovod==0.28.1", "no versions that fit"),
+        ("Could NOT find MPI_CXX (missing: MPI_CXX_WORKS)", "does not know"),
+    ],
+)
+def test_a_failed_build_names_its_cause_and_its_log(slow_installer, line, cause):
+    result = slow_installer.changed(FAILS="horovod", SAYS=line)(
+        "bash", hpcflow.render("mnist").path / "setup.sh", status=1
+    )
+    (error,) = [said for said in result.stderr.splitlines() if said.startswith("error: compiling Horovod failed")]
+    (log,) = Path().absolute().glob("cache/environments/*.log")
+    assert all(part in error for part in (cause, line, str(log)))
+    assert ("network" in result.stderr) == ("download" in cause)
+
+
+def test_a_second_try_keeps_what_was_installed(slow_installer):
+    setup = hpcflow.render("mnist").path / "setup.sh"
+    slow_installer.changed(FAILS="horovod")("bash", setup, status=1)
+    slow_installer.changed(CXXFLAGS="-O1")("bash", setup)
+    calls = Path("uv.calls").read_text()
+    assert [calls.count(word) for word in ("venv ", "tensorflow-cpu", "horovod==")] == [1, 1, 2]
+    assert "CXXFLAGS=-O1 -include stdexcept" in Path("uv.env").read_text()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("release", [11, 13, 14])
+def test_two_workers_train_from_empty_caches_with_this_gcc(release, tmp_path):
+    """The other tests build with Debian 12's, which is 12."""
+    compiler = ROOT / f".cache/gcc{release}/bin"
+    if not (compiler / "c++").exists():
+        pytest.skip(f"needs conda-forge's gxx={release}, which .ci/full installs")
+    shell = Shell(dict(os.environ)).changed(
+        PATH=f"{compiler}:{os.environ['PATH']}", HPCFLOW_CACHE_DIR=tmp_path / "cache"
+    )
+    assert shell("c++", "-dumpversion").stdout.startswith(str(release))
+    try:
+        assert "completed, 2 workers" in shell("hpcflow", "run", "mnist", "--workers-per-node", "2").stdout
+    finally:
+        subprocess.run(["rm", "-rf", tmp_path / "cache"], check=True)
