@@ -2,23 +2,28 @@
 
 import collections
 import math
+import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from hpcflow.analysis import stalls
 from hpcflow.analysis.logs import Tail, as_last_drawn
 from hpcflow.analysis.outcome import Outcome, outcome, outcomes
 from hpcflow.backends import state_of
 from hpcflow.backends.state import JobState
+from hpcflow.findings import warning
+from hpcflow.runs.finding import check_still_there
 from hpcflow.runs.folder import Attempt, RunFolder, read_json
-from hpcflow.runs.mirror import mirror_of
+from hpcflow.runs.mirror import mirror_of, top_of
 from hpcflow.worker import records
 
 _FILE_SECONDS = 0.3
 _SETTLING_SECONDS = 3
+_LOOK_SECONDS = 3
 # The controller is shared by everybody on the cluster, so questions to it thin out.
 FIRST_QUESTION_SECONDS, LAST_QUESTION_SECONDS = 5.0, 60.0
 _LAST_FETCH_SECONDS = 15.0
@@ -27,7 +32,14 @@ _LAST_FETCH_SECONDS = 15.0
 def follow(folder: RunFolder, timeout_seconds: float | None, progress: bool) -> Outcome:
     """Returns when the run has finished, or raises TimeoutError."""
     with _Display(Console(stderr=True, quiet=not progress)) as display:
-        return watch(folder, timeout_seconds, display.show)
+        lookout = _Lookout(display.console)
+
+        def show(attempt: Attempt | None, job: JobState) -> None:
+            display.show(attempt, job)
+            if progress and attempt and not attempt.ended and job.phase == "running" and lookout.due(folder):
+                lookout.tell([stalls.news(folder, outcome(folder, job))])
+
+        return watch(folder, timeout_seconds, show)
 
 
 def watch(
@@ -36,6 +48,7 @@ def watch(
     """Calls `show` a few times a second, and once more at the end."""
     pace, job, seen = _Pace(folder, timeout_seconds), JobState("unknown"), None
     while True:
+        check_still_there(folder.path)
         job_id, attempt = folder.latest()
         ended = bool(attempt and attempt.ended)
         if (attempt, ended) != seen:
@@ -60,12 +73,16 @@ def watch(
 def follow_all(folders: Sequence[RunFolder], timeout_seconds: float | None, progress: bool) -> None:
     pace, console, said, quiet = _Pace(folders[0], timeout_seconds), Console(stderr=True, quiet=not progress), "", False
     waiting, finished = list(folders), collections.Counter[str]()
+    lookout = _Lookout(console)
     while waiting:
+        check_still_there(top_of(waiting[0]))
         was_quiet, quiet = quiet, all((attempt := folder.latest()[1]) and attempt.ended for folder in waiting)
         if quiet and not was_quiet:
             pace.hurry()
         if pace.due():
             results = list(zip(waiting, outcomes(waiting), strict=True))
+            if progress and lookout.due(folders[0]):
+                lookout.tell(stalls.news_of_points(waiting, [result for _, result in results]))
             finished.update(result.state for _, result in results if result.finished)
             waiting = [folder for folder, result in results if not result.finished]
             counts = finished + collections.Counter(result.state for _, result in results if not result.finished)
@@ -73,6 +90,27 @@ def follow_all(folders: Sequence[RunFolder], timeout_seconds: float | None, prog
                 console.print(said := line)
         if waiting:
             pace.sleep()
+
+
+class _Lookout:
+    """Tells once of each rank that is frozen or has left early."""
+
+    def __init__(self, console: Console) -> None:
+        self._console, self._looked_at, self._told = console, time.monotonic(), set[str]()
+
+    def due(self, folder: RunFolder) -> bool:
+        """Looking reads a file of every rank's."""
+        if time.monotonic() - self._looked_at < max(_LOOK_SECONDS, folder.plan.workers / 20):
+            return False
+        self._looked_at = time.monotonic()
+        return True
+
+    def tell(self, news: Iterable[str | None]) -> None:
+        for text in filter(None, news):
+            if (gist := re.sub(r"[\d.]+ (second|minute|hour|day)s?", "", text)) not in self._told:
+                self._told.add(gist)
+                fix = "if the job is stuck, cancel it; --stall-limit does that by itself"
+                self._console.print(Text(str(warning("job", text, fix))), soft_wrap=True)
 
 
 class _Pace:

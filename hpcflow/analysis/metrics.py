@@ -48,7 +48,7 @@ def history(attempts: list[Attempt], rank: int, guess: bool, by_epoch: bool = Fa
 
 
 def _last_values(path: Path) -> dict[str, float] | None:
-    """Many lines in each call of the parser. None if the file is missing or has a damaged line."""
+    """Many lines in each call of the parser. None if the file is missing, has a damaged line or is not all there is."""
     last: Record = {}
     try:
         with refusing("run"), limits.RECORDS.check(path).open("rb") as file:
@@ -57,12 +57,18 @@ def _last_values(path: Path) -> dict[str, float] | None:
                     last |= record
     except (OSError, ValueError, TypeError):
         return None
-    return numbers(last)
+    return None if records.UNASKED in last else numbers(last)
 
 
 def logged(worker: Path, guess: bool) -> Iterable[Record | None]:
-    path = worker / records.METRICS
-    return foreign.records_of(worker) if guess and not path.exists() else json_lines(path)
+    """A script that has logged nothing itself has its other logs read. Under --resumable, its epochs are known."""
+    path, by_itself, epochs_known = worker / records.METRICS, False, False
+    for record in json_lines(path):
+        epochs_known = True
+        by_itself = by_itself or record is None or records.UNASKED not in record
+        yield record
+    if guess and not by_itself and (epochs_known or not path.exists()):
+        yield from (record for record in foreign.records_of(worker) if not (epochs_known and "epoch" in record))
 
 
 def numbers(record: Record) -> dict[str, float]:

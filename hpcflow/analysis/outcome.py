@@ -64,6 +64,9 @@ def outcome(folder: RunFolder, job: JobState | None = None) -> Outcome:
 
     if job.detail == "CANCELLED" or (job_id and folder.submission().get("cancelled") == job_id):
         return Outcome("cancelled", job_id, attempt, workers, job=job)
+    if attempt and attempt.stalled:
+        cause = f"--stall-limit ended it, as {attempt.stalled}"
+        return Outcome("failed", job_id, attempt, workers, None, cause, folder.job_log(job_id or ""), job)
     workers, culprit = _blame(workers, attempt) if attempt else (workers, None)
     if attempt and culprit:
         log = attempt.worker(culprit.rank) / records.STDERR

@@ -1,17 +1,21 @@
 """Run and Sweep: handles on folders, which read every answer afresh."""
 
 import collections
+import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from hpcflow import interrupts
+from hpcflow.analysis import stalls
 from hpcflow.analysis.logs import as_last_drawn
 from hpcflow.analysis.outcome import Outcome, outcome, outcomes
+from hpcflow.api import cancelling
 from hpcflow.api.preparing import PathLike
-from hpcflow.api.submitting import check_idle, confirm, replan, submit, submit_points
-from hpcflow.backends import backend_of
+from hpcflow.api.submitting import check_idle, check_no_strays, confirm, replan, submit, submit_points
 from hpcflow.findings import InputError, refusing
 from hpcflow.runs import finding
 from hpcflow.runs.folder import RunFolder
+from hpcflow.runs.locking import exclusively
 from hpcflow.runs.sweep import SweepFolder
 from hpcflow.worker import limits, records
 from hpcflow.worker.pool import items
@@ -46,16 +50,14 @@ class _Handle:
     @property
     def state(self) -> str:
         """not_submitted, pending, running, completed, failed or cancelled."""
-        return _overall(outcomes(self._folders()))
+        return _overall(self._states(outcomes(self._folders())))
+
+    def _states(self, results: list[Outcome]) -> list[str]:
+        return _states_of(finding.find(self.path), results)
 
     def cancel(self) -> None:
-        """Stop it. Does nothing if it has finished."""
-        folders = self._folders()
-        pairs = zip(folders, outcomes(folders), strict=True)
-        if jobs := [(folder, result.job_id) for folder, result in pairs if result.job_id and not result.finished]:
-            backend_of(folders[0]).cancel(jobs)
-            for folder, job_id in jobs:
-                folder.record_cancellation(job_id)
+        """Stop it, or raise HpcflowError if that cannot be done. Does nothing if it has finished."""
+        cancelling.cancel(self._folders())
 
 
 class Run(_Handle):
@@ -80,7 +82,7 @@ class Run(_Handle):
             "state": result.state,
             "job_id": result.job_id,
             "attempt": result.attempt and result.attempt.number,
-            "reason": result.cause,
+            "reason": stalls.news(RunFolder(self.path), result) or result.cause,
             "expected_start": result.job and result.job.expected_start,
             "stale": bool(result.job and result.job.stale),
             "failed_worker": result.culprit and result.culprit.rank,
@@ -103,17 +105,18 @@ class Run(_Handle):
         with refusing("logs"):
             return as_last_drawn(limits.WHOLE_LOG.check(path).read_bytes().decode(errors="replace"))
 
+    @interrupts.undone_if_cut_short()
     def resume(self, **resources: Any) -> Self:
         """Go on from the checkpoint of a failed or cancelled run, with other `nodes`, `time` and so on if given."""
         folder = RunFolder(self.path)
-        check_idle([folder])
-        if self.state == "completed" and not folder.plan.inputs:  # A pool may have failed or new inputs.
-            raise InputError(
-                "run", f"{folder.shell_path} has completed, so there is nothing to resume", "start a new run"
-            )
-        if resources:
-            replan([folder], resources)
-        submit(RunFolder(self.path), "sbatch")
+        with exclusively(folder):
+            check_idle([folder])
+            if self.state == "completed" and not folder.plan.inputs:  # A pool may have failed or new inputs.
+                message = f"{folder.shell_path} has completed, so there is nothing to resume"
+                raise InputError("run", message, "start a new run")
+            if resources:
+                replan([folder], resources)
+            submit(RunFolder(self.path), "sbatch")
         confirm(folder)
         return self
 
@@ -136,25 +139,30 @@ class Sweep(_Handle):
         return self
 
     def status(self) -> dict[str, Any]:
-        results = outcomes(self._folders())
+        folders = self._folders()
+        results = outcomes(folders)
+        waiting = next((result.cause for result in results if result.state == "pending"), None)
         return {
             "run": self.path.name,
-            "state": _overall(results),
-            "reason": next((result.cause for result in results if result.state == "pending"), None),
+            "state": _overall(self._states(results)),
+            "reason": next(stalls.news_of_points(folders, results), waiting),
             "stale": any(result.job and result.job.stale for result in results),
-            "points": dict(collections.Counter(result.state for result in results)),
+            "points": dict(collections.Counter(self._states(results))),
         }
 
+    @interrupts.undone_if_cut_short()
     def resume(self, **resources: Any) -> Self:
         """Submit only the points that failed, were cancelled or never started."""
         sweep, folders = SweepFolder(self.path), self._folders()
-        results = outcomes(folders)
-        again = [index for index, result in enumerate(results) if result.finished and result.state != "completed"]
-        if not again:
-            raise InputError("run", f"no point of {sweep.shell_path} has failed", "see: hpcflow status")
-        if resources:
-            replan([folders[index] for index in again], resources, sweep)
-        submit_points(sweep, again)
+        with exclusively(folders[0]):
+            pairs = zip(folders, outcomes(folders), strict=True)
+            again = [folder for folder, result in pairs if result.finished and result.state != "completed"]
+            if not again:
+                raise InputError("run", f"no point of {sweep.shell_path} has failed", "see: hpcflow status")
+            check_no_strays(again)
+            if resources:
+                replan(again, resources, sweep)
+            submit_points(sweep, [int(folder.path.name.removeprefix("point_")) for folder in again])
         confirm(folders[0])
         return self
 
@@ -171,8 +179,14 @@ class Sweep(_Handle):
         return table(SweepFolder(self.path))
 
 
-def _overall(results: list[Outcome]) -> str:
-    states = {result.state for result in results}
+def _states_of(found: finding.Found, results: list[Outcome]) -> list[str]:
+    """`results` are of those of its runs that can be read."""
+    count = len(found.points()) if isinstance(found, SweepFolder) else 1
+    return [result.state for result in results] + ["unreadable"] * (count - len(results))
+
+
+def _overall(each: list[str]) -> str:
+    states = {"failed" if state == "unreadable" else state for state in each}
     return next(
         state
         for state in ("running", "pending", "failed", "cancelled", "not_submitted", "completed")
@@ -187,21 +201,33 @@ def open_run(run: PathLike | None = None) -> Run | Sweep:
 
 
 def run_rows() -> list[dict[str, Any]]:
-    groups, damaged = {}, []
-    for found in finding.nearby():
-        try:
-            groups[found] = [folder for folder in finding.runs_in(found) if folder.plan]
-        except InputError:
-            damaged.append({"run": found.path.name, "state": "unreadable"})
+    nearby, readable, rows = finding.nearby(), [], []
+    for found in nearby:
+        with contextlib.suppress(InputError):
+            readable += [found] if finding.runs_in(found)[0].plan else []
+    try:
+        rows = _rows(readable)  # With one question to Slurm for them all.
+    except (InputError, OSError):  # One of them is damaged further in.
+        for found in list(readable):
+            try:
+                rows += _rows([found])
+            except (InputError, OSError):
+                readable.remove(found)
+    blank = dict.fromkeys(_RUN_COLUMNS)
+    return rows + [blank | {"run": found.path.name, "state": "unreadable"} for found in nearby if found not in readable]
+
+
+def _rows(nearby: list[finding.Found]) -> list[dict[str, Any]]:
+    groups = {found: finding.runs_in(found) for found in nearby}
     results = iter(outcomes([folder for folders in groups.values() for folder in folders]))
     rows = []
     for found, folders in groups.items():
         own, plan = [next(results) for _ in folders], folders[0].plan
-        job_id = own[0].job_id and own[0].job_id.partition("_")[0]
-        points = len(folders) if isinstance(found, SweepFolder) else None
-        values = (found.path.name, plan.workload, plan.site, job_id, _overall(own), plan.workers, points)
+        job_id, states = own[0].job_id and own[0].job_id.partition("_")[0], _states_of(found, own)
+        points = len(states) if isinstance(found, SweepFolder) else None
+        values = (found.path.name, plan.workload, plan.site, job_id, _overall(states), plan.workers, points)
         rows.append(dict(zip(_RUN_COLUMNS, values, strict=True)))
-    return rows + [dict.fromkeys(_RUN_COLUMNS) | row for row in damaged]
+    return rows
 
 
 _RUN_COLUMNS = ("run", "workload", "cluster", "job_id", "state", "workers", "points")

@@ -6,20 +6,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from hpcflow import interrupts
 from hpcflow.api.handles import Run
 from hpcflow.api.preparing import PathLike, Pool, Prepared, log, prepare
 from hpcflow.api.starting import start, waited
-from hpcflow.api.submitting import check_idle, confirm, submit
+from hpcflow.api.submitting import check_idle, confirm, renew_runtime, submit
 from hpcflow.findings import InputError, choose_from
 from hpcflow.planning import workloads
 from hpcflow.planning.defaults import with_defaults
 from hpcflow.planning.resources import pool_options
 from hpcflow.runs import creating, finding, snapshot
 from hpcflow.runs.folder import RunFolder
+from hpcflow.runs.locking import exclusively
 from hpcflow.runs.mirror import Mirror
 from hpcflow.sites.loading import load_site
 
 
+@interrupts.undone_if_cut_short()
 def map(
     function: PathLike,
     args: Sequence[object] = (),
@@ -45,11 +48,13 @@ def map(
     earlier = _earlier(prepared, out)
     if earlier is None:
         return start(prepared, out, None, wait)
-    check_idle([earlier])
-    log.info("Going on with %s. To start afresh, give another --out.", earlier.shell_path)
-    creating.write_plan(earlier, prepared.plans[0])
-    folder = RunFolder(earlier.path)
-    submit(folder, "sbatch")
+    with exclusively(earlier):
+        check_idle([earlier])
+        log.info("Going on with %s. To start afresh, give another --out.", earlier.shell_path)
+        renew_runtime(earlier)
+        creating.write_plan(earlier, prepared.plans[0])
+        folder = RunFolder(earlier.path)
+        submit(folder, "sbatch")
     confirm(folder)
     return waited(Run(folder.path), folder, wait)
 

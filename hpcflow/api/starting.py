@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from hpcflow import interrupts
 from hpcflow.analysis.outcome import outcome, outcomes
 from hpcflow.api.handles import Run, Sweep
 from hpcflow.api.preparing import PathLike, Prepared, log, prepare, tell
@@ -14,6 +15,7 @@ from hpcflow.planning import workloads
 from hpcflow.planning.defaults import with_defaults
 from hpcflow.runs import creating, finding
 from hpcflow.runs.folder import RunFolder
+from hpcflow.runs.locking import exclusively
 from hpcflow.runs.mirror import Mirror, mirror_of
 from hpcflow.runs.sweep import SweepFolder
 
@@ -36,6 +38,7 @@ def render(workload: PathLike, args: Sequence[object] = (), *, out: PathLike | N
     return Run(folder.path)
 
 
+@interrupts.undone_if_cut_short()
 def run(
     workload: PathLike,
     args: Sequence[object] = (),
@@ -59,22 +62,36 @@ def run(
     if changes := [name.replace("_", "-") for name, value in {"args": args, "out": out, **options}.items() if value]:
         message = f"{existing.shell_path} is planned already, so it takes no {', '.join(changes)}"
         raise InputError("run", message, "use hpcflow resume, or edit its job.txt")
-    repeated = bool(Mirror(existing.path)["unreported"])
-    if not repeated:
-        check_idle([existing])
-    if existing.plan.scheduler == "slurm" and (named or not existing.latest()[0]):
-        send_through(existing.path, with_defaults({"cluster": existing.plan.site, "ssh": named}).ssh)
-    if not repeated or unsubmitted([existing]):
-        submit(existing, "sbatch", dependency)
+    with exclusively(existing):
+        repeated = bool(Mirror(existing.path)["unreported"])
+        if not repeated:
+            check_idle([existing])
+            if _has_nothing_left(existing):
+                way = "for new inputs, use hpcflow resume" if existing.plan.inputs else "to go on, edit its job.txt"
+                log.info("%s has completed, so nothing was started; %s.", existing.shell_path, way)
+                return Run(existing.path)
+        if existing.plan.scheduler == "slurm" and (named or not existing.latest()[0]):
+            send_through(existing.path, with_defaults({"cluster": existing.plan.site, "ssh": named}).ssh)
+        if not repeated or unsubmitted([existing]):
+            submit(existing, "sbatch", dependency)
     confirm(existing)
     return waited(Run(existing.path), existing, wait)
+
+
+def _has_nothing_left(folder: RunFolder) -> bool:
+    """Somebody who edits job.txt, to give it more epochs say, does want it to run."""
+    result = outcome(folder)
+    if result.state != "completed" or not result.attempt or folder.is_edited_since(result.attempt):
+        return False
+    return not folder.plan.inputs or set(Run(folder.path).status()["items"]) <= {"done"}
 
 
 def start(prepared: Prepared, out: PathLike | None, dependency: str | None, wait: bool | None) -> Run:
     made = folder_for(prepared, out, lambda path: creating.create(prepared.plans[0], path, prepared.code))
     folder = RunFolder(made, data_checked=True)
-    if unsubmitted([folder]):
-        submit(folder, folder.plan.options.get("via", "submitit"), dependency)
+    with exclusively(folder):
+        if unsubmitted([folder]):
+            submit(folder, folder.plan.options.get("via", "submitit"), dependency)
     confirm(folder)
     return waited(Run(folder.path), folder, wait)
 
@@ -95,9 +112,11 @@ def _was_cut_off(found: finding.Found, prepared: Prepared) -> bool:
     mirror, code = Mirror(found.path), prepared.code
     if not (mirror["unreported"] and (mirror["host"] or "") == (prepared.ssh or "").partition(":")[0]):
         return False
-    same_plans = [folder.plan.model_dump_json() for folder in finding.runs_in(found)] == [
-        plan.model_dump_json() for plan in prepared.plans
-    ]
+    try:
+        stored = [folder.plan.model_dump_json() for folder in finding.runs_in(found)]
+    except InputError:  # Somebody else's damaged folder.
+        return False
+    same_plans = stored == [plan.model_dump_json() for plan in prepared.plans]
     return same_plans and (code is None or code.is_in(found.path / "code"))
 
 
@@ -129,10 +148,5 @@ def _job_to_wait_for(after: Run | PathLike | None) -> str | None:
 
 def waited(started: Handle, folder: RunFolder, wait: bool | None) -> Handle:
     if folder.plan.attended if wait is None else wait:
-        try:
-            started.wait()
-        except BaseException:
-            if folder.plan.attended:
-                started.cancel()
-            raise
+        started.wait()
     return started

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from hpcflow import interrupts
 from hpcflow.analysis.outcome import outcomes
+from hpcflow.api.cancelling import stop_attended
 from hpcflow.api.preparing import log, tell
-from hpcflow.backends import backend_of
+from hpcflow.backends import backend_of, strays_of
 from hpcflow.findings import HpcflowError, InputError
 from hpcflow.planning.request import RESOURCES, Options, Request
 from hpcflow.planning.resolve import resolve
@@ -25,6 +27,7 @@ from hpcflow.worker import records, workdir
 
 def submit(folder: RunFolder, via: str, after: str | None = None) -> None:
     _record_working_directory([folder])
+    attend([folder])
     with _naming_missing_modules(folder):
         job_id = backend_of(folder).submit(folder, via, after)
     via = folder.submission().get("via", via)
@@ -33,18 +36,22 @@ def submit(folder: RunFolder, via: str, after: str | None = None) -> None:
 
 
 def submit_points(sweep: SweepFolder, points: Sequence[int]) -> None:
-    _record_working_directory([sweep.point(index) for index in points])
-    if (
-        sweep.scales
-        and sweep.point(0).plan.scheduler == "slurm"
-        and (mirror_of(sweep.point(0)) or commands.available())
-    ):
+    folders = [sweep.point(index) for index in points]
+    _record_working_directory(folders)
+    if sweep.scales and folders[0].plan.scheduler == "slurm" and (mirror_of(folders[0]) or commands.available()):
         for index in points:
             submit(sweep.point(index), "sbatch")
         return
-    with _naming_missing_modules(sweep.point(0)):
-        job_id = backend_of(sweep.point(0)).submit_sweep(sweep, points)
+    attend(folders)
+    with _naming_missing_modules(folders[0]):
+        job_id = backend_of(folders[0]).submit_sweep(sweep, points)
     log.info("Submitted %d point%s as job %s: %s", len(points), "s" * (len(points) > 1), job_id, sweep.shell_path)
+
+
+def attend(folders: list[RunFolder]) -> None:
+    """Before the job starts, so that there is no moment at which Ctrl-C would leave it running."""
+    if folders[0].plan.attended:
+        interrupts.undo_with(lambda: stop_attended(folders))
 
 
 def send_through(top: Path, destination: str | None) -> None:
@@ -97,6 +104,20 @@ def check_idle(folders: Sequence[RunFolder]) -> None:
         if not result.finished and result.job and (result.job.phase != "unknown" or result.job.detail):
             message = f"{folder.shell_path} is still under way as job {result.job_id}"
             raise InputError("run", message, "wait for it, or cancel it")
+    check_no_strays(folders)
+
+
+def check_no_strays(folders: Sequence[RunFolder]) -> None:
+    for folder, job_id in strays_of(folders):
+        message = f"{folder.shell_path} is in the queue already, as job {job_id}"
+        raise InputError("run", message, "wait for it, or cancel it")
+
+
+def renew_runtime(folder: RunFolder) -> None:
+    if creating.renew_runtime(folder):
+        log.info("Its runtime/ is now this hpcflow's. The one before is kept beside it.")
+        if mirror := mirror_of(folder):
+            mirror.update(renewed=True)
 
 
 def replan(folders: Sequence[RunFolder], given: dict[str, Any], sweep: SweepFolder | None = None) -> None:
@@ -113,6 +134,7 @@ def replan(folders: Sequence[RunFolder], given: dict[str, Any], sweep: SweepFold
     for folder in folders:
         old = folder.plan
         options = dict(old.options)
+        variables = tuple(options.pop("env", ()))  # They were accepted, and are stored already.
         if {"gpus_per_node", "workers_per_node"} & set(changes):  # One follows from the other.
             options.pop("workers_per_node", None)
             if options.get("gpus_per_node"):
@@ -128,7 +150,8 @@ def replan(folders: Sequence[RunFolder], given: dict[str, Any], sweep: SweepFold
             function=old.function,
             mounts=old.mounts,
         )
-        plans.append(resolve(request, load_site(request.cluster)))
+        plans.append(resolve(request.model_copy(update={"env": variables}), load_site(request.cluster)))
+    renew_runtime(folders[0])
     for folder, plan in zip(folders, plans, strict=True):
         shutil.copyfile(folder.job_script, folder.path / f"job.before_attempt_{len(folder.attempts()) + 1}.txt")
         # They hold our pins already, which planning has just added again.

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hpcflow import interrupts
 from hpcflow.api.handles import Sweep
 from hpcflow.api.preparing import PathLike, Prepared, prepare
 from hpcflow.api.starting import folder_for, unsubmitted, waited
@@ -14,6 +15,7 @@ from hpcflow.api.submitting import confirm, submit_points
 from hpcflow.findings import InputError
 from hpcflow.planning import settings as sweeps
 from hpcflow.runs import creating
+from hpcflow.runs.locking import exclusively
 from hpcflow.runs.sweep import SweepFolder
 
 if TYPE_CHECKING:
@@ -70,13 +72,15 @@ def scale(
     return _start_sweep(replace(each[-1], plans=plans), 1, out, wait, scales=True)
 
 
+@interrupts.undone_if_cut_short()
 def _start_sweep(prepared: Prepared, parallel: int, out: PathLike | None, wait: bool | None, scales: bool) -> Sweep:
     def create(path: Path | None) -> SweepFolder:
         return creating.create_sweep(prepared.plans, parallel, path, prepared.code, scales)
 
     folder = SweepFolder(folder_for(prepared, out, create))
-    if points := unsubmitted(folder.points()):
-        submit_points(folder, points)
+    with exclusively(folder.point(0)):
+        if points := unsubmitted(folder.points()):
+            submit_points(folder, points)
     confirm(folder.point(0))
     return waited(Sweep(folder.path), folder.point(0), wait)
 

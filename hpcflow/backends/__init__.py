@@ -35,6 +35,15 @@ def backend_of(folder: RunFolder) -> Backend:
     return cast(Backend, importlib.import_module(f"{__name__}.{name}"))
 
 
+def strays_of(folders: Sequence[RunFolder]) -> Jobs:
+    """Jobs in this Slurm's queue that would start in these folders, such as those of a hand-typed `sbatch job.txt`."""
+    if folders[0].plan.scheduler != "slurm" or mirror_of(folders[0]):
+        return []
+    from hpcflow.backends import slurm
+
+    return slurm.queued_for(folders)
+
+
 def state_of(folder: RunFolder, job_id: str | None) -> JobState:
     return (
         backend_of(folder).states([(folder, job_id or "")])[0] if job_id or mirror_of(folder) else JobState("unknown")

@@ -5,16 +5,23 @@ import signal
 import socket
 import subprocess
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import psutil
 
+from hpcflow import interrupts
+from hpcflow.backends.local_processes import is_alive, is_supervisor, members, runs_sweep, shell_of
 from hpcflow.backends.setup import run_setup, script_variables
 from hpcflow.backends.state import Jobs, JobState
-from hpcflow.findings import InputError
-from hpcflow.runs.folder import RunFolder
+from hpcflow.findings import HpcflowError, InputError
+from hpcflow.runs.folder import RunFolder, read_json
 from hpcflow.runs.sweep import SweepFolder
+from hpcflow.worker import records
+from hpcflow.worker.interruption import STOP_GRACE_SECONDS
+
+_KILL_AFTER_SECONDS = STOP_GRACE_SECONDS + 3
 
 
 def submit(folder: RunFolder, via: str, after: str | None) -> str:
@@ -34,80 +41,111 @@ def _start(script: Path, folders: list[RunFolder], more_variables: dict[str, str
     attempts_before = [len(folder.attempts()) for folder in folders]
     # Inside somebody's allocation, these would pass every local worker off as that job's task.
     variables = {name: value for name, value in script_variables().items() if not name.startswith(("SLURM", "PMI"))}
-    with RunFolder(script.parent).job_log("local").open("ab") as log:
+    with interrupts.held(), RunFolder(script.parent).job_log("local").open("ab") as log:
         process = subprocess.Popen(
             ["bash", str(script)],
+            cwd=script.parent,
             env=variables | more_variables,
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
             start_new_session=True,
         )
-    job_id = f"local-{process.pid}"
-    for folder, count in zip(folders, attempts_before, strict=True):
-        folder.record_submission(job_id, count, host=socket.gethostname())
-    threading.Thread(target=process.wait, daemon=True).start()  # Leaves no zombie in a long-lived notebook.
+        threading.Thread(target=process.wait, daemon=True).start()  # Leaves no zombie in a long-lived notebook.
+        job_id = f"local-{process.pid}"
+        for folder, count in zip(folders, attempts_before, strict=True):
+            folder.record_submission(job_id, count, host=socket.gethostname())
     return job_id
 
 
 def states(jobs: Jobs) -> list[JobState]:
-    return [_state(folder, job_id) for folder, job_id in jobs]
+    shells = [shell_of(folder, job_id) for folder, job_id in jobs]
+    # A job whose shell was killed goes on without it.
+    orphans = members(folder for (folder, _), shell in zip(jobs, shells, strict=True) if not shell and _is_open(folder))
+    return [
+        JobState("running") if orphans.get(folder) else _state(folder, job_id, shell)
+        for (folder, job_id), shell in zip(jobs, shells, strict=True)
+    ]
 
 
-def _state(folder: RunFolder, job_id: str) -> JobState:
-    if process := _process(folder, job_id):
-        if not _runs_sweep(process, folder):
-            return JobState("running")
-        return JobState("ended") if _cancelled(folder, job_id) else JobState("pending", "other points are ahead of it")
-    started_here = folder.submission().get("host") == socket.gethostname()
-    return JobState("ended" if started_here else "unknown")
+def _is_open(folder: RunFolder) -> bool:
+    attempt = folder.latest()[1]
+    return attempt is not None and not attempt.ended
+
+
+def _state(folder: RunFolder, job_id: str, shell: psutil.Process | None) -> JobState:
+    if shell is None:
+        return JobState("ended" if _host_of(folder, job_id) == socket.gethostname() else "unknown")
+    if not runs_sweep(shell, folder):
+        return JobState("running")
+    return JobState("ended") if _cancelled(folder, job_id) else JobState("pending", "other points are ahead of it")
+
+
+def _host_of(folder: RunFolder, job_id: str) -> str | None:
+    """A hand-typed `bash job.txt` leaves no submission."""
+    attempt, submission = folder.latest()[1], folder.submission()
+    status = attempt and read_json(attempt.worker(0) / records.STATUS)
+    return (submission if submission.get("job_id") == job_id else status or submission).get("host")
 
 
 def _cancelled(point: RunFolder, job_id: str) -> bool:
     return point.submission().get("cancelled") == job_id
 
 
-def _has_other_points(job: psutil.Process, folder: RunFolder, jobs: Jobs) -> bool:
+def _has_other_points(job: psutil.Process, folder: RunFolder) -> bool:
     """Then the sweep goes on, and its job.txt passes over those whose cancellation is recorded."""
-    named, job_id = {one.path for one, _ in jobs}, f"local-{job.pid}"
-    points = SweepFolder(folder.path.parent).points() if _runs_sweep(job, folder) else []
-    waiting = [point for point in points if point.latest() == (job_id, None) and not _cancelled(point, job_id)]
-    return any(point.path not in named for point in waiting)
+    job_id, points = f"local-{job.pid}", SweepFolder(folder.path.parent).points() if runs_sweep(job, folder) else []
+    return any(point.latest() == (job_id, None) and not _cancelled(point, job_id) for point in points)
 
 
 def cancel(jobs: Jobs) -> None:
-    found = {process: folder for folder, job_id in jobs if (process := _process(folder, job_id))}
-    found = {job: folder for job, folder in found.items() if not _has_other_points(job, folder, jobs)}
-    # A sweep first, so that it starts no further point.
-    for job in sorted(found, key=lambda process: not _runs_sweep(process, found[process])):
+    """Returns once every process has gone. Those that are left after the time to save are killed."""
+    folders = [folder for folder, _ in jobs]
+    shells = {shell: folder for folder, job_id in jobs if (shell := shell_of(folder, job_id))}
+    for (folder, job_id), state in zip(jobs, states(jobs), strict=True):
+        if state.phase == "unknown":
+            host = _host_of(folder, job_id) or "another machine"
+            message = f"{folder.shell_path} was not cancelled: it was started on {host}"
+            raise HpcflowError("run", message, "cancel it there")
+    family: set[psutil.Process] = set()
+    # A sweep first, so that it starts no further point. Points that have started are jobs of their own.
+    for shell, folder in shells.items():
+        if runs_sweep(shell, folder) and not _has_other_points(shell, folder):
+            with contextlib.suppress(psutil.Error):
+                _send([shell, *shell.children()], signal.SIGTERM)
+    told: set[psutil.Process] = set()
+    started = time.monotonic()
+    while True:
+        family |= {one for found in members(folders).values() for one in found}
+        family = set(filter(is_alive, family | _descendants(family)))
+        waited = time.monotonic() - started
+        if not family:
+            return
+        if waited > _KILL_AFTER_SECONDS + 5:
+            pids = ", ".join(str(process.pid) for process in family)
+            raise HpcflowError("run", f"the job's processes {pids} could not be killed", "see who owns them with ps")
+        # Supervisors stop their workers and record it. Where there are none, there is nothing to record.
+        supervisors = set(filter(is_supervisor, family))
+        if waited > _KILL_AFTER_SECONDS:
+            _send(family, signal.SIGKILL)
+        elif supervisors or not told:
+            _send((supervisors or family) - told, signal.SIGTERM)
+            told |= supervisors or family
+        time.sleep(0.1)
+
+
+def _descendants(processes: set[psutil.Process]) -> set[psutil.Process]:
+    """Also those that have cleared their variables."""
+    found: set[psutil.Process] = set()
+    for process in sorted(processes, key=lambda one: one.pid):
         with contextlib.suppress(psutil.Error):
-            family = [job, *job.children(recursive=not _runs_sweep(job, found[job]))]
-            # Supervisors stop their workers and record it. Before they have started, there is nothing to record.
-            for process in [member for member in family if _is_supervisor(member)] or family:
-                with contextlib.suppress(psutil.Error):
-                    process.send_signal(signal.SIGTERM)
+            found.update([] if process in found else process.children(recursive=True))
+    return found
 
 
-def _is_supervisor(process: psutil.Process) -> bool:
-    with contextlib.suppress(psutil.Error):
-        return process.cmdline()[1:3] == ["-m", "hpcflow.worker.supervisor"]
-    return False
-
-
-def _runs_sweep(process: psutil.Process, folder: RunFolder) -> bool:
-    with contextlib.suppress(psutil.Error):
-        return folder.plan.settings is not None and process.cmdline()[-1:] == [str(folder.path.parent / "job.txt")]
-    return False
-
-
-def _process(folder: RunFolder, job_id: str) -> psutil.Process | None:
-    """Process ids are used again, so this one counts only while it runs this folder's job.txt."""
-    try:
-        process = psutil.Process(int(job_id.removeprefix("local-")))
-        if process.status() == psutil.STATUS_ZOMBIE:
-            return None
-        script = "".join(process.cmdline()[-1:])
-        ours = script == str(folder.job_script) or (script.endswith("job.txt") and folder.path.samefile(process.cwd()))
-    except (ValueError, OSError, psutil.Error):
-        return None
-    return process if ours or _runs_sweep(process, folder) else None
+def _send(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
+    """With CONT, since one that is suspended hears nothing else."""
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
+            process.resume()

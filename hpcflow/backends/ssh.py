@@ -67,9 +67,10 @@ def _submit(start: Path, folders: dict[str, RunFolder], options: list[str]) -> s
         _log.info("Copying it to %s:%s", login.host, there)
     planned = [path for name in _PLANNED for path in (*mirror.path.glob(name), *mirror.path.glob(f"point_*/{name}"))]
     shared = [] if mirror["uploaded"] else [p for name in ("runtime", "code") for p in mirror.path.glob(name)]
+    shared += [mirror.path / "runtime"] if mirror["uploaded"] and mirror["renewed"] else []
     links = [] if mirror["uploaded"] else [p for p in mirror.path.glob("point_*/*") if p.is_symlink()]
     login.upload(mirror.path, [str(path.relative_to(mirror.path)) for path in (*shared, *links, *planned)], there)
-    mirror.update(uploaded=True)
+    mirror.update(uploaded=True, renewed=False)
 
     def below(path: Path) -> str:
         return str(path.relative_to(mirror.path))
@@ -166,5 +167,4 @@ def _fetch(mirror: Mirror, login: Connection, everything: bool) -> None:
 def cancel(jobs: Jobs) -> None:
     _, login, there = _open(jobs[0][0])
     known = commands.jobs([job_id for _, job_id in jobs], login.call)
-    if ours := [job_id for _, job_id in jobs if job_id in known and _belongs(known[job_id], there)]:
-        commands.cancel(ours, login.call)
+    slurm.stop([job_id for _, job_id in jobs if job_id in known and _belongs(known[job_id], there)], login.call)

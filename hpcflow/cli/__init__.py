@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
+from hpcflow import interrupts
 from hpcflow.findings import HpcflowError, error
 
 app = App(
@@ -19,6 +20,7 @@ app = App(
     version=lambda: importlib.metadata.version("hpcflow"),
     default_parameter=Parameter(negative=(), show_default=False),
     result_action="return_value",
+    suppress_keyboard_interrupt=False,
 )
 for _name, _summary in {
     "run": "Plan, check and submit a job.",
@@ -56,7 +58,8 @@ def execute(words: Sequence[str]) -> int:
     try:
         if words and words[0] in app and app[words[0]].default_command:
             app[words[0]].help = None  # Its docstring, in place of the summary above.
-        return int(app(_regrouped(list(words)), exit_on_error=False, print_error=False) or 0)
+        with interrupts.undone_if_cut_short():
+            return int(app(_regrouped(list(words)), exit_on_error=False, print_error=False) or 0)
     except CycloptsError as failure:
         command = " ".join(["hpcflow", *(failure.command_chain or ())])
         log.error("%s", error("usage", str(failure), f"see `{command} --help`"))
@@ -70,8 +73,8 @@ def execute(words: Sequence[str]) -> int:
     except OSError as failure:
         log.error("%s", error("system", str(failure), "check the path, its permissions and the free space"))
         return 1
-    except KeyboardInterrupt:
-        return 130
+    except KeyboardInterrupt as interruption:
+        return 128 + getattr(interruption, "number", 2)
     finally:
         log.removeHandler(handler)
 
@@ -107,6 +110,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # Most commands are little but imports, which leave no garbage. So it is sought seldom, and not at exit.
     gc.set_threshold(200_000)
+    interrupts.treat_all_as_ctrl_c()
     status = execute(sys.argv[1:])
     gc.freeze()
     sys.exit(status)

@@ -1,17 +1,20 @@
 import sys
 
-from hpcflow.api import handles
+from hpcflow.api import cancelling, handles
 from hpcflow.cli.options import RunName
+from hpcflow.runs import finding
 
 
 def command(run: RunName = None, /) -> None:
     """Stop a run or a sweep. What can save its work does so first, and `resume` goes on from there.
 
+    The exit status is not 0 if it could not be stopped.
+
     For example: `hpcflow cancel myrun`
     """
-    handle = handles.open_run(run)
-    if (state := handle.state) in ("pending", "running"):
-        handle.cancel()
-        print(f"Cancelled {handle.path.name}.", file=sys.stderr)
+    found = finding.find(run)
+    if cancelling.cancel(finding.runs_in(found)):
+        print(f"Cancelled {found.path.name}.", file=sys.stderr)
     else:
-        print(f"{handle.path.name} is {state.replace('_', ' ')}, so there is nothing to cancel.", file=sys.stderr)
+        state = handles.open_run(found.path).state.replace("_", " ")
+        print(f"{found.path.name} is {state}, so there is nothing to cancel.", file=sys.stderr)

@@ -1,12 +1,13 @@
 """What `run`, `sweep` and `resume` do once their job is submitted."""
 
+import contextlib
 import importlib
-import signal
 import sys
 
 from hpcflow.analysis.outcome import Outcome, outcomes
 from hpcflow.api.handles import Run, Sweep
-from hpcflow.findings import Finding, error, warning
+from hpcflow.api.submitting import attend
+from hpcflow.findings import Finding, InputError, error, warning
 from hpcflow.runs import finding
 from hpcflow.runs.folder import RunFolder, shell_path
 from hpcflow.worker.pool import items
@@ -43,17 +44,17 @@ def followed(started: Run | Sweep, wait: bool) -> bool:
         print(started.path)
         print(f"See how it is doing with: hpcflow status {name}", file=sys.stderr)
         return False
-    if _folders(started)[0].plan.machines:  # A closed terminal must close the pool too.
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, signal.default_int_handler)
+    attend(_folders(started))
     try:
         importlib.import_module("pandas")  # For the summary, while there is nothing else to do.
         started.wait(progress=True)
     except KeyboardInterrupt:
-        if attended:
-            started.cancel()
-            started.wait()
-        print("Stopped." if attended else f"The job goes on. To end it: hpcflow cancel {name}", file=sys.stderr)
+        if not attended:  # Such a job is stopped as this passes up.
+            with contextlib.suppress(OSError):  # The terminal may be gone.
+                print(f"The job goes on. To end it: hpcflow cancel {name}", file=sys.stderr)
+        raise
+    except (InputError, OSError):
+        finding.check_still_there(started.path)
         raise
     return True
 

@@ -1,15 +1,17 @@
 """Writes a run folder, whole or not at all."""
 
 import contextlib
+import filecmp
 import itertools
 import os
 import re
 import shutil
+import socket
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
-from hpcflow import shipped
+from hpcflow import interrupts, shipped
 from hpcflow.findings import InputError
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.request import is_one_line
@@ -18,8 +20,9 @@ from hpcflow.runs.snapshot import Snapshot
 from hpcflow.runs.sweep import SweepFolder
 from hpcflow.scripts import render
 from hpcflow.worker import records
+from hpcflow.worker.workdir import BEING_WRITTEN
 
-_CLAIM = ".being-written"
+_OURS = re.compile(r"\.being-written|runtime|code|point_\d+|job\.txt|setup\.sh|\.[a-z.]+\.[0-9a-f]{8}")
 
 
 def create(plan: Plan, out: Path | None, code: Snapshot | None = None) -> RunFolder:
@@ -68,26 +71,34 @@ def new_folder(target: Path, named_after: str | None = None) -> Iterator[Path]:
     """`target`, or one inside it that is `named_after` a job. It is cleared away if the block fails."""
     was_there = named_after is None and os.path.exists(target)
     try:
-        path = _claim(target) if named_after is None else _claim_new(target, named_after)
-        try:
+        with contextlib.ExitStack() as undoing:
+            with interrupts.held():
+                path = _claim(target) if named_after is None else _claim_new(target, named_after)
+                undoing.callback(_clear_away, path, keep_folder=was_there)
             yield path
-        except BaseException:
-            _empty(path)
-            if not was_there:
-                path.rmdir()
-            raise
-        shutil.rmtree(path / _CLAIM, ignore_errors=True)
+            undoing.pop_all()
+        shutil.rmtree(path / BEING_WRITTEN, ignore_errors=True)
     except OSError as failure:
         reason = failure.strerror or "the files could not be copied"
         raise InputError("run", f"cannot write {target}: {reason}", "make room, or choose another --out") from None
 
 
-def _empty(path: Path) -> None:
+@interrupts.held()
+def _clear_away(path: Path, keep_folder: bool) -> None:
     for entry in path.iterdir():
         if entry.is_dir():
             shutil.rmtree(entry, ignore_errors=True)
         else:
             entry.unlink()
+    if not keep_folder:
+        path.rmdir()
+
+
+def _was_abandoned(path: Path) -> bool:
+    """By a process of this host that was killed while it wrote the folder, which has nothing but what it wrote."""
+    writers = [entry.name.rpartition("-") for entry in (path / BEING_WRITTEN).glob("*")]
+    dead = [host == socket.gethostname() and not os.path.exists(f"/proc/{pid}") for host, _, pid in writers]
+    return bool(dead) and all(dead) and all(_OURS.fullmatch(entry.name) for entry in path.iterdir())
 
 
 def check_path(plan: Plan, path: Path) -> None:
@@ -100,11 +111,14 @@ def check_path(plan: Plan, path: Path) -> None:
 
 def _claim(path: Path) -> Path:
     folder = RunFolder(path)
+    if _was_abandoned(path):
+        _clear_away(path, keep_folder=True)
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         is_a_run = folder.exists() or SweepFolder(path).exists()
         again = f", or go on with that one: hpcflow resume {folder.shell_path}" if is_a_run else ""
         raise InputError("run", f"{path} already exists and is not empty", f"choose another --out{again}")
-    (path / _CLAIM).mkdir(parents=True)  # Of two that want the same folder, only one can make this.
+    (path / BEING_WRITTEN).mkdir(parents=True)  # Of two that want the same folder, only one can make this.
+    (path / BEING_WRITTEN / f"{socket.gethostname()}-{os.getpid()}").touch()
     return path
 
 
@@ -125,11 +139,35 @@ def _claim_new(parent: Path, job_name: str) -> Path:
 def copy_shared(folder: RunFolder, code: Snapshot | None) -> None:
     if code:
         code.copy_to(folder.code)
-    package = folder.runtime / "hpcflow"
-    shutil.copytree(
-        shipped.PACKAGE / "worker",
-        package / "worker",
-        ignore=shutil.ignore_patterns("__pycache__"),
-        copy_function=shutil.copyfile,
-    )
+    _write_runtime(folder.runtime)
+
+
+def _runtime_files() -> list[Path]:
+    return [path for path in (shipped.PACKAGE / "worker").rglob("*") if "__pycache__" not in path.parts[-2:]]
+
+
+def _write_runtime(runtime: Path) -> None:
+    """With the umask's modes, not those of hpcflow's installation."""
+    package = runtime / "hpcflow"
+    for path in filter(Path.is_file, _runtime_files()):
+        copy = package / path.relative_to(shipped.PACKAGE)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
     (package / "__init__.py").touch()
+
+
+def renew_runtime(folder: RunFolder) -> bool:
+    """A job.txt that is written anew needs the worker package of the same release. True if it had another."""
+    runtime = Path(os.path.realpath(folder.runtime))
+    pairs = [(path, runtime / "hpcflow" / path.relative_to(shipped.PACKAGE)) for path in _runtime_files()]
+    if all(copy.is_file() and filecmp.cmp(path, copy, shallow=False) for path, copy in pairs if path.is_file()):
+        return False
+    new = runtime.with_name(".runtime-new")
+    shutil.rmtree(new, ignore_errors=True)
+    _write_runtime(new)
+    with interrupts.held():
+        if runtime.exists():
+            names = (runtime.with_name(f"runtime.before_{number}") for number in itertools.count(1))
+            runtime.rename(next(name for name in names if not name.exists()))
+        new.rename(runtime)
+    return True

@@ -1,10 +1,12 @@
 """Turns what a user types for RUN into a run folder or a sweep."""
 
+import functools
+import logging
 import os
 from pathlib import Path
 
-from hpcflow.findings import InputError
-from hpcflow.runs.folder import DEFAULT_PARENT, RunFolder
+from hpcflow.findings import Finding, HpcflowError, InputError, warning
+from hpcflow.runs.folder import DEFAULT_PARENT, RunFolder, shell_path
 from hpcflow.runs.sweep import SweepFolder
 
 Found = RunFolder | SweepFolder
@@ -15,7 +17,43 @@ def at(path: Path) -> Found | None:
 
 
 def runs_in(found: Found) -> list[RunFolder]:
-    return found.points() if isinstance(found, SweepFolder) else [found]
+    """Of a sweep, the points that can be read, with a warning for each other."""
+    if isinstance(found, RunFolder):
+        return [found]
+    points = {point: _damage(point) for point in found.points()}
+    readable = [point for point, damage in points.items() if not damage]
+    for damage in filter(None, points.values() if readable else ()):
+        _warn_once(damage)
+    return readable or list(points)
+
+
+@functools.cache
+def _warn_once(damage: Finding) -> None:
+    logging.getLogger("hpcflow").warning("%s", warning("run", f"{damage.message}, so it is left out", damage.fix))
+
+
+def _damage(folder: RunFolder) -> Finding | None:
+    try:
+        _ = folder.plan
+    except InputError as failure:
+        return failure.finding
+    return None
+
+
+def _runs_if_known(found: Found) -> list[RunFolder]:
+    """While looking among many, one that is damaged must not stand in the way."""
+    try:
+        return found.points() if isinstance(found, SweepFolder) else [found]
+    except InputError:
+        return []
+
+
+def check_still_there(path: Path) -> None:
+    """For whoever is following a job."""
+    if not at(path):
+        message = f"{shell_path(path)} has been moved or deleted, so its job can no longer be followed"
+        fix = "a job whose folder was deleted stops by itself; for one that was moved: hpcflow status NEW_PLACE"
+        raise HpcflowError("run", message, fix)
 
 
 def find(run: str | os.PathLike[str] | None) -> Found:
@@ -30,7 +68,7 @@ def find(run: str | os.PathLike[str] | None) -> Found:
     if found := at(path.absolute()) or at(DEFAULT_PARENT.absolute() / path):
         return found
     for found in nearby():
-        for folder in runs_in(found):
+        for folder in _runs_if_known(found):
             ids = [str(folder.submission().get("job_id")), *(str(attempt.job_id) for attempt in folder.attempts())]
             if str(run) in ids:
                 return folder
@@ -50,5 +88,5 @@ def nearby() -> list[Found]:
 
 
 def _touched(found: Found) -> tuple[float, Path]:
-    paths = [path for folder in runs_in(found) for path in (folder.plan_file, folder.submission_file)]
-    return max((path.stat().st_mtime for path in paths if path.exists()), default=0), found.path
+    paths = [path for folder in _runs_if_known(found) for path in (folder.plan_file, folder.submission_file)]
+    return max((path.stat().st_mtime for path in paths if os.path.exists(path)), default=0), found.path

@@ -1,5 +1,6 @@
 """The one object that knows a run folder's paths, and reads what the launcher and job.txt wrote there."""
 
+import hashlib
 import os
 import re
 import shlex
@@ -13,6 +14,7 @@ from pydantic import ValidationError
 
 from hpcflow.findings import HpcflowError, InputError
 from hpcflow.planning.plan import FORMAT, Plan
+from hpcflow.scripts import quoting
 from hpcflow.worker import records, workdir
 
 DEFAULT_PARENT = Path("hpcflow-runs")
@@ -70,6 +72,11 @@ class Attempt:
         return number(self._record, "started")
 
     @property
+    def script(self) -> str:
+        """The start of job.txt's SHA-256."""
+        return str(self._record.get("script") or "")
+
+    @property
     def nodes(self) -> int:
         return round(number(self._record, "nodes"))
 
@@ -85,6 +92,11 @@ class Attempt:
     @property
     def requeued(self) -> bool:
         return records.requeue_file(self.path).exists()
+
+    @property
+    def stalled(self) -> str | None:
+        """Why --stall-limit ended it, if it did."""
+        return records.last_lines(self.path / records.STALLED, 1) or None
 
     @property
     def first_to_end(self) -> int | None:
@@ -170,8 +182,17 @@ class RunFolder:
         folder = os.path.relpath(directory, self.path) if landmark else str(directory)
         records.write_json(self.path / workdir.RECORD, {"folder": folder, "landmark": str(landmark or ".")})
 
-    def record_cancellation(self, job_id: str) -> None:
+    def record_cancellation(self, job_id: str | None) -> None:
         records.write_json(self.submission_file, self.submission() | {"cancelled": job_id})
+
+    def is_edited_since(self, attempt: Attempt) -> bool:
+        """Whether job.txt is another than that attempt ran."""
+        text = self.job_script.read_bytes()
+        if attempt.script:
+            return not hashlib.sha256(text).hexdigest().startswith(attempt.script)
+        # Nothing was recorded. Copying a folder changes its times, and an edit may be older than the attempt.
+        as_planned = text.rstrip().endswith(quoting.words(self.plan.command).encode())
+        return not as_planned and self.job_script.stat().st_mtime > attempt.started
 
     def latest(self) -> tuple[str | None, Attempt | None]:
         """The latest job's id and attempt. It has no attempt until it starts."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 
 from hpcflow.findings import Finding, InputError, warning
 from hpcflow.planning.request import Script, is_one_line
-from hpcflow.worker import workdir
+from hpcflow.worker import modes, workdir
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -37,9 +37,7 @@ class Snapshot:
 
     def copy_to(self, target: Path) -> None:
         for file in self.files:
-            copy = target / file.relative_to(self.root)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copy)
+            modes.copy_below(self.root, file, target)
 
     def is_in(self, target: Path) -> bool:
         copies = {file: target / file.relative_to(self.root) for file in self.files}

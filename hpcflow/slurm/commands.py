@@ -107,12 +107,16 @@ def jobs(job_ids: Iterable[str], through: Caller | None = None) -> dict[str, Job
     """In one question, and without accounting. A job that Slurm has forgotten is missing."""
     # An array's tasks come together.
     wanted = ",".join(sorted({job_id.partition("_")[0] for job_id in job_ids if is_job_id(job_id)}))
-    if not wanted:
-        return {}
+    return _listed(["--states=all", f"--jobs={wanted}"], through) if wanted else {}
+
+
+def own_waiting_jobs() -> dict[str, Job]:
+    return _listed(["--all", "--states=PENDING", f"--user={os.getuid()}"], None)
+
+
+def _listed(which: list[str], through: Caller | None) -> dict[str, Job]:
     fields = _SEPARATOR.join(["%i", "%T", "%r", "%S", "%Z", "%o"])
-    result = (through or call)(
-        ["squeue", "--noheader", "--array", "--states=all", f"--jobs={wanted}", f"--format={fields}"]
-    )
+    result = (through or call)(["squeue", "--noheader", "--array", *which, f"--format={fields}"])
     if result.returncode and "Invalid job id" not in result.stderr:
         raise ControllerError(f"Slurm's controller did not answer: {' '.join(result.stderr.split())}")
     rows = [line.split(_SEPARATOR) for line in result.stdout.split("\n") if line.count(_SEPARATOR) == 5]

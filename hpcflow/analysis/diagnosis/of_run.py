@@ -2,8 +2,10 @@
 
 import contextlib
 import re
+import shutil
 from dataclasses import replace
 
+from hpcflow.analysis import stalls
 from hpcflow.analysis.diagnosis import Diagnosis, of_log
 from hpcflow.analysis.diagnosis.fixes import Case
 from hpcflow.analysis.diagnosis.scanning import Hit, Scan, scan_if_there
@@ -12,14 +14,13 @@ from hpcflow.analysis.diagnosis.weighing import Evidence, sift
 from hpcflow.analysis.examining import examine_worker
 from hpcflow.analysis.outcome import Outcome, Worker
 from hpcflow.findings import HpcflowError
-from hpcflow.runs.folder import Attempt, RunFolder, number, read_json
+from hpcflow.runs.folder import Attempt, RunFolder, read_json
 from hpcflow.sites.loading import load_site
 from hpcflow.sites.schema import Site
 from hpcflow.slurm import accounting
-from hpcflow.worker import records, usage
+from hpcflow.worker import records
 
-_IDLE_SECONDS = 300
-_FROZEN_SECONDS = 3
+_WAITED_SECONDS = 20
 
 
 def diagnose_run(folder: RunFolder, result: Outcome, site: Site | None = None) -> Diagnosis:
@@ -30,8 +31,10 @@ def diagnose_run(folder: RunFolder, result: Outcome, site: Site | None = None) -
         return Diagnosis("none", f"it is {result.state.replace('_', ' ')}" + f": {result.cause}" * bool(result.cause))
     if attempt and result.state in ("completed", "running"):
         found = _on_the_cpu(folder, attempt, result, case)
-        stall = _stall(attempt, result, case) if result.state == "running" else Evidence()
+        stall = _stall(folder, result, case) if result.state == "running" else Evidence()
         healthy = "every worker completed" if result.finished else "it is running, and nothing has gone wrong so far"
+        if any(worker.status.get("disk_full") for worker in result.workers):
+            healthy = f"it is {result.state}, but its disk has been full, so check that its output is whole"
         return of_log.conclude(stall, case) or found or Diagnosis("none", healthy)
     diagnosis = _of_failure(folder, result, case)
     if result.state == "pending":
@@ -48,7 +51,9 @@ def _of_failure(folder: RunFolder, result: Outcome, case: Case) -> Diagnosis:
     if attempt and any(worker.state != "not_started" for worker in result.workers):
         # The rest of the job's log is rank 0's output, and what the supervisors copied from the workers'.
         evidence.standing = [hit for hit in evidence.standing if hit.role == "fatal" or hit.cause == "cancelled"]
-        evidence = Evidence(evidence.standing) + _stall(attempt, result, case) + _warned(attempt)
+        timed_out = any(hit.cause == "time-limit" for hit in evidence.standing)
+        evidence = Evidence(evidence.standing) + _stall(folder, result, case, timed_out) + _warned(attempt)
+        evidence += _full_disk(folder, result)
     else:
         for task_log in sorted(folder.submitit.glob(f"{result.job_id}_0_log.out")):
             own = scan_if_there(task_log)
@@ -94,25 +99,28 @@ def _warned(attempt: Attempt) -> Evidence:
     return Evidence([Hit(Signature("fatal", "time-limit"), "the workers saved their work at Slurm's warning")])
 
 
-def _stall(attempt: Attempt, result: Outcome, case: Case) -> Evidence:
-    """From Horovod's warnings, or from a worker that used no CPU."""
-    signature = Signature("clue", "rank-stalled")
-    first = usage.output_times(attempt.worker(0)) if result.state == "running" else result.workers[0].status
-    if number(first, "stderr_at") > number(first, "output_at"):  # Or training went on after them.
-        scanned = scan_if_there(attempt.worker(0) / records.STDERR)
-        if hits := [hit for hit in scanned.hits if hit.cause == "rank-stalled"]:
-            case.facts |= {"missing": scanned.facts["missing"]} if "missing" in scanned.facts else {}
-            return Evidence(hits)
-    alive = [worker for worker in result.workers if worker.state in ("running", "stopped", "lost")]
-    frozen = [w for w in alive if w.status.get("frozen") and number(w.status, "idle_seconds") >= _FROZEN_SECONDS]
-    idle = frozen or [worker for worker in alive if number(worker.status, "idle_seconds") >= _IDLE_SECONDS]
-    if not idle or (result.culprit and result.culprit.state == "failed"):
+def _stall(folder: RunFolder, result: Outcome, case: Case, timed_out: bool = False) -> Evidence:
+    stall, verdict = stalls.find(folder, result), result.attempt and result.attempt.stalled
+    if stall and stall.kind == "left" and not verdict:
+        # Rank 0 may well go on alone for a while, and ranks that never meet wait for nobody.
+        meet = not folder.plan.script or folder.plan.script.distributes_with
+        if not meet or stall.seconds < (_WAITED_SECONDS if timed_out else stalls.IDLE_SECONDS):
+            stall = None
+    if stall and stall.worker is not None:
+        case.facts["missing"] = str(stall.worker)
+    texts = [stall.text] if stall and not stall.hits else []
+    texts += [f"--stall-limit ended the job, as {verdict}"] if verdict else []
+    return Evidence([*(stall.hits if stall else ()), *(Hit(Signature("clue", "rank-stalled"), text) for text in texts)])
+
+
+def _full_disk(folder: RunFolder, result: Outcome) -> Evidence:
+    """Then nothing else could be written down."""
+    noted = [worker.rank for worker in result.workers if worker.status.get("disk_full")]
+    silent = any(worker.state in ("lost", "unknown") for worker in result.workers)
+    if not (noted or (silent and shutil.disk_usage(folder.path).free < 2**16)):
         return Evidence()
-    if len(idle) < len(result.workers) or len(idle) == 1:
-        case.facts["missing"] = str(idle[0].rank)
-    how = "was suspended, and " if frozen else ""
-    text = f"worker {idle[0].rank} {how}used no CPU for its last {number(idle[0].status, 'idle_seconds'):.0f} seconds"
-    return Evidence([Hit(signature, text)])
+    text = f"worker {noted[0]} found the run folder's disk full" if noted else "the run folder's disk is full"
+    return Evidence([Hit(Signature("clue", "disk-quota"), text)])
 
 
 def _on_the_cpu(folder: RunFolder, attempt: Attempt, result: Outcome, case: Case) -> Diagnosis | None:

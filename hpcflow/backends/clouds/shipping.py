@@ -69,10 +69,10 @@ def upload(folder: RunFolder, job: Job, provider: Provider) -> None:
         records.write_json(folder.path / items.TODO, {"inputs": left_to_do(folder)})
         names.append(items.TODO)
     paths = [folder.path / name for name in names]
-    if not mirror["uploaded"]:
+    if not mirror["uploaded"] or mirror["renewed"]:
         paths += [path for top in (folder.runtime, folder.code) for path in top.rglob("*") if path.is_file()]
     provider.upload(job.area, {str(path.relative_to(folder.path)): path for path in paths})
-    mirror.update(uploaded=True)
+    mirror.update(uploaded=True, renewed=False)
 
 
 def _stage(plan: Plan) -> None:
