@@ -11,9 +11,11 @@ import numpy as np
 import psutil
 import pytest
 from containers import with_apptainer
+from private_network import INTERFACE, private_network
 from support import ROOT, eventually, finish, job_of, record, start_sandbox
 
-from hpcflow.sandbox import tracking
+from hpcflow.sandbox import software, tracking
+from hpcflow.sites.loading import load_site
 
 full = pytest.mark.full
 # Each goes on until it is interrupted, however fast the machine is, and then has a few steps left.
@@ -56,8 +58,12 @@ def route(request):
         yield request.getfixturevalue("owens"), ["--via", via]
         return
     Path("site.toml").write_text(f'extends = "owens"\n[mpi]\n{MPIS[launcher]}')
-    for shell in start_sandbox("site.toml"):
-        yield shell.changed(OMPI_ALLOW_RUN_AS_ROOT=1, OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1), ["--via", via]
+    software.local_stack(load_site("site.toml"))  # While there is a network to fetch it from.
+    # Open MPI's daemons refuse the loopback interface.
+    with private_network() if launcher == "openmpi" else contextlib.nullcontext():
+        for shell in start_sandbox("site.toml"):
+            as_root = shell.changed(OMPI_ALLOW_RUN_AS_ROOT=1, OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1)
+            yield as_root.changed(PRTE_MCA_oob_tcp_if_include=INTERFACE), ["--via", via]
 
 
 def routes(*pairs):
