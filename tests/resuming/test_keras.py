@@ -103,18 +103,10 @@ def test_it_holds_for_every_kind_of_input_and_for_a_second_fit(tensorflow, words
 @full
 @pytest.mark.parametrize("tensorflow", WITH_STRATEGY)
 @pytest.mark.parametrize("data", ["arrays", "dataset"])
-def test_it_holds_for_two_workers_under_a_strategy_to_within_rounding(tensorflow, data):
-    """Statistics and metrics are read as the mean or sum over the workers, and shared out again."""
+def test_it_holds_for_two_workers_under_a_strategy(tensorflow, data):
     words = ["--through", "strategy", "--input", data]
     plain, stopped = both(words, seeded(f"{tensorflow} {data}"), workers_per_node=2, **WITH_STRATEGY[tensorflow])
-    for undisturbed, resumed in zip(results(plain), results(stopped), strict=True):
-        assert [resumed[key] for key in ("optimizer", "rate", "steps")] == [
-            undisturbed[key] for key in ("optimizer", "rate", "steps")
-        ]
-        assert resumed["weights"] == pytest.approx(undisturbed["weights"], abs=1e-6)
-        for name, values in undisturbed["histories"][0].items():
-            assert resumed["histories"][0][name] == pytest.approx(values, abs=1e-5)
-        assert resumed["log"].count("\n") == undisturbed["log"].count("\n")
+    assert results(stopped) == results(plain)
 
 
 @full

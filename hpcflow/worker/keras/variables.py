@@ -92,6 +92,7 @@ def others(model: Any, callbacks: Dict[str, Any]) -> Groups:
                 value = list(_holders_in(vars(owner)[name])) if private else vars(owner)[name]
                 groups[f"{place}.{name}"] = list(_variables_in(value, seen))
     groups["the layers' seeds"] = list(_variables_in(list(model.variables), seen))
+    groups["each replica's statistics"] = [part for weight in model.weights for part in _replicas_own(weight)]
     for name, generator in _global_generators().items():
         groups[name] = list(_variables_in(generator, seen))
     return {name: variables for name, variables in groups.items() if variables}
@@ -99,7 +100,17 @@ def others(model: Any, callbacks: Dict[str, Any]) -> Groups:
 
 def of_metrics(model: Any) -> Groups:
     """What the running epoch's figures are made of."""
-    return {f"the metric {one.name} {index}": list(one.variables) for index, one in enumerate(model.metrics)}
+    return {
+        f"the metric {one.name} {index}": [part for total in one.variables for part in _replicas_own(total) or [total]]
+        for index, one in enumerate(model.metrics)
+    }
+
+
+def _replicas_own(variable: Any) -> List[Any]:
+    """Under a strategy some variables differ between the replicas, and reading one gives only their mean or sum."""
+    variable = getattr(variable, "_value", variable)  # Keras 3 wraps TensorFlow's.
+    differs = getattr(getattr(variable, "synchronization", None), "name", None) == "ON_READ"
+    return list(getattr(variable, "values", [])) if differs else []
 
 
 def is_seed(group: str) -> bool:
