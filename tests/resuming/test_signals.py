@@ -105,7 +105,9 @@ def assert_saved_and_requeued(shell, process):
 @pytest.mark.parametrize("cgroups", [True, False], ids=["as it may", "in imitation"])
 def test_the_sandbox_signals_a_task_and_not_its_child(cgroups):
     child = "trap 'touch child' USR2 TERM; touch up; while :; do sleep 0.1; done"
-    Path("task.sh").write_text(f'trap "touch task" USR2\nbash -c "{child}" &\nwhile :; do wait; done\n')
+    # The task gives its child time to note a signal and then ends it, since the imitation loses sight of an orphan.
+    traps = "trap 'touch task' USR2\ntrap 'sleep 1; kill -9 $!; touch ended; exit' TERM"
+    Path("task.sh").write_text(f'{traps}\nbash -c "{child}" &\nwhile :; do wait; done\n')
     unable = mock.patch.object(tracking, "_make_cgroup", lambda _: False)
     with contextlib.nullcontext() if cgroups else unable:
         for shell in start_sandbox("owens", trains=False):
@@ -116,6 +118,7 @@ def test_the_sandbox_signals_a_task_and_not_its_child(cgroups):
             shell("scancel", job_id)
             eventually(lambda: not shell("squeue", "--noheader").stdout)  # noqa: B023
             folder = Path(shell.variables["SLURM_CONF"]).parent
+    assert Path("ended").exists()
     assert not Path("child").exists()
     assert not list(Path("/sys/fs/cgroup").glob(f"freezer/**/{folder.name}"))
 
