@@ -36,7 +36,7 @@ def test_status_and_the_waiting_command_name_the_rank(laptop, code, news):
     ("place", "code", "limit", "worker"),
     [
         ("laptop", FROZEN, "4s", 1),
-        ("owens", LEFT, "0:12", 1),
+        pytest.param("owens", LEFT, "0:12", 1, marks=full),
         pytest.param("laptop", BUSY, "3s", None, marks=full),
         pytest.param("owens", FROZEN, "4s", 1, marks=full),
         pytest.param("laptop", LEFT, "12s", 1, marks=full),

@@ -13,6 +13,7 @@ full = pytest.mark.full
 SCRIPT = Path(__file__).with_name("training.py")
 STEPS = 12  # of an epoch
 STACKS = {"2.15": {}, "2.22": {"engine": "tf"}}
+SETTINGS = [("2.15", 1, "nothing"), ("2.15", 2, "horovod"), ("2.22", 1, "nothing"), ("2.22", 2, "nothing")]
 WITH_STRATEGY = {"2.15": {"engine": "tf", "tensorflow": "2.15.1"}, "2.22": {"engine": "tf"}}
 
 
@@ -49,28 +50,26 @@ def seeded(seed):
     return lambda steps: [1, *random.Random(seed).sample(range(2, steps), 2), "saving-3", "killed-5", steps]
 
 
+def within_the_last_epoch_but_one(steps):
+    return [steps - STEPS - 5]
+
+
 def twice(steps):
     return [STEPS + 5, 4 * STEPS]
 
 
 @pytest.mark.parametrize(
-    ("tensorflow", "workers", "through", "data"),
+    ("tensorflow", "workers", "through", "data", "how_often"),
     [
-        pytest.param("2.15", 1, "nothing", "arrays", marks=full),
-        ("2.15", 2, "horovod", "dataset"),
-        ("2.22", 1, "nothing", "dataset"),
-        pytest.param("2.15", 1, "nothing", "dataset", marks=full),
-        pytest.param("2.15", 2, "horovod", "arrays", marks=full),
-        pytest.param("2.22", 1, "nothing", "arrays", marks=full),
-        pytest.param("2.22", 2, "nothing", "arrays", marks=full),
-        pytest.param("2.22", 2, "nothing", "dataset", marks=full),
+        ("2.15", 2, "horovod", "dataset", "once"),
+        ("2.22", 1, "nothing", "dataset", "once"),
+        *(pytest.param(*setting, data, "often", marks=full) for setting in SETTINGS for data in ("arrays", "dataset")),
     ],
 )
-def test_interrupted_equals_uninterrupted(tensorflow, workers, through, data):
+def test_interrupted_equals_uninterrupted(tensorflow, workers, through, data, how_often):
     words = ["--through", through, "--input", data]
-    plain, stopped = both(
-        words, seeded(f"{tensorflow} {workers} {data}"), workers_per_node=workers, **STACKS[tensorflow]
-    )
+    stops = seeded(f"{tensorflow} {workers} {data}") if how_often == "often" else within_the_last_epoch_but_one
+    plain, stopped = both(words, stops, workers_per_node=workers, **STACKS[tensorflow])
     assert results(stopped) == results(plain)
     (history,) = results(plain)[0]["histories"]
     # Every callback had something to keep: it stopped early, went back to an earlier epoch, and halved the rate.
