@@ -70,7 +70,10 @@ def test_the_steps_of_a_silent_fit_are_progress(laptop):
         "import time, numpy as np, tensorflow as tf\nmodel = tf.keras.Sequential([tf.keras.layers.Dense(1)])\n"
         "model.compile('sgd', 'mse')\n"
         "slow = tf.keras.callbacks.LambdaCallback(on_batch_end=lambda b, logs: time.sleep(1))\n"
-        "model.fit(np.ones((25, 1)), np.ones(25), 1, verbose=0, callbacks=[slow])"
+        "options = tf.data.Options()\n"
+        "options.autotune.enabled = False\n"  # Its tuner may hold up the end of an epoch for longer than the limit.
+        "data = tf.data.Dataset.from_tensors((np.ones((1, 1)), np.ones(1))).repeat(25).with_options(options)\n"
+        "model.fit(data, verbose=0, callbacks=[slow])"
     )
     run = hpcflow.run("train.py", stall_limit="12s")
     assert run.state == "completed"
