@@ -140,6 +140,10 @@ def test_a_killed_rank_fails_the_run_and_is_named(owens, via, victim, state, cau
     eventually(Path("run/attempt_1/worker_1/metrics.jsonl").exists)
     worker = psutil.Process(record("run", 1, "status.json")["pid"])
     {"worker": worker, "supervisor": worker.parent(), "task": worker.parent().parent()}[victim].kill()
+    if victim == "task":  # Under cgroups, Slurm kills what a task leaves behind, usually before it can say a word.
+        eventually(lambda: process.poll() is not None, 90)
+        if record("run", 1, "status.json")["state"] == "running":
+            state, cause = "lost", "it left no last word"
     assert_worker_1_is_blamed(owens, process, state, cause)
 
 
