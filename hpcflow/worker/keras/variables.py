@@ -144,8 +144,8 @@ def _variables_in(value: Any, seen: Set[int]) -> Iterator[Any]:
     if isinstance(value, (list, tuple, dict)):
         for part in value.values() if isinstance(value, dict) else value:
             yield from _variables_in(part, seen)
-    elif id(value) in seen:
-        return
+    elif id(value) in seen or type(value).__name__ == "_UnreadVariable":
+        return  # In a graph, that is an assignment, such as an optimizer's update. Reading it would run it.
     elif isinstance(value, tf.Variable) or (type(value).__name__.endswith("Variable") and hasattr(value, "assign")):
         seen.add(id(value))
         if value.dtype != "string":
