@@ -27,7 +27,7 @@ def note_step() -> None:
     """Called by a training at each of its steps."""
     global _stepped_at
     limit = limit_seconds()
-    if time.monotonic() - _stepped_at > (limit / 10 if limit else records.HEARTBEAT_SECONDS):
+    if records.in_a_run() and time.monotonic() - _stepped_at > (limit / 10 if limit else records.HEARTBEAT_SECONDS):
         _stepped_at = time.monotonic()
         with contextlib.suppress(OSError):
             (records.output_folder() / records.STEPPED).touch()

@@ -171,3 +171,20 @@ def test_a_checkpoint_of_the_first_release_goes_on(keras, stack):
     assert "is of an earlier hpcflow" in run.logs()
     resumed, undisturbed = (one.summary("run").loc[0] for one in (run, hpcflow.run(script, [4], **stack)))
     assert (resumed["steps"], resumed["loss"]) == (20, pytest.approx(undisturbed["loss"], rel=1e-5))
+
+
+def test_outside_a_run_the_workers_functions_do_nothing(laptop, worker_environment):
+    code = """
+import numpy as np, tensorflow as tf
+from hpcflow import worker
+model = tf.keras.Sequential([tf.keras.Input((1,)), tf.keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+for checkpoint in (True, False):
+    callbacks = [worker.keras_callback(checkpoint=checkpoint)]
+    model.fit(np.ones((4, 1)), np.ones(4), 1, 2, 0, callbacks, validation_split=0.5)
+worker.log(loss=1)
+print(int(model.optimizer.iterations), worker.should_stop())
+"""
+    before = set(Path().rglob("*"))
+    assert laptop.changed(PYTHONPATH=ROOT)(worker_environment / "bin/python", "-c", code).stdout == "8 False\n"
+    assert set(Path().rglob("*")) == before
