@@ -28,7 +28,7 @@ def _seconds(*command: object, variables: dict[str, str] | None = None, cwd: Pat
 
 
 def start_up(_: Path) -> Iterator[Row]:
-    finished = ROOT / "tests" / "format_1" / "run"
+    finished = ROOT / "tests" / "release" / "format_1" / "run"
     commands = {
         "--help": lambda: [],
         "check-cuda": lambda: ["--tensorflow", "2.13", "--cuda", "11.8"],

@@ -19,7 +19,7 @@ def grow(name):
 
 
 def finished_run(**changes):
-    shutil.copytree(ROOT / "tests/format_1/run", "run")
+    shutil.copytree(ROOT / "tests/release/format_1/run", "run")
     Path("run/plan.json").write_text(json.dumps(json.loads(Path("run/plan.json").read_text()) | changes))
     return hpcflow.open_run("run")
 

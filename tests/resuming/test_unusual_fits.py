@@ -162,7 +162,7 @@ def test_a_missing_seed_is_named():
 @pytest.mark.parametrize(("keras", "stack"), [(2, {}), pytest.param(3, {"engine": "tf"}, marks=full)])
 def test_a_checkpoint_of_the_first_release_goes_on(keras, stack):
     """It was written after two epochs of this script."""
-    script = ROOT / "tests/format_1/keras/train.py"
+    script = ROOT / "tests/release/format_1/keras/train.py"
     run = hpcflow.render(script, [4], **stack)
     (run.path / "checkpoints").mkdir()
     shutil.copy(script.with_name(f"keras{keras}.npz"), run.path / "checkpoints/keras-1.npz")
