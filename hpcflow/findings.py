@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from hpcflow.worker.problem import Problem
+from hpcflow.worker.format.problem import Problem
 
 
 @dataclass(frozen=True)

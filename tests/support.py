@@ -20,7 +20,7 @@ from hpcflow.planning.resolve import resolve
 from hpcflow.sandbox import machine
 from hpcflow.sandbox.cluster import sandbox
 from hpcflow.sites.loading import load_site, site_files
-from hpcflow.worker.workloads.mnist import reading
+from hpcflow.worker.workloads.mnist import reader
 
 ROOT = Path(__file__).resolve().parent.parent
 TOKEN = "0123456789abcdef-not-a-real-token"
@@ -114,7 +114,7 @@ def job_of(run, attempt=1):
 
 
 def sample_arrays():
-    with np.load(reading.SAMPLE_FILE) as arrays:
+    with np.load(reader.SAMPLE_FILE) as arrays:
         return dict(arrays)
 
 
@@ -128,7 +128,7 @@ def shared_library(path, soname=None, *flags):
 
 def write_idx(folder, arrays, rename=str, pack=bytes):
     folder.mkdir(parents=True, exist_ok=True)
-    for key, name in reading.IDX_NAMES.items():
+    for key, name in reader.IDX_NAMES.items():
         header = struct.pack(f">{1 + arrays[key].ndim}I", 2048 + arrays[key].ndim, *arrays[key].shape)
         path = folder / rename(name)
         path.parent.mkdir(exist_ok=True)

@@ -27,7 +27,7 @@ from packaging.specifiers import SpecifierSet
 from hpcflow.compat import tables
 from hpcflow.compat.installation import installed_build
 from hpcflow.compat.numbers import Number, parse
-from hpcflow.worker import records
+from hpcflow.worker.format import records
 from hpcflow.worker.probe.tensorflow_build import describe
 
 _WANTED = re.compile(

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from hpcflow.worker.dataset import Share
+from hpcflow.worker.training.dataset import Share
 from hpcflow.worker.workloads.resnet50 import feeds
 
 COUNT, BATCH = 1600, 32

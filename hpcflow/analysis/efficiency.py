@@ -13,7 +13,7 @@ from hpcflow.planning.request import memory_mib
 from hpcflow.runs.folder import Attempt, RunFolder, number, read_json
 from hpcflow.slurm import accounting
 from hpcflow.slurm.times import format_time, in_words
-from hpcflow.worker import records
+from hpcflow.worker.format import records
 
 Row = dict[str, Any]
 Accounts = dict[str, list[accounting.Allocation]]

@@ -17,7 +17,7 @@ from hpcflow.findings import Finding, HpcflowError, InputError, error
 from hpcflow.planning.containers import Container
 from hpcflow.runs.folder import Attempt, read_json
 from hpcflow.sites.schema import Site
-from hpcflow.worker import records
+from hpcflow.worker.format import records
 
 # Gives another Python the worker package and nothing else of ours: neither our __init__.py, which needs 3.11, nor
 # the packages that lie beside it. The current folder is dropped from its path too.

@@ -19,7 +19,7 @@ from hpcflow.findings import warning
 from hpcflow.runs.finding import check_still_there
 from hpcflow.runs.folder import Attempt, RunFolder, read_json
 from hpcflow.runs.mirror import mirror_of, top_of
-from hpcflow.worker import records
+from hpcflow.worker.format import records
 
 _FILE_SECONDS = 0.3
 _SETTLING_SECONDS = 3

@@ -10,7 +10,7 @@ from typing import Any
 
 from hpcflow.analysis.logs import Tail, as_last_drawn
 from hpcflow.findings import refusing
-from hpcflow.worker import limits, records
+from hpcflow.worker.format import limits, records
 
 Record = dict[str, Any]
 

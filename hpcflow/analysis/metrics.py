@@ -10,7 +10,7 @@ from pydantic_core import from_json
 from hpcflow.analysis import foreign
 from hpcflow.findings import refusing
 from hpcflow.runs.folder import Attempt, read_json
-from hpcflow.worker import limits, records
+from hpcflow.worker.format import limits, records
 
 _BLOCK_BYTES = 2**16
 _CHART_POINTS = 600

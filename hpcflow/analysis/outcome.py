@@ -10,7 +10,7 @@ from hpcflow.backends import backend_of
 from hpcflow.backends.state import JobState
 from hpcflow.runs.folder import Attempt, RunFolder, read_json
 from hpcflow.runs.mirror import mirror_of
-from hpcflow.worker import records
+from hpcflow.worker.format import records
 
 _LAST_WORDS = ("completed", "failed", "stopped", "interrupted")
 _SILENCE_SECONDS = 5 * records.HEARTBEAT_SECONDS

@@ -10,7 +10,7 @@ from hpcflow.analysis.outcome import Outcome, Worker
 from hpcflow.runs.folder import Attempt, RunFolder, number
 from hpcflow.runs.mirror import mirror_of
 from hpcflow.slurm.times import in_words
-from hpcflow.worker import records, usage
+from hpcflow.worker.format import records
 
 if TYPE_CHECKING:
     from hpcflow.analysis.diagnosis.scanning import Hit
@@ -61,7 +61,7 @@ def _alive(result: Outcome) -> list[Worker]:
 
 
 def _by_horovod(attempt: Attempt, result: Outcome) -> Stall | None:
-    first = usage.output_times(attempt.worker(0)) if result.state == "running" else result.workers[0].status
+    first = records.output_times(attempt.worker(0)) if result.state == "running" else result.workers[0].status
     if len(result.workers) == 1 or number(first, "stderr_at") <= number(first, "output_at"):  # Training went on.
         return None
     from hpcflow.analysis.diagnosis.scanning import scan_if_there

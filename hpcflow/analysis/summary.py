@@ -11,8 +11,7 @@ from hpcflow.analysis.metrics import History, history
 from hpcflow.analysis.outcome import Outcome, Worker, outcomes
 from hpcflow.findings import InputError, choose_from, refusing
 from hpcflow.runs.folder import RunFolder, read_json
-from hpcflow.worker import records
-from hpcflow.worker.pool import items
+from hpcflow.worker.format import items, records
 
 Row = dict[str, Any]
 

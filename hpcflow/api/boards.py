@@ -26,7 +26,7 @@ from hpcflow.sites.schema import Site
 from hpcflow.slurm import commands
 from hpcflow.slurm.reasons import in_plain_words
 from hpcflow.slurm.times import parse_time
-from hpcflow.worker import records
+from hpcflow.worker.format import records
 
 _QUESTION_SECONDS = 10
 

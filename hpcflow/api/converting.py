@@ -10,8 +10,7 @@ from pathlib import Path
 from hpcflow.api.preparing import PathLike, tell
 from hpcflow.findings import InputError, refusing, warning
 from hpcflow.runs import creating
-from hpcflow.worker import image_files, records
-from hpcflow.worker.workloads.resnet50.shards import DESCRIPTION
+from hpcflow.worker.format import image_files, records
 
 _IMAGES_IN_A_SHARD, _FEWEST_SHARDS = 1250, 16
 _ORIENTATION = 274  # EXIF's tag
@@ -38,9 +37,17 @@ def make_tfrecords(
             counts[split], broken = len(images) - len(failed), broken + failed
             if not counts[split]:
                 raise InputError("data", f"{source} has no readable image for {split}", "give each class at least two")
-        records.write_json(path / DESCRIPTION, counts | {"classes": classes.names, "left_out": list(map(str, broken))})
+        records.write_json(
+            path / records.DATASET, counts | {"classes": classes.names, "left_out": list(map(str, broken))}
+        )
     if broken:
-        tell([warning("data", f"{len(broken)} image(s) cannot be read, such as {broken[0]}; {DESCRIPTION} lists them")])
+        tell(
+            [
+                warning(
+                    "data", f"{len(broken)} image(s) cannot be read, such as {broken[0]}; {records.DATASET} lists them"
+                )
+            ]
+        )
     return target
 
 

@@ -17,8 +17,7 @@ from hpcflow.runs import finding
 from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.locking import exclusively
 from hpcflow.runs.sweep import SweepFolder
-from hpcflow.worker import limits, records
-from hpcflow.worker.pool import items
+from hpcflow.worker.format import items, limits, records
 
 if TYPE_CHECKING:
     import pandas

@@ -24,10 +24,10 @@ from hpcflow.runs.snapshot import Snapshot
 from hpcflow.sites.loading import load_site
 from hpcflow.sites.schema import Site
 from hpcflow.slurm import commands
-from hpcflow.worker import placement
-from hpcflow.worker.options import MOUNTED
-from hpcflow.worker.pool import items
-from hpcflow.worker.probe.programs import nvidia_smi
+from hpcflow.worker.format import items
+from hpcflow.worker.format.conventions import cpu_allowed
+from hpcflow.worker.format.parser import MOUNTED
+from hpcflow.worker.format.programs import nvidia_smi
 
 log = logging.getLogger("hpcflow")
 PathLike = str | os.PathLike[str]
@@ -139,7 +139,7 @@ def _looked_into(image: str | None, site: Site) -> dict[str, Any] | None:
 def _clashes_of_image(seen: dict[str, Any], plan: Plan, options: Options) -> list[Finding]:
     hosts = hosts_of([plan.node])
     errors = [found for found in check_image(seen, hosts).findings if found.severity == "error"]
-    if errors and not (options.force or options.allow_cpu or placement.cpu_allowed()):
+    if errors and not (options.force or options.allow_cpu or cpu_allowed()):
         raise HpcflowError(errors[0].part, f"in the image, {errors[0].message}", f"{errors[0].fix}, or --force")
     return [warning(found.part, f"in the image, {found.message}") for found in errors]
 

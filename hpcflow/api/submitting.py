@@ -22,7 +22,8 @@ from hpcflow.scripts import render
 from hpcflow.sites.files import validate
 from hpcflow.sites.loading import load_site
 from hpcflow.slurm import commands
-from hpcflow.worker import records, workdir
+from hpcflow.worker.format import records
+from hpcflow.worker.format.folders import recorded
 
 
 def submit(folder: RunFolder, via: str, after: str | None = None) -> None:
@@ -94,7 +95,7 @@ def _record_working_directory(folders: list[RunFolder]) -> None:
         and (folders[0].plan.scheduler == "local" or commands.available())
     ):
         for folder in folders:
-            if not workdir.recorded(folder.path):
+            if not recorded(folder.path):
                 folder.record_working_directory(Path.cwd())
 
 

@@ -18,8 +18,8 @@ from hpcflow.backends.state import Jobs, JobState
 from hpcflow.findings import HpcflowError, InputError
 from hpcflow.runs.folder import RunFolder, read_json
 from hpcflow.runs.sweep import SweepFolder
-from hpcflow.worker import records
-from hpcflow.worker.interruption import STOP_GRACE_SECONDS
+from hpcflow.worker.format import records
+from hpcflow.worker.format.conventions import STOP_GRACE_SECONDS
 
 _KILL_AFTER_SECONDS = STOP_GRACE_SECONDS + 3
 

@@ -8,7 +8,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpcflow.worker import family, records
+from hpcflow.worker.format import processes, records
 
 _FILES = {signal.SIGTERM: records.STOP, signal.SIGUSR2: records.WARNED}
 
@@ -22,19 +22,19 @@ class Task:
         for number in _FILES:  # submitit's own handlers would requeue the job without waiting for it to save.
             signal.signal(number, lambda received, _: heard.add(signal.Signals(received)))
         # PMI2 hands each task an open descriptor, which has to reach the worker.
-        child = subprocess.Popen(self.command, close_fds=False, preexec_fn=family.ignore_warning)
+        child = subprocess.Popen(self.command, close_fds=False, preexec_fn=processes.ignore_warning)
         while child.returncode is None:
             for number in tuple(heard):  # Again and again, since a supervisor that is still starting hears nothing.
                 _pass_on(number, child.pid)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(timeout=0.25)
         if child.returncode:
-            sys.exit(family.exit_status(child.returncode))  # To submitit, a returned code is a success.
+            sys.exit(processes.exit_status(child.returncode))  # To submitit, a returned code is a success.
 
 
 def _pass_on(number: signal.Signals, child: int) -> None:
     if os.environ["HPCFLOW_LAUNCHER"] == "srun":
-        family.send(child, number)
+        processes.send(child, number)
     else:  # The child is mpiexec, so we do as job.txt's shell does.
         with contextlib.suppress(OSError):
             Path(os.environ["HPCFLOW_ATTEMPT"], _FILES[number]).touch()

@@ -8,7 +8,7 @@ from hpcflow.analysis import efficiency
 from hpcflow.analysis.outcome import outcomes
 from hpcflow.cli.tables import print_table
 from hpcflow.runs.folder import RunFolder
-from hpcflow.worker.records import defused
+from hpcflow.worker.format.records import defused
 
 if TYPE_CHECKING:
     import pandas

@@ -11,7 +11,7 @@ from hpcflow.findings import InputError
 from hpcflow.runs.finding import find
 from hpcflow.runs.folder import Attempt, RunFolder
 from hpcflow.runs.mirror import mirror_of
-from hpcflow.worker import records
+from hpcflow.worker.format import records
 
 
 def command(run: RunName = None, /, *, worker: int = 0, follow: Annotated[bool, Parameter(alias="-f")] = False) -> None:

@@ -14,7 +14,7 @@ from hpcflow.runs.folder import shell_path
 from hpcflow.sites.json_schema import json_schema
 from hpcflow.sites.loading import load_site, site_files
 from hpcflow.slurm.times import format_time
-from hpcflow.worker import records
+from hpcflow.worker.format import records
 
 command = App(name="sites", help="List, show, discover and check site files.")
 

@@ -10,7 +10,7 @@ from hpcflow.api.submitting import attend
 from hpcflow.findings import Finding, InputError, error, warning
 from hpcflow.runs import finding
 from hpcflow.runs.folder import RunFolder, shell_path
-from hpcflow.worker.pool import items
+from hpcflow.worker.format import items
 
 
 def see_through(started: Run | Sweep, wait: bool) -> int:

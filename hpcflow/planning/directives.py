@@ -5,7 +5,7 @@ from hpcflow.planning.request import Options, Request
 from hpcflow.planning.resources import Offer, Shape, fit
 from hpcflow.sites.schema import NodeType, Site
 from hpcflow.slurm.times import format_time
-from hpcflow.worker.interruption import warning_seconds
+from hpcflow.worker.format.conventions import warning_seconds
 
 # Set through --sbatch, these would part the job from its Plan.
 _RESERVED = {

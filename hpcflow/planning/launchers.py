@@ -3,7 +3,7 @@
 from hpcflow.planning.directives import cores_per_worker
 from hpcflow.planning.resources import Offer, Shape
 from hpcflow.sites.schema import Mpi, Site
-from hpcflow.worker.spawn import MPICH_HERE
+from hpcflow.worker.format.conventions import MPICH_HERE
 
 
 def launcher_for(

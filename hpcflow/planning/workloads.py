@@ -8,7 +8,7 @@ from typing import Any
 
 from hpcflow.findings import InputError, choose_from, refusing
 from hpcflow.worker import workloads
-from hpcflow.worker.options import MOUNTED
+from hpcflow.worker.format.parser import MOUNTED
 
 _ARGUMENTS_LIMIT = 64_000
 _SCRIPT = SimpleNamespace(PATHS=("--data",))  # the one option of a script's that is taken for a path

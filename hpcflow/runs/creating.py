@@ -19,8 +19,8 @@ from hpcflow.runs.folder import DEFAULT_PARENT, RunFolder
 from hpcflow.runs.snapshot import Snapshot
 from hpcflow.runs.sweep import SweepFolder
 from hpcflow.scripts import render
-from hpcflow.worker import records
-from hpcflow.worker.workdir import BEING_WRITTEN
+from hpcflow.worker.format import records
+from hpcflow.worker.format.folders import BEING_WRITTEN
 
 _OURS = re.compile(r"\.being-written|runtime|code|point_\d+|job\.txt|setup\.sh|\.[a-z.]+\.[0-9a-f]{8}")
 

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from hpcflow.findings import HpcflowError, InputError
 from hpcflow.planning.plan import FORMAT, Plan
 from hpcflow.scripts import quoting
-from hpcflow.worker import records, workdir
+from hpcflow.worker.format import folders, records
 
 DEFAULT_PARENT = Path("hpcflow-runs")
 _WORKERS_LIMIT = 10**6
@@ -180,7 +180,7 @@ class RunFolder:
     def record_working_directory(self, directory: Path, landmark: Path | None = None) -> None:
         """Where a script is to run. With a `landmark`, relative to this folder, and valid only where that is found."""
         folder = os.path.relpath(directory, self.path) if landmark else str(directory)
-        records.write_json(self.path / workdir.RECORD, {"folder": folder, "landmark": str(landmark or ".")})
+        records.write_json(self.path / folders.RECORD, {"folder": folder, "landmark": str(landmark or ".")})
 
     def record_cancellation(self, job_id: str | None) -> None:
         records.write_json(self.submission_file, self.submission() | {"cancelled": job_id})

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from hpcflow.runs.folder import RunFolder, read_json
-from hpcflow.worker import records
+from hpcflow.worker.format import records
 
 RECORD = "remote.json"
 # What a job writes. Nothing else that comes from there may replace a file here.

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 
 from hpcflow.findings import Finding, InputError, warning
 from hpcflow.planning.request import Script, is_one_line
-from hpcflow.worker import modes, workdir
+from hpcflow.worker.format import folders, modes
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -89,10 +89,10 @@ def _gather(script: Path) -> tuple[list[Path], Path | None]:
             path, entries = Path(entry.path), entries + 1
             if entries > LIMIT_ENTRIES or len(files) > LIMIT_FILES or size > LIMIT_BYTES:
                 break
-            if path == script or workdir.SECRET.match(entry.name) or entry.name == "__pycache__":
+            if path == script or folders.SECRET.match(entry.name) or entry.name == "__pycache__":
                 continue
-            is_data = in_data or bool(entry.is_dir() and workdir.DATA_FOLDER.match(entry.name))
-            if entry.is_dir() and (workdir.holds_runs(path) or _is_environment(path)):
+            is_data = in_data or bool(entry.is_dir() and folders.DATA_FOLDER.match(entry.name))
+            if entry.is_dir() and (folders.holds_runs(path) or _is_environment(path)):
                 continue
             if _ignored(path, entry.is_dir(), ignores) or (is_data and entry.is_dir() and not _has_code(path)):
                 left_out = left_out or (path if is_data else None)

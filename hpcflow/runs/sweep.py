@@ -8,7 +8,7 @@ from hpcflow.findings import InputError
 from hpcflow.planning.plan import FORMAT
 from hpcflow.planning.settings import MOST_POINTS
 from hpcflow.runs.folder import RunFolder, read_json, shell_path
-from hpcflow.worker import records
+from hpcflow.worker.format import records
 
 
 @dataclass(frozen=True)

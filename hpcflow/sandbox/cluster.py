@@ -17,7 +17,7 @@ from hpcflow.findings import HpcflowError, InputError, warning
 from hpcflow.sandbox import machine, modules, slurm_config, software, tracking
 from hpcflow.sites.loading import load_site, site_file, site_files
 from hpcflow.sites.schema import Site
-from hpcflow.worker import records
+from hpcflow.worker.format import records
 
 _log = logging.getLogger("hpcflow")
 _START_SECONDS = 60

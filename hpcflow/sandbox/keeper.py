@@ -18,7 +18,7 @@ import psutil
 
 from hpcflow.sandbox import tracking
 from hpcflow.sandbox.machine import program
-from hpcflow.worker import family
+from hpcflow.worker.format import processes
 
 
 def _start(folder: Path, name: str, *arguments: str) -> None:
@@ -59,7 +59,7 @@ def _cancel_jobs() -> None:
 
 
 def main(folder: Path, nodes: list[str]) -> None:
-    family.adopt_orphans()  # Job steps detach from slurmd.
+    processes.adopt_orphans()  # Job steps detach from slurmd.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     signal.signal(signal.SIGCHLD, lambda *_: _reap())
     try:

@@ -7,7 +7,7 @@ nothing from the rest of hpcflow.
 from pathlib import Path
 from typing import Any
 
-from hpcflow.worker import records
+from hpcflow.worker.format import records
 
 __all__ = ["keras_callback", "log", "output_dir", "should_stop"]
 
@@ -38,6 +38,6 @@ def should_stop() -> bool:
     """
     if not records.in_a_run():
         return False
-    from hpcflow.worker import agreement
+    from hpcflow.worker.supervision import agreement
 
     return agreement.should_stop()

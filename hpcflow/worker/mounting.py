@@ -6,13 +6,11 @@ python -m hpcflow.worker.mounting ROOT TARGET
 import sys
 from pathlib import Path
 
-from hpcflow.worker import records
-
-LINKS, CACHE = "links.json", "cache"
+from hpcflow.worker.format import records
 
 
 def main(root: Path, target: Path) -> None:
-    for name, stored in records.read_own_json(Path(LINKS)).items():
+    for name, stored in records.read_own_json(Path(records.LINKS)).items():
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         (target / name).symlink_to(root / stored)
 

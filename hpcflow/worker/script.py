@@ -9,14 +9,16 @@ import runpy
 import subprocess
 import sys
 import threading
-import time
 import traceback
 from typing import List
 
-from hpcflow.worker import accelerator, interruption, placement, records, stalling, workdir, world
-from hpcflow.worker.interruption import Interrupted
+from hpcflow.worker import engines
+from hpcflow.worker.engines import world
+from hpcflow.worker.format import folders, records
+from hpcflow.worker.format.problem import Problem
 from hpcflow.worker.keras import hook
-from hpcflow.worker.problem import Problem
+from hpcflow.worker.supervision import accelerator, interruption, placement, watchdog
+from hpcflow.worker.supervision.interruption import Interrupted
 
 _GPU_QUESTION = (
     "import tensorflow as tf; from tensorflow.python.client import device_lib;"
@@ -33,8 +35,7 @@ def _settle_device(picks_its_gpu: bool) -> None:
         return
     if accelerator.device() != "GPU":  # The script loads the plugin itself, and asking would take a card from it.
         return
-    if (placement.engine() == "tf" or not picks_its_gpu) and placement.shares_node() and len(gpus) > 1:
-        # A Horovod script picks its GPU, but a strategy takes all that it sees.
+    if not (picks_its_gpu and engines.chosen().PICKS_ITS_GPU) and placement.shares_node() and len(gpus) > 1:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpus[placement.local_rank() % len(gpus)]
     # In a process of its own, so that the script still finds TensorFlow unimported and its GPUs unclaimed.
     variables = dict(os.environ, TF_CPP_MIN_LOG_LEVEL="1")
@@ -47,19 +48,6 @@ def _settle_device(picks_its_gpu: bool) -> None:
     if found != "True":
         placement.without_gpu(version)
     records.add_training_facts(device="GPU" if found == "True" else "CPU")
-
-
-def _watch_world() -> None:
-    """Once the script has started Horovod, it must have found all the workers."""
-    with world.leaving_at_once_on_failure():
-        while True:
-            time.sleep(0.2)
-            try:
-                size = sys.modules["horovod.tensorflow"].size()
-            except (KeyError, AttributeError, ValueError):  # Not imported yet, or not started.
-                continue
-            placement.check_size("Horovod", size)
-            return
 
 
 def _without_our_frames(failure: BaseException, script: str) -> BaseException:
@@ -84,16 +72,16 @@ def enter(words: List[str], picks_its_gpu: bool = True) -> str:
     os.environ["PYTHONPATH"] = os.pathsep.join(paths)
     with world.leaving_at_once_on_failure():
         _settle_device(picks_its_gpu)
-        os.chdir(str(workdir.of_script(run)))
+        os.chdir(str(folders.of_script(run)))
     sys.path[0], sys.argv = os.path.dirname(script), [script, *words[1:]]
     return script
 
 
 def main(words: List[str]) -> None:
     script = enter(words)
-    if placement.planned_workers() > 1 and placement.engine() == "horovod":
-        threading.Thread(target=_watch_world, daemon=True).start()
-    if interruption.resumable() or stalling.limit_seconds():
+    if placement.planned_workers() > 1:
+        threading.Thread(target=engines.chosen().watch_script, daemon=True).start()
+    if interruption.resumable() or watchdog.limit_seconds():
         hook.add_callback_to_every_fit(checkpoint=interruption.resumable())
     pid = os.getpid()
     try:

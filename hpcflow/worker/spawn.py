@@ -10,10 +10,9 @@ import sys
 import time
 from typing import List
 
-from hpcflow.worker import family, placement
-from hpcflow.worker.probe import programs
-
-MPICH_HERE = ("-launcher", "fork", "-hosts", "127.0.0.1")
+from hpcflow.worker import engines
+from hpcflow.worker.format import processes, programs
+from hpcflow.worker.format.conventions import MPICH_HERE
 
 
 def through_mpi(count: int, command: List[str]) -> None:
@@ -25,16 +24,16 @@ def through_mpi(count: int, command: List[str]) -> None:
 
 
 def main(count: int, command: List[str]) -> int:
-    family.ignore_warning()  # mpiexec would die of it. job.txt's shell passes it on in a file.
-    if placement.engine() == "horovod" and count > 1:
+    processes.ignore_warning()  # mpiexec would die of it. job.txt's shell passes it on in a file.
+    if engines.chosen().USES_MPI and count > 1:
         through_mpi(count, command)
-    family.adopt_orphans()
+    processes.adopt_orphans()
     ranks = [subprocess.Popen(command, env=dict(os.environ, HPCFLOW_RANK=str(rank))) for rank in range(count)]
 
     def forward(received: int, _: object = None) -> None:
         for rank in ranks:
             if rank.returncode is None:
-                family.send(rank.pid, received, signal.SIGCONT)
+                processes.send(rank.pid, received, signal.SIGCONT)
 
     for number in (signal.SIGTERM, signal.SIGUSR2):
         signal.signal(number, forward)
@@ -44,7 +43,7 @@ def main(count: int, command: List[str]) -> int:
             told = True
             forward(signal.SIGTERM)
         time.sleep(0.1)
-    family.end_descendants()  # of a supervisor that was killed
+    processes.end_descendants()  # of a supervisor that was killed
     return int(any(rank.returncode for rank in ranks))
 
 

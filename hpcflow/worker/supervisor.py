@@ -19,23 +19,14 @@ import time
 from pathlib import Path
 from typing import IO, Any, Dict, List, Optional, Tuple
 
-from hpcflow.worker import (
-    accelerator,
-    decoy,
-    family,
-    interruption,
-    placement,
-    probe,
-    records,
-    rendezvous,
-    stalling,
-    tuning,
-)
-from hpcflow.worker.orders import Orders
+from hpcflow.worker import engines, probe
+from hpcflow.worker.format import processes, records
+from hpcflow.worker.format.problem import Problem
 from hpcflow.worker.probe import packages
-from hpcflow.worker.problem import Problem
-from hpcflow.worker.traces import Traces
-from hpcflow.worker.usage import Sampler
+from hpcflow.worker.supervision import accelerator, decoy, interruption, placement, tuning, watchdog
+from hpcflow.worker.supervision.orders import Orders
+from hpcflow.worker.supervision.traces import Traces
+from hpcflow.worker.supervision.usage import Sampler
 
 
 class Supervisor:
@@ -57,7 +48,7 @@ class Supervisor:
         }
 
     def run(self) -> int:
-        family.adopt_orphans()
+        processes.adopt_orphans()
         self.folder.mkdir(exist_ok=True)
         os.environ["HPCFLOW_RUN_DIR"] = str(self.folder.resolve().parents[1])
         self._record()
@@ -75,7 +66,7 @@ class Supervisor:
         self.sampler.start()
         with (self.folder / records.STDOUT).open("rb") as output:
             self._watch(child, output)
-        family.end_descendants()
+        processes.end_descendants()
         if child.returncode == -signal.SIGTERM and not self.orders.ending:
             time.sleep(0.3)  # When a whole step is stopped, the child's signal may arrive before ours.
         return self._finish(child.returncode)
@@ -90,9 +81,9 @@ class Supervisor:
         environment = dict(
             tuning.tuned(os.environ), HPCFLOW_OUTPUT_DIR=str(self.folder.resolve()), PYTHONUNBUFFERED="1"
         )
-        if placement.engine() == "tf" and not placement.share():
-            environment.update(rendezvous.meet(self.attempt, self._told_to_stop))
-        prepare = functools.partial(family.prepare_child, tuning.own_cores())
+        if not placement.share():
+            environment.update(engines.chosen().meet(self.attempt, self._told_to_stop))
+        prepare = functools.partial(processes.prepare_child, tuning.own_cores())
         with (self.folder / records.STDOUT).open("ab") as out, (self.folder / records.STDERR).open("ab") as err:
             # PMI2 hands each task an open descriptor; closing it leaves every rank alone in a world of one.
             return subprocess.Popen(
@@ -104,8 +95,8 @@ class Supervisor:
         return self.orders.ending or records.first_to_end_file(self.attempt).exists()
 
     def _watch(self, child: "subprocess.Popen[bytes]", output: IO[bytes]) -> None:
-        traces, limit = Traces(child.pid, self.folder), stalling.limit_seconds()
-        watchdog = stalling.Watchdog(self.folder, limit) if limit else None
+        traces, limit = Traces(child.pid, self.folder), watchdog.limit_seconds()
+        guard = watchdog.Watchdog(self.folder, limit) if limit else None
         while child.returncode is None:
             traces.look()
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -118,9 +109,9 @@ class Supervisor:
                 self._record()
                 traces.collect_logs()
             if child.returncode is None:
-                family.reap(but=child.pid)
-                if watchdog and not self.orders.ending:
-                    self._end_if_stalled(watchdog.verdict(traces.logs, bool(self.status.get("frozen"))))
+                processes.reap(but=child.pid)
+                if guard and not self.orders.ending:
+                    self._end_if_stalled(guard.verdict(traces.logs, bool(self.status.get("frozen"))))
                 self.orders.read_files()
                 self.orders.heed_peers()
                 self.orders.pass_on(child)
@@ -152,7 +143,7 @@ class Supervisor:
             "cpu_seconds": round(used.ru_utime + used.ru_stime, 2),
             "peak_memory_mib": round(used.ru_maxrss / 1024),
         }
-        self._record(state=state, exit_code=family.exit_status(code), cause=cause, ended=time.time(), **totals)
+        self._record(state=state, exit_code=processes.exit_status(code), cause=cause, ended=time.time(), **totals)
         if state == "failed":
             self._say(f"failed: {cause} (see {self.folder / records.STDERR})")
         elif state == "completed" and self.orders.answers_warning:
@@ -161,7 +152,7 @@ class Supervisor:
             )
         if state == "interrupted" and not self.stalled:
             return 0  # Or srun would stop the ranks that are still leaving.
-        return family.exit_status(code) or int(bool(self.stalled))
+        return processes.exit_status(code) or int(bool(self.stalled))
 
     def _ending(self, code: int, cause: Optional[str]) -> Tuple[str, int, Optional[str]]:
         """The rank's state, its command's return code, and the cause."""

@@ -1,7 +1,6 @@
-"""The folder that a user's script runs in.
+"""Gives each point of a sweep a folder of its own to run in.
 
-The points of a sweep each get their own, stocked from the submission's, so that relative paths can be read as ever
-and what is written stays apart:
+It is stocked from the submission's, so that relative paths can be read as ever and what is written stays apart:
 
     python -m hpcflow.worker.workdir stock|tidy
 """
@@ -11,34 +10,15 @@ import re
 import shutil
 import sys
 from pathlib import Path
-from typing import Dict, List, Optional
+from typing import Dict, List
 
-from hpcflow.worker import modes, records
-from hpcflow.worker.problem import Problem
+from hpcflow.worker.format import modes, records
+from hpcflow.worker.format.folders import DATA_FOLDER, OWN, SECRET, holds_runs, submitted_from
+from hpcflow.worker.format.problem import Problem
 
-RECORD, OWN = "workdir.json", "work"
-BEING_WRITTEN = ".being-written"  # marks a run folder that is not whole yet
-DATA_FOLDER = re.compile(r"(?i)(.*[_-])?(data|datasets?)([_-].*)?$")
-SECRET = re.compile(
-    r"(?i)\..*|id_\w+|qarnot\.conf|.*\.(pem|key)|.*(secret|credential|password|token(?!iz)|api[_-]?key).*(?<!\.py)$"
-)
 _STOCK = ".stock.json"
 _MODEL = re.compile(r"(?i).*(\.(h5|hdf5|keras|ckpt|pb|pt|index|meta|tflite|onnx|safetensors)|\.data-\d+-of-\d+)$")
 _SMALL_BYTES, _COPY_BUDGET_BYTES, _MANY_ENTRIES = 2**23, 2**30, 1000
-
-
-def recorded(run: Path) -> Optional[Path]:
-    """The folder that the launcher recorded, if it is on this machine."""
-    record = records.read_own_json(run / RECORD)
-    return run / record["folder"] if record and (run / record["folder"] / record["landmark"]).exists() else None
-
-
-def submitted_from(run: Path) -> Path:
-    return recorded(run) or Path(os.environ.get("SLURM_SUBMIT_DIR") or run)
-
-
-def of_script(run: Path) -> Path:
-    return run / OWN if (run / OWN).is_dir() else submitted_from(run)
 
 
 def stock(source: Path, target: Path) -> None:
@@ -68,12 +48,6 @@ def stock(source: Path, target: Path) -> None:
     target.mkdir(exist_ok=True)
     fill(source.resolve(), target)
     records.write_json(target / _STOCK, placed)
-
-
-def holds_runs(folder: Path) -> bool:
-    return folder.name == "hpcflow-runs" or any(
-        os.path.exists(str(folder / name)) for name in ("plan.json", "sweep.json", BEING_WRITTEN)
-    )
 
 
 def _is_plain(path: Path) -> bool:

@@ -12,7 +12,7 @@ import pytest
 
 import hpcflow
 from hpcflow.analysis.diagnosis import tables
-from hpcflow.worker import placement
+from hpcflow.worker.supervision import placement
 
 NOISE = """\
 2024-01-01 10:00:00.1: E cuda_dnn.cc:9261] Unable to register cuDNN factory: Attempting to register factory

@@ -8,8 +8,8 @@ import pytest
 from support import ROOT
 
 import hpcflow
-from hpcflow.worker import checkpoints
-from hpcflow.worker.problem import Problem
+from hpcflow.worker.format.problem import Problem
+from hpcflow.worker.training import checkpoints
 
 
 def grow(name):

@@ -8,7 +8,7 @@ import pytest
 from support import shared_library
 
 import hpcflow
-from hpcflow.worker.probe import programs
+from hpcflow.worker.format import programs
 
 NEEDED = ["cudart.so.11.0", "cublas.so.11", "cufft.so.10", "curand.so.10", "cusolver.so.11", "cusparse.so.11"]
 V100 = ("Tesla V100-SXM2-16GB", "7.0")

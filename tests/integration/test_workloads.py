@@ -86,11 +86,12 @@ ARITHMETIC = """
 import json
 import numpy as np
 import horovod.tensorflow
-from hpcflow.worker import engines, output_dir, world
-engine = engines.start(world.join(), False)
+from hpcflow.worker import output_dir
+from hpcflow.worker.engines import collectives, world
+engine = collectives.start(world.join(), False)
 import tensorflow as tf
-from hpcflow.worker.learner import Learner, Model
-from hpcflow.worker.schedule import Settings
+from hpcflow.worker.training.learner import Learner, Model
+from hpcflow.worker.training.schedule import Settings
 
 random = np.random.RandomState(0)
 images, labels = random.randint(0, 256, (3, 8, 4)).astype("uint8"), random.randint(0, 6, (3, 8))
@@ -161,7 +162,8 @@ def test_classes_that_differ_only_in_their_exif_tags_are_learnt_and_labelled(lap
 OURS = """
 import sys, numpy as np
 from pathlib import Path
-from hpcflow.worker.resnet import files, network
+from hpcflow.worker.format import model_files as files
+from hpcflow.worker.images import resnet as network
 weights = [one.astype("float32") for one in files.read_weights(files.find(Path(sys.argv[1])))]
 np.save("ours.npy", network.logits(weights, np.load("images.npy")))
 """

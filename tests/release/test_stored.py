@@ -16,8 +16,8 @@ import pytest
 from support import record
 
 import hpcflow
-from hpcflow.worker import checkpoints
-from hpcflow.worker.workloads.mnist import reading
+from hpcflow.worker.training import checkpoints
+from hpcflow.worker.workloads.mnist import reader
 
 HERE = Path(__file__).with_name("format_1")
 full = pytest.mark.full
@@ -27,7 +27,7 @@ def restored(name):
     shutil.copytree(HERE / name, name, symlinks=True)
     with tarfile.open(HERE / "runtime.tar.xz") as archive:
         archive.extractall(name, filter="data")
-    shutil.copy(reading.SAMPLE_FILE, Path(name, "runtime/hpcflow/worker/workloads/mnist"))
+    shutil.copy(reader.SAMPLE_FILE, Path(name, "runtime/hpcflow/worker/workloads/mnist"))
     return hpcflow.open_run(name)
 
 

@@ -37,7 +37,7 @@ def test_a_full_disk_leaves_no_half_folder(monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("hpcflow.worker.records.write_json", full)
+    monkeypatch.setattr("hpcflow.worker.format.records.write_json", full)
     with pytest.raises(hpcflow.HpcflowError, match="No space left"):
         hpcflow.render("mnist", out="run")
     assert os.listdir() == []

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from support import ROOT
 
-from hpcflow.worker import exif
+from hpcflow.worker.images import exif
 
 DECODE = """
 import glob, numpy as np, tensorflow as tf
-from hpcflow.worker import exif, pipelines
+from hpcflow.worker.images import exif, pipelines
 for name in glob.glob("photos/*"):
     with open(name, "rb") as file:
         np.save(name, pipelines.from_any(tf.io.read_file(name), tf.constant(exif.orientation(file)), 32))

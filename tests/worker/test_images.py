@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 from tfrecord.reader import tfrecord_loader
 
-from hpcflow.worker import image_files
-from hpcflow.worker.problem import Problem
+from hpcflow.worker.format import image_files
+from hpcflow.worker.format.problem import Problem
 from hpcflow.worker.workloads.resnet50 import shards
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from support import sample_arrays, write_gzipped_idx, write_idx
 
-from hpcflow.worker.problem import Problem
-from hpcflow.worker.workloads.mnist import reading
+from hpcflow.worker.format.problem import Problem
+from hpcflow.worker.workloads.mnist import reader
 
 DATA = Path("data")
 
@@ -33,7 +33,7 @@ def write_npz(arrays, name="mnist.npz"):
 def test_every_usual_packing_gives_the_same_data(save):
     arrays = sample_arrays()
     save(arrays)
-    data = reading.read(DATA)
+    data = reader.read(DATA)
     assert data.name == "MNIST sample"
     assert np.array_equal(data.train_images, arrays["x_train"])
     assert data.test_labels[:5].tolist() == [7, 2, 1, 0, 4]
@@ -42,7 +42,7 @@ def test_every_usual_packing_gives_the_same_data(save):
 def test_other_images_are_not_called_mnist():
     arrays = sample_arrays()
     arrays["x_test"][0, 0, 0] = 1
-    assert reading.read(write_idx(DATA, arrays)).name == "custom"
+    assert reader.read(write_idx(DATA, arrays)).name == "custom"
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_a_bad_file_is_named(content, said):
     if content is not None:
         path.write_bytes(content)
     with pytest.raises(Problem, match=said):
-        reading.read(DATA)
+        reader.read(DATA)
 
 
 @pytest.mark.parametrize(
@@ -80,11 +80,11 @@ def test_a_bad_file_is_named(content, said):
 def test_an_npz_that_is_not_like_keras_is_refused(change, said):
     write_npz(change(sample_arrays()))
     with pytest.raises(Problem, match=said):
-        reading.read(DATA / "mnist.npz")
+        reader.read(DATA / "mnist.npz")
 
 
 def test_two_data_sets_in_one_folder_are_ambiguous():
     write_idx(DATA / "MNIST", sample_arrays())
     write_idx(DATA / "FashionMNIST", sample_arrays())
     with pytest.raises(Problem, match="holds both"):
-        reading.read(DATA)
+        reader.read(DATA)

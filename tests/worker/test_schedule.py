@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hpcflow.worker.schedule import Settings, learning_rate, shard
+from hpcflow.worker.training.schedule import Settings, learning_rate, shard
 
 
 @given(examples=st.integers(16, 3000), size=st.integers(1, 16), epoch=st.integers(1, 50))

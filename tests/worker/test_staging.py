@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support import Shell, eventually, finish, sample_arrays, write_gzipped_idx
 
-from hpcflow.worker.workloads.mnist import reading, staging
+from hpcflow.worker.workloads.mnist import reader, staging
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +31,7 @@ def mirror_of(folder, monkeypatch):
 
 
 def test_a_download_is_kept_and_not_repeated(monkeypatch, capsys):
-    monkeypatch.setattr(reading, "FULL", reading.SAMPLE)  # The sample stands in for the whole.
+    monkeypatch.setattr(reader, "FULL", reader.SAMPLE)  # The sample stands in for the whole.
     with mirror_of(write_gzipped_idx(Path("mirror"), sample_arrays()), monkeypatch):
         staging.stage(None)
     assert len(list(Path("cache/data/mnist").iterdir())) == 4

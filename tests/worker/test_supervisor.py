@@ -109,7 +109,7 @@ def test_a_script_that_answers_a_stop_with_status_0_has_not_completed():
 def test_a_warning_that_comes_while_training_starts_is_not_lost():
     code = (
         "import os, time; print('up')\nwhile not os.path.exists('attempt_1/worker_0/warned'): time.sleep(0.05)\n"
-        "from hpcflow.worker.interruption import Listener; Listener().leave()"
+        "from hpcflow.worker.supervision.interruption import Listener; Listener().leave()"
     )
     process = running(code, start_new_session=True)
     os.killpg(process.pid, signal.SIGUSR2)
@@ -155,7 +155,8 @@ def test_a_gpu_that_reports_nothing_has_no_figure(nvidia_smi, monkeypatch):
 
 def test_a_local_worker_runs_on_its_own_cores_and_still_knows_how_many(monkeypatch):
     monkeypatch.setenv("HPCFLOW_WORKERS", "2")
-    code = "import os; from hpcflow.worker import placement; print(len(os.sched_getaffinity(0)), placement.cores())"
+    code = "import os; from hpcflow.worker.supervision import placement\n"
+    code += "print(len(os.sched_getaffinity(0)), placement.cores())"
     half = str(max(1, len(os.sched_getaffinity(0)) // 2))
     assert python(code, launcher="spawn", stdout=subprocess.PIPE, text=True).communicate()[0].split() == [half, half]
 
@@ -197,7 +198,7 @@ def test_a_stop_that_interrupts_another_does_not_hang_the_supervisor():
 def test_a_signal_that_comes_as_a_rank_leaves_does_not_kill_it(number):
     """Like MPI_Finalize, `__del__` runs after Python has dropped its handlers."""
     code = (
-        "import os; from hpcflow.worker.interruption import Listener\n"
+        "import os; from hpcflow.worker.supervision.interruption import Listener\n"
         f"class Late:\n    def __del__(self, kill=os.kill, pid=os.getpid()): kill(pid, {int(number)})\n"
         "late = Late(); Listener().leave()"
     )

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from hpcflow.worker import tuning
+from hpcflow.worker.supervision import tuning
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from hpcflow.analysis import foreign, metrics
 from hpcflow.analysis.logs import Tail
 from hpcflow.runs.folder import RunFolder, number
-from hpcflow.worker import records
+from hpcflow.worker.format import records
 
 
 class Logdir:

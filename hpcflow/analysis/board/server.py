@@ -19,7 +19,7 @@ from hpcflow.analysis.board.guard import guarded
 from hpcflow.analysis.board.logdir import Logdir
 from hpcflow.findings import InputError
 from hpcflow.runs.folder import RunFolder
-from hpcflow.worker import records
+from hpcflow.worker.format import records
 
 TOKEN_VARIABLE = "HPCFLOW_TENSORBOARD_TOKEN"
 ADDRESS_FILE = "address.json"

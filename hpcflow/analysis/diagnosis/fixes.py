@@ -15,7 +15,7 @@ from hpcflow.planning.request import memory_mib
 from hpcflow.runs.folder import RunFolder
 from hpcflow.sites.schema import Site
 from hpcflow.slurm.times import format_time
-from hpcflow.worker.tuning import ALL_BUT_DEAD_ENDS
+from hpcflow.worker.format.conventions import ALL_BUT_DEAD_ENDS
 
 # Names that differ between `import` and `pip install`.
 _DISTRIBUTIONS = {"cv2": "opencv-python-headless", "sklearn": "scikit-learn", "PIL": "pillow", "yaml": "pyyaml"}

@@ -18,7 +18,7 @@ from hpcflow.runs.folder import Attempt, RunFolder, read_json
 from hpcflow.sites.loading import load_site
 from hpcflow.sites.schema import Site
 from hpcflow.slurm import accounting
-from hpcflow.worker import records
+from hpcflow.worker.format import records
 
 _WAITED_SECONDS = 20
 

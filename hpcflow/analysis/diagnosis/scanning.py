@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from hpcflow.analysis.diagnosis.tables import LABEL, Signature, signatures
 from hpcflow.findings import refusing
-from hpcflow.worker import limits
+from hpcflow.worker.format import limits
 
 _BLOCK_BYTES = 2**18
 _LINE_BYTES = 400  # to either side of a match

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from hpcflow.worker import records
+from hpcflow.worker.format import records
 
 # The light theme's, as in style.css.
 _SERIES = ("#2563c9", "#d9730d", "#14866d", "#b8378f", "#7357d2", "#8a7a00", "#0e8fb0", "#c4392f")

@@ -14,7 +14,7 @@ from hpcflow.analysis.report.charts import COLOURS, Chart, Series
 from hpcflow.analysis.summary import present, summary
 from hpcflow.runs.folder import RunFolder, number, read_json
 from hpcflow.slurm.times import in_words
-from hpcflow.worker import records
+from hpcflow.worker.format import records
 
 Row = dict[str, Any]
 _NOT_LEARNING = {"epoch", "step", "examples", "test_examples", "epoch_seconds", "examples_per_second"}

@@ -14,7 +14,7 @@ from hpcflow.findings import InputError
 from hpcflow.runs.finding import Found, runs_in
 from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.sweep import SweepFolder
-from hpcflow.worker import records
+from hpcflow.worker.format import records
 
 MOST_RUNS = 200
 

@@ -14,8 +14,7 @@ from hpcflow.findings import InputError
 from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.mirror import Mirror
 from hpcflow.runs.sweep import SweepFolder
-from hpcflow.worker import records
-from hpcflow.worker.pool import items
+from hpcflow.worker.format import items, records
 
 _log = logging.getLogger("hpcflow")
 _WHILE_RUNNING = ("attempt_", "cloud.out")

@@ -16,9 +16,8 @@ from hpcflow.planning.plan import Plan
 from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.mirror import Mirror
 from hpcflow.scripts import render
-from hpcflow.worker import image_files, mounting, records
-from hpcflow.worker.options import located
-from hpcflow.worker.pool import items
+from hpcflow.worker.format import image_files, items, records
+from hpcflow.worker.format.parser import located
 
 _log = logging.getLogger("hpcflow")
 
@@ -26,7 +25,7 @@ _log = logging.getLogger("hpcflow")
 def _sources(plan: Plan) -> dict[str, str]:
     """Each mount with its path here. Downloads are among them, as the container may have no internet."""
     staged = workloads.staged(plan.workload, plan.arguments)
-    return plan.mounts | ({f"{mounting.CACHE}/{staged}": str(cache_folder() / staged)} if staged else {})
+    return plan.mounts | ({f"{records.CACHE}/{staged}": str(cache_folder() / staged)} if staged else {})
 
 
 def _area_of(source: str) -> str:
@@ -60,10 +59,10 @@ def upload(folder: RunFolder, job: Job, provider: Provider) -> None:
         # A provider may refuse to mount an area that has nothing in it.
         provider.upload(area, new or ({} if there else {_digest(folder.plan_file): folder.plan_file}))
         links |= {str(Path(mount, name)): f"{area}/{digest}" for name, digest in digests.items()}
-    records.write_json(folder.path / mounting.LINKS, links)
+    records.write_json(folder.path / records.LINKS, links)
     with records.replacing(folder.path / "start.sh") as file:
         file.write(render.cloud_start(plan).encode())
-    names = ["job.txt", "setup.sh", "plan.json", "start.sh", mounting.LINKS]
+    names = ["job.txt", "setup.sh", "plan.json", "start.sh", records.LINKS]
     if plan.inputs:
         records.write_json(folder.path / items.INPUTS, {"inputs": _all_inputs(plan)})
         records.write_json(folder.path / items.TODO, {"inputs": left_to_do(folder)})
@@ -84,12 +83,12 @@ def _stage(plan: Plan) -> None:
 
 
 def _files_of(mount: str, source: Path) -> dict[str, Path]:
-    from hpcflow.worker.resnet import files
+    from hpcflow.worker.format import model_files
 
     with refusing("data"):
         if mount in ("model", "weights"):  # Not the whole run that it may be in.
-            weights = files.find(source)
-            wanted = {files.WEIGHTS: weights, files.CONFIG: weights.with_name(files.CONFIG)}
+            weights = model_files.find(source)
+            wanted = {model_files.WEIGHTS: weights, model_files.CONFIG: weights.with_name(model_files.CONFIG)}
             return {name: path for name, path in wanted.items() if path.exists()}
         if source.is_file():
             return {"": source}

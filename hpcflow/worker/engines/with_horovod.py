@@ -1,38 +1,76 @@
-from typing import Any, List
+"""Horovod: MPI starts the ranks and joins them."""
 
-import horovod.tensorflow as hvd
-import tensorflow as tf
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any, Callable, Dict, List
 
-from hpcflow.worker import frameworks
-from hpcflow.worker.engines import Engine
-from hpcflow.worker.problem import Problem
-from hpcflow.worker.world import World
+from hpcflow.worker.engines.collectives import Collectives
+from hpcflow.worker.engines.world import World, leaving_at_once_on_failure
+from hpcflow.worker.format.problem import Problem
+from hpcflow.worker.supervision import placement
 
+USES_MPI = PICKS_ITS_GPU = True
 _SMALL_MODEL = 10**6  # weights, for which waiting on each allreduce takes longer than sending them
 
 
-class Horovod(Engine):
-    averages_in_loops = True
+def meet(attempt: Path, told_to_stop: Callable[[], bool]) -> Dict[str, str]:
+    return {}
 
-    def __init__(self, world: World, cores: int) -> None:
-        hvd.init()
-        if hvd.size() != world.size:
-            raise Problem(
-                f"Horovod joined {hvd.size()} workers, but mpi4py joined {world.size}",
-                "they were built on different MPI libraries: remove the environment and run setup.sh again",
-            )
-        super().__init__(world, frameworks.start(hvd.local_rank(), cores))
 
-    def average(self, gradients: List[Any]) -> List[Any]:
-        sizes = [gradient.shape.num_elements() or _SMALL_MODEL + 1 for gradient in gradients]
-        if len(gradients) == 1 or sum(sizes) > _SMALL_MODEL:  # Those of the last layers travel while the rest are made.
-            return [hvd.allreduce(gradient) for gradient in gradients]
-        parts = tf.split(hvd.allreduce(tf.concat([tf.reshape(gradient, [-1]) for gradient in gradients], 0)), sizes)
-        return [tf.reshape(part, gradient.shape) for part, gradient in zip(parts, gradients)]
+def join() -> World:
+    from mpi4py import MPI  # Importing it initialises MPI.
 
-    def from_first_rank(self, tensor: Any) -> Any:
-        return hvd.broadcast(tensor, 0)
+    everyone = MPI.COMM_WORLD
+    placement.check_size("MPI", everyone.size)
+    members = everyone.allgather({"worker": everyone.rank, "host": placement.host(), "pid": os.getpid()})
+    return World(everyone.rank, everyone.size, members)
 
-    def _sum(self, values: Any) -> Any:
-        # The releases spell a summing allreduce in different ways.
-        return tf.reduce_sum(hvd.allgather(tf.expand_dims(values, 0)), 0)
+
+def watch_script() -> None:
+    """Once the script has started Horovod, it must have found all the workers."""
+    with leaving_at_once_on_failure():
+        while True:
+            time.sleep(0.2)
+            try:
+                size = sys.modules["horovod.tensorflow"].size()
+            except (KeyError, AttributeError, ValueError):  # Not imported yet, or not started.
+                continue
+            placement.check_size("Horovod", size)
+            return
+
+
+def start(world: World, cores: int) -> Collectives:
+    import horovod.tensorflow as hvd
+    import tensorflow as tf
+
+    from hpcflow.worker.training import frameworks
+
+    hvd.init()
+    if hvd.size() != world.size:
+        raise Problem(
+            f"Horovod joined {hvd.size()} workers, but mpi4py joined {world.size}",
+            "they were built on different MPI libraries: remove the environment and run setup.sh again",
+        )
+
+    class Horovod(Collectives):
+        averages_in_loops = True
+
+        def average(self, gradients: List[Any]) -> List[Any]:
+            sizes = [gradient.shape.num_elements() or _SMALL_MODEL + 1 for gradient in gradients]
+            # Those of the last layers travel while the rest are made.
+            if len(gradients) == 1 or sum(sizes) > _SMALL_MODEL:
+                return [hvd.allreduce(gradient) for gradient in gradients]
+            joined = tf.concat([tf.reshape(gradient, [-1]) for gradient in gradients], 0)
+            parts = tf.split(hvd.allreduce(joined), sizes)
+            return [tf.reshape(part, gradient.shape) for part, gradient in zip(parts, gradients)]
+
+        def from_first_rank(self, tensor: Any) -> Any:
+            return hvd.broadcast(tensor, 0)
+
+        def _sum(self, values: Any) -> Any:
+            # The releases spell a summing allreduce in different ways.
+            return tf.reduce_sum(hvd.allgather(tf.expand_dims(values, 0)), 0)
+
+    return Horovod(world, frameworks.start(hvd.local_rank(), cores))

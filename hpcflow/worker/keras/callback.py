@@ -6,10 +6,11 @@ from typing import Any, Dict, MutableMapping, Optional
 
 import tensorflow as tf
 
-from hpcflow.worker import records, stalling
-from hpcflow.worker.keras import call, naming, notices
+from hpcflow.worker.format import records
+from hpcflow.worker.keras import call, checkpoint_names, notices
 from hpcflow.worker.keras.resumable import ResumableFit
 from hpcflow.worker.keras.team import team_of
+from hpcflow.worker.supervision import watchdog
 
 _Base: Any = tf.keras.callbacks.Callback
 
@@ -22,10 +23,10 @@ class Pulse(_Base):  # type: ignore[misc]
         self._supports_tf_logs = True  # Or Keras would fetch every batch's logs from the GPU for us.
 
     def on_batch_end(self, batch: int, logs: Any = None) -> None:
-        stalling.note_step()
+        watchdog.note_step()
 
     def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
-        stalling.note_step()
+        watchdog.note_step()
 
     # Keras 2 asks these, also of a callback that `tf_keras` got from a TensorFlow whose own Keras is 3.
     def _implements_train_batch_hooks(self) -> bool:
@@ -45,10 +46,12 @@ class Callback(Pulse):
         super().__init__()
         added = added_to is not None
         self.checkpoint, self._added = checkpoint and records.in_a_run(), added
-        self._model_digest = naming.digest_of(added_to) if added else None
+        self._model_digest = checkpoint_names.digest_of(added_to) if added else None
         # TensorFlow 1 has to be told its first epoch before `fit` begins, and so needs the name now.
-        self._name = naming.of_new_callback() if self.checkpoint and (not added or _is_tensorflow_1()) else None
-        saved = (naming.first_progress(self._name) if self._name else None) or {"epoch": 0}
+        self._name = (
+            checkpoint_names.of_new_callback() if self.checkpoint and (not added or _is_tensorflow_1()) else None
+        )
+        saved = (checkpoint_names.first_progress(self._name) if self._name else None) or {"epoch": 0}
         #: The epochs that are done already, or all if it stopped early. Only TensorFlow 1 needs it passed to `fit`.
         self.initial_epoch = saved["epochs"] if saved.get("stopped") else saved["epoch"]
         self._holder: Any = None
@@ -70,7 +73,11 @@ class Callback(Pulse):
         this.unmute_others()
         team = team_of(self.model, this.others, on_every_rank=not self._added)
         signature = {"model": self._model_digest, "data": this.arrays}
-        path = naming.for_callback(self._name, team) if self._name else naming.for_unedited_script(signature, team)
+        path = (
+            checkpoint_names.for_callback(self._name, team)
+            if self._name
+            else checkpoint_names.for_unedited_script(signature, team)
+        )
         self._fit = ResumableFit(this, team, path, signature)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
@@ -79,7 +86,7 @@ class Callback(Pulse):
             self._fit.begin_epoch(epoch)
 
     def on_batch_end(self, batch: int, logs: Any = None) -> None:
-        stalling.note_step()
+        watchdog.note_step()
         if self._fit:
             self._fit.end_step(batch, logs)
 

@@ -3,7 +3,8 @@
 import contextlib
 import hashlib
 
-from hpcflow.worker import placement, records
+from hpcflow.worker.format import records
+from hpcflow.worker.supervision import placement
 
 
 def say(message: str, fix: str) -> None:

@@ -13,10 +13,10 @@ from typing import Any, Dict, List, Optional
 
 import tensorflow as tf
 
-from hpcflow.worker import interruption, placement, stalling
 from hpcflow.worker.keras import notices, store
 from hpcflow.worker.keras.call import Call
 from hpcflow.worker.keras.team import Team
+from hpcflow.worker.supervision import interruption, placement, watchdog
 
 LONGEST_SECONDS = 120.0
 _SWAPPED = ("train_function", "test_function", "evaluate")
@@ -94,7 +94,7 @@ class Replay:
         return self._lengths.get(epoch) or (steps and -(-steps // self._call.steps_per_call()))
 
     def _train(self, iterator: Any) -> Any:
-        stalling.note_step()
+        watchdog.note_step()
         within = self._epoch >= self._last_epoch
         if self._first_step:
             step, self._first_step = self._first_step, None

@@ -7,12 +7,13 @@ import time
 from pathlib import Path
 from typing import Any, Dict, Optional
 
-from hpcflow.worker import interruption, records
+from hpcflow.worker.format import records
+from hpcflow.worker.format.problem import Problem
 from hpcflow.worker.keras import call as calls
 from hpcflow.worker.keras import notices, randomness, replay, store, variables
 from hpcflow.worker.keras.callback_states import CallbackStates
 from hpcflow.worker.keras.team import Team
-from hpcflow.worker.problem import Problem
+from hpcflow.worker.supervision import interruption
 
 _QUESTION_SECONDS = 0.5
 # Within an epoch. Validation cannot be interrupted, so there is a save before it unless the last one is recent.

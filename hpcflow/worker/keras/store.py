@@ -13,8 +13,8 @@ from typing import Any, Dict, List, Optional
 import numpy as np
 import tensorflow as tf
 
-from hpcflow.worker import checkpoints
 from hpcflow.worker.keras.team import Team
+from hpcflow.worker.training import checkpoints
 
 State = Dict[str, Any]  # Under "main" it has the arrays of `variables.read_main`.
 

@@ -6,7 +6,7 @@ from typing import Any, Callable, List, NamedTuple, Optional, Sequence
 import numpy as np
 import tensorflow as tf
 
-from hpcflow.worker import placement
+from hpcflow.worker.supervision import placement
 
 
 class Team(NamedTuple):

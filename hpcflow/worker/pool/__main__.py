@@ -11,19 +11,24 @@ import time
 from pathlib import Path
 from typing import List, Optional
 
-from hpcflow.worker import family, interruption, placement, records, world
-from hpcflow.worker.options import located
-from hpcflow.worker.pool import dealing, items
-from hpcflow.worker.pool.items import Record
+from hpcflow.worker import engines
+from hpcflow.worker.engines import world
+from hpcflow.worker.format import items, processes, records
+from hpcflow.worker.format.items import Record
+from hpcflow.worker.format.parser import located
+from hpcflow.worker.pool import dispatch
+from hpcflow.worker.supervision import interruption, placement
 
 _TRIES = 2  # for an input under which the process dies
 
 
-class Hand:
-    def __init__(self, words: List[str], dealer: dealing.Dealer) -> None:
+class Child:
+    def __init__(self, words: List[str], dealer: dispatch.Dealer) -> None:
         (read_tasks, write_tasks), (read_answers, write_answers) = os.pipe(), os.pipe()
-        command = [sys.executable, "-m", "hpcflow.worker.pool.hand", str(read_tasks), str(write_answers), *words]
-        self.process = subprocess.Popen(command, pass_fds=[read_tasks, write_answers], preexec_fn=family.prepare_child)
+        command = [sys.executable, "-m", "hpcflow.worker.pool.child", str(read_tasks), str(write_answers), *words]
+        self.process = subprocess.Popen(
+            command, pass_fds=[read_tasks, write_answers], preexec_fn=processes.prepare_child
+        )
         os.close(read_tasks)
         os.close(write_answers)
         self._tasks, self._answers, self._dealer = os.fdopen(write_tasks, "wb", 0), os.fdopen(read_answers), dealer
@@ -39,7 +44,7 @@ class Hand:
         return self._answer()
 
     def _answer(self) -> Optional[Record]:
-        while not select.select([self._answers], [], [], dealing.PAUSE_SECONDS if self._dealer.attend() else None)[0]:
+        while not select.select([self._answers], [], [], dispatch.PAUSE_SECONDS if self._dealer.attend() else None)[0]:
             pass
         line = self._answers.readline()
         return dict(json.loads(line)) if line.endswith("\n") else None
@@ -54,39 +59,39 @@ class Rank:
     def __init__(self, source: Path, words: List[str]) -> None:
         self._source, self._words, self._run = source.absolute(), words, records.run_folder()
         self._listener = interruption.Listener()
-        self._hand: Optional[Hand] = None
+        self._child: Optional[Child] = None
         self._reported, self._total = 0, 0
 
     def run(self) -> None:
         dealer, done, finished = self._dealer(), 0, None
         if placement.share() is None:
-            self._hand = Hand(self._words, dealer)  # Before it asks for work, so that none waits for a model to load.
+            self._child = Child(self._words, dealer)  # Before it asks for work, so that none waits for a model to load.
         started, name = time.monotonic(), dealer.next(None)
-        while name not in (None, dealing.STOP):
+        while name not in (None, dispatch.STOP):
             finished = self._work(str(name), dealer)
             done += 1
             name = dealer.next(finished)
         if done:
             rate = done / (time.monotonic() - started)
             records.append_metrics(records.output_folder(), {"examples": done, "examples_per_second": rate})
-        if self._hand:
-            self._hand.close()
-        if placement.share() is None and not isinstance(dealer, dealing.Spoke):
+        if self._child:
+            self._child.close()
+        if placement.share() is None and not isinstance(dealer, dispatch.Spoke):
             items.write_frame(self._run)
-        if name == dealing.STOP:
+        if name == dispatch.STOP:
             self._listener.leave()
 
-    def _dealer(self) -> dealing.Dealer:
+    def _dealer(self) -> dispatch.Dealer:
         share = placement.share()
-        if share is None and placement.engine() == "horovod":
+        if share is None and engines.chosen().USES_MPI:
             world.join()
             from mpi4py import MPI
 
             if placement.rank():
-                return dealing.Spoke(MPI.COMM_WORLD)
-            return dealing.Hub(MPI.COMM_WORLD, self._left(0, 1), self._report, lambda: self._listener.heard)
+                return dispatch.Spoke(MPI.COMM_WORLD)
+            return dispatch.Hub(MPI.COMM_WORLD, self._left(0, 1), self._report, lambda: self._listener.heard)
         mine = self._left(*(share or (placement.rank(), placement.planned_workers())))
-        return dealing.Shares(mine, self._report, lambda: self._listener.heard)
+        return dispatch.Shares(mine, self._report, lambda: self._listener.heard)
 
     def _left(self, rank: int, size: int) -> List[str]:
         told = items.stored(self._run / items.TODO)
@@ -102,15 +107,15 @@ class Rank:
         print(f"{len(left):,} to do, of {len(names):,} inputs")
         return left
 
-    def _work(self, name: str, dealer: dealing.Dealer) -> Record:
+    def _work(self, name: str, dealer: dispatch.Dealer) -> Record:
         where = str(self._source / name) if self._source.is_dir() else name
         self._record(name, {"state": "running"})
         for _ in range(_TRIES):
-            self._hand = self._hand or Hand(self._words, dealer)
-            answer = self._hand.work(name, where)
+            self._child = self._child or Child(self._words, dealer)
+            answer = self._child.work(name, where)
             if answer:
                 return self._record(name, answer)
-            code, self._hand = self._hand.close(), None
+            code, self._child = self._child.close(), None
             time.sleep(0.3)  # When a whole step is stopped, its signal may arrive before ours.
             if self._listener.heard == "SIGTERM":
                 return self._record(name, {"state": "waiting"})

@@ -5,7 +5,8 @@ import platform
 import sys
 from typing import Any, Dict
 
-from hpcflow.worker.probe import libraries, packages, programs, tensorflow_build
+from hpcflow.worker.format import programs
+from hpcflow.worker.probe import libraries, packages, tensorflow_build
 
 _PACKAGES = ("tensorflow", "tf-", "nvidia-", "keras", "horovod", "mpi4py")
 

@@ -7,7 +7,8 @@ import shutil
 import sys
 from typing import Any, Dict, Iterator, List, Optional, Tuple
 
-from hpcflow.worker.probe import elf, packages, programs
+from hpcflow.worker.format import programs
+from hpcflow.worker.probe import elf, packages
 
 _WANTED = re.compile(r"lib(cu(da|dart|blas|blasLt|fft|rand|solver|sparse|dnn)|nvJitLink)\.so\.[\d.]+$")
 _DEFAULT_FOLDERS = ["/lib64", "/usr/lib64", "/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu", "/lib", "/usr/lib"]

@@ -3,8 +3,8 @@ import os
 import re
 from typing import Optional, Sequence
 
-from hpcflow.worker import image_files
-from hpcflow.worker.options import MOUNTED, Parser, between, located
+from hpcflow.worker.format import image_files
+from hpcflow.worker.format.parser import MOUNTED, Parser, between, located
 
 PATHS = ("--data", "--weights")
 DEFAULT_WEIGHTS = "microsoft/resnet-50"
@@ -39,9 +39,9 @@ def check_inputs(arguments: Sequence[str]) -> None:
     options = parse(arguments)
     image_files.classes_in(located(options.data), options.validation)
     if is_path("--weights", options.weights):
-        from hpcflow.worker.resnet import files  # Imports numpy, which most commands can do without.
+        from hpcflow.worker.format import model_files  # Imports numpy, which most commands can do without.
 
-        files.read_weights(files.find(located(options.weights)))
+        model_files.read_weights(model_files.find(located(options.weights)))
 
 
 def cached(name: str) -> str:

@@ -10,12 +10,13 @@ from typing import Any, Iterator, List, NamedTuple, Tuple
 import numpy as np
 import tensorflow as tf
 
-from hpcflow.worker import exif, pipelines, schedule
-from hpcflow.worker.dataset import Batch, Feed, Share
-from hpcflow.worker.engines import Engine
-from hpcflow.worker.frameworks import v1
-from hpcflow.worker.image_files import LIMIT_BYTES, Classes, Labelled
-from hpcflow.worker.problem import Problem
+from hpcflow.worker.engines.collectives import Collectives
+from hpcflow.worker.format.image_files import LIMIT_BYTES, Classes, Labelled
+from hpcflow.worker.format.problem import Problem
+from hpcflow.worker.images import exif, pipelines
+from hpcflow.worker.training import schedule
+from hpcflow.worker.training.dataset import Batch, Feed, Share
+from hpcflow.worker.training.frameworks import v1
 
 _LEAST_AREA = 0.6
 
@@ -27,7 +28,7 @@ class _Image(NamedTuple):
 
 
 class ImageFiles(Feed):
-    def __init__(self, classes: Classes, engine: Engine, size: int) -> None:
+    def __init__(self, classes: Classes, engine: Collectives, size: int) -> None:
         self._framework, self.name, self.image_shape = engine.framework, "images", (size, size, 3)
         self._train, self._held_out = (self._readable(files, engine) for files in (classes.train, classes.held_out))
         if not self._held_out:
@@ -36,7 +37,7 @@ class ImageFiles(Feed):
         listing = repr((size, classes.names, [(image.path.name, image.label) for image in self._train]))
         self.identity = hashlib.sha256(listing.encode()).hexdigest()[:16]
 
-    def _readable(self, files: Labelled, engine: Engine) -> List[_Image]:
+    def _readable(self, files: Labelled, engine: Collectives) -> List[_Image]:
         """Collections from the web have a few broken files, and one must not end an epoch hours in."""
         decode = self._framework.compile(
             lambda name: pipelines.from_any(v1.read_file(name), tf.constant(exif.UPRIGHT), 8), (tf.string, [])

@@ -1,7 +1,7 @@
 import argparse
 from typing import Sequence
 
-from hpcflow.worker.options import Parser, located
+from hpcflow.worker.format.parser import Parser, located
 
 PATHS = ("--model",)
 
@@ -18,6 +18,6 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def check_inputs(arguments: Sequence[str]) -> None:
-    from hpcflow.worker.resnet import files  # Imports numpy, which most commands can do without.
+    from hpcflow.worker.format import model_files  # Imports numpy, which most commands can do without.
 
-    files.read(located(parse(arguments).model))
+    model_files.read(located(parse(arguments).model))

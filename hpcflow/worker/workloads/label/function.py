@@ -6,29 +6,31 @@ from typing import Any, Callable, Dict, Sequence
 
 import numpy as np
 
-from hpcflow.worker import engines, exif, placement, records
-from hpcflow.worker.image_files import LIMIT_BYTES
-from hpcflow.worker.options import located
-from hpcflow.worker.pool.items import LABELLED
-from hpcflow.worker.resnet import files
+from hpcflow.worker.engines import collectives
+from hpcflow.worker.format import model_files, records
+from hpcflow.worker.format.image_files import LIMIT_BYTES
+from hpcflow.worker.format.items import LABELLED
+from hpcflow.worker.format.parser import located
+from hpcflow.worker.images import exif
+from hpcflow.worker.supervision import placement
 from hpcflow.worker.workloads.label import arguments
 
 
 def load(words: Sequence[str]) -> Callable[[str, str], Dict[str, Any]]:
-    model = files.read(located(arguments.parse(words).model))
-    engines.prepare()
+    model = model_files.read(located(arguments.parse(words).model))
+    collectives.prepare()
     import tensorflow as tf
 
-    from hpcflow.worker import frameworks, pipelines
-    from hpcflow.worker.resnet import network
+    from hpcflow.worker.images import pipelines, resnet
+    from hpcflow.worker.training import frameworks
 
     framework = frameworks.start(placement.local_rank(), placement.cores())
-    records.add_training_facts(device=engines.device_of(framework, allow_cpu=False))
+    records.add_training_facts(device=collectives.device_of(framework, allow_cpu=False))
     weights = framework.variables([value.astype("float32") for value in model.weights])
 
     def probabilities(encoded: Any, orientation: Any) -> Any:
         image = tf.cast(pipelines.from_any(encoded, orientation, model.image_size), tf.float32) / 255
-        return tf.nn.softmax(network.logits(weights, tf.expand_dims(image, 0)))[0]
+        return tf.nn.softmax(resnet.logits(weights, tf.expand_dims(image, 0)))[0]
 
     predict = framework.compile(probabilities, (tf.string, []), (tf.int32, []))
 

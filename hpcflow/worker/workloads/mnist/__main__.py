@@ -4,9 +4,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Sequence
 
-from hpcflow.worker import engines, world
-from hpcflow.worker.dataset import InMemory
-from hpcflow.worker.schedule import Settings
+from hpcflow.worker.engines import collectives, world
+from hpcflow.worker.training.dataset import InMemory
+from hpcflow.worker.training.schedule import Settings
 from hpcflow.worker.workloads.mnist import arguments, staging
 
 
@@ -15,9 +15,9 @@ def main(words: Sequence[str]) -> None:
     cnn, everyone = options.model == "cnn", world.join()
     with ThreadPoolExecutor(1) as meanwhile:
         loading = meanwhile.submit(staging.load, options.data)
-        engine = engines.start(everyone, options.allow_cpu, threads=None if cnn else 1)
+        engine = collectives.start(everyone, options.allow_cpu, threads=None if cnn else 1)
     # TensorFlow takes seconds to import, and a job of the wrong size should not wait for it.
-    from hpcflow.worker.training import Training
+    from hpcflow.worker.training.loop import Training
     from hpcflow.worker.workloads.mnist import models
 
     data = loading.result()

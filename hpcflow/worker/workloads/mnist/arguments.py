@@ -1,7 +1,7 @@
 import argparse
 from typing import Optional, Sequence
 
-from hpcflow.worker.options import COUNT, Parser, located
+from hpcflow.worker.format.parser import COUNT, Parser, located
 
 PATHS = ("--data",)
 CACHED = "data/mnist"
@@ -20,18 +20,18 @@ def parser() -> Parser:
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
-    reader = parser()
-    reader.set_defaults(**DEFAULTS[reader.parse_args(arguments).model])
-    return reader.parse_args(arguments)
+    own = parser()
+    own.set_defaults(**DEFAULTS[own.parse_args(arguments).model])
+    return own.parse_args(arguments)
 
 
 def check_inputs(arguments: Sequence[str]) -> None:
     """Raise a Problem unless the data that the arguments name can be read here."""
     data = parse(arguments).data
     if data is not None:
-        from hpcflow.worker.workloads.mnist import reading  # Imports numpy, which most commands can do without.
+        from hpcflow.worker.workloads.mnist import reader  # Imports numpy, which most commands can do without.
 
-        reading.read(located(data))
+        reader.read(located(data))
 
 
 def staged(arguments: Sequence[str]) -> Optional[str]:

@@ -5,7 +5,7 @@ from typing import Any, List
 import numpy as np
 import tensorflow as tf
 
-from hpcflow.worker.learner import Model, Statistics
+from hpcflow.worker.training.learner import Model, Statistics
 
 
 def _cnn_weights(random: Any) -> List[Any]:

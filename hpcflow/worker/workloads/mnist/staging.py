@@ -7,11 +7,11 @@ import tempfile
 from pathlib import Path
 from typing import Optional
 
-from hpcflow.worker.dataset import Dataset
-from hpcflow.worker.download import download
-from hpcflow.worker.options import MOUNTED, located
-from hpcflow.worker.problem import Problem, at_a_terminal
-from hpcflow.worker.workloads.mnist import arguments, reading
+from hpcflow.worker.format.parser import MOUNTED, located
+from hpcflow.worker.format.problem import Problem, at_a_terminal
+from hpcflow.worker.training.dataset import Dataset
+from hpcflow.worker.workloads.download import download
+from hpcflow.worker.workloads.mnist import arguments, reader
 
 MIRRORS = ("https://storage.googleapis.com/cvdf-datasets/mnist/", "https://ossci-datasets.s3.amazonaws.com/mnist/")
 _SILENCE_SECONDS = 3
@@ -30,8 +30,8 @@ def _is_empty_mount(given: str) -> bool:
 def load(given: Optional[str]) -> Dataset:
     """The user's data, or else the staged data set, or else the sample. Never downloads."""
     if given is not None and not _is_empty_mount(given):
-        return reading.read(located(given))
-    return reading.read(_cache() if _cache().is_dir() else reading.SAMPLE_FILE)
+        return reader.read(located(given))
+    return reader.read(_cache() if _cache().is_dir() else reader.SAMPLE_FILE)
 
 
 def stage(given: Optional[str]) -> None:
@@ -62,9 +62,9 @@ def _download_all(mirror: str) -> None:
     cache.parent.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(dir=str(cache.parent), prefix=".mnist-"))
     try:
-        for name in reading.IDX_NAMES.values():
+        for name in reader.IDX_NAMES.values():
             download(f"{mirror}{name}.gz", folder / f"{name}.gz", _DOWNLOAD_LIMIT_BYTES, _SILENCE_SECONDS)
-        if reading.read(folder).name != reading.FULL:
+        if reader.read(folder).name != reader.FULL:
             raise OSError(f"the files at {mirror} fail MNIST's checksum")
         try:
             folder.rename(cache)

@@ -4,7 +4,10 @@ from typing import Any, Callable, Dict
 
 import numpy as np
 
-from hpcflow.worker import accelerator, engines, placement, records, world
+from hpcflow.worker.engines import collectives, world
+from hpcflow.worker.format import records
+from hpcflow.worker.format.conventions import cpu_allowed
+from hpcflow.worker.supervision import accelerator
 
 
 def _convolution(engine: Any) -> bool:
@@ -28,8 +31,8 @@ def _allreduce(engine: Any) -> bool:
 
 def main() -> None:
     everyone = world.join()
-    engine = engines.start(everyone, allow_cpu=True)  # A missing GPU is one of the probe's answers.
-    facts: Dict[str, Any] = {"device": engine.device, "cpu_allowed": placement.cpu_allowed(), "checks": {}}
+    engine = collectives.start(everyone, allow_cpu=True)  # A missing GPU is one of the probe's answers.
+    facts: Dict[str, Any] = {"device": engine.device, "cpu_allowed": cpu_allowed(), "checks": {}}
     checks: Dict[str, Callable[[Any], bool]] = {"convolution": _convolution, "allreduce": _allreduce}
     for name, check in checks.items():
         # Written first, because a wrong cuDNN can abort the process.

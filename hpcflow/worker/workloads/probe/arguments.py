@@ -1,6 +1,6 @@
 from typing import Sequence, Tuple
 
-from hpcflow.worker.options import Parser
+from hpcflow.worker.format.parser import Parser
 
 PATHS: Tuple[str, ...] = ()
 

@@ -5,10 +5,12 @@ import contextlib
 import sys
 from typing import Sequence
 
-from hpcflow.worker import engines, placement, records, world
-from hpcflow.worker.dataset import Feed, Share
-from hpcflow.worker.options import located
-from hpcflow.worker.schedule import Settings
+from hpcflow.worker.engines import collectives, world
+from hpcflow.worker.format import records
+from hpcflow.worker.format.parser import located
+from hpcflow.worker.supervision import placement
+from hpcflow.worker.training.dataset import Feed, Share
+from hpcflow.worker.training.schedule import Settings
 from hpcflow.worker.workloads.resnet50 import arguments, shards
 
 
@@ -34,9 +36,10 @@ def settings_for(options: argparse.Namespace, workers: int) -> Settings:
 def main(words: Sequence[str]) -> None:
     options = arguments.parse(words)
     found = None if options.synthetic else shards.find(located(options.data))
-    engine = engines.start(world.join(), options.allow_cpu)
-    from hpcflow.worker.resnet import files, network
-    from hpcflow.worker.training import Training
+    engine = collectives.start(world.join(), options.allow_cpu)
+    from hpcflow.worker.format import model_files
+    from hpcflow.worker.images import resnet
+    from hpcflow.worker.training.loop import Training
     from hpcflow.worker.workloads.resnet50 import feeds
 
     share, size = Share(engine.world.rank, engine.world.size), options.image_size
@@ -50,13 +53,15 @@ def main(words: Sequence[str]) -> None:
         else:
             examples = (options.steps or 100) * options.batch_size * share.size
             feed = feeds.Synthetic(examples, size, options.batch_size, len(names), share.rank)
-        settings, model = settings_for(options, share.size), network.from_scratch(len(names))
+        settings, model = settings_for(options, share.size), resnet.from_scratch(len(names))
         # The default rate depends on the workers, and `resume --nodes` must still find its checkpoint.
         asked = settings._replace(learning_rate=options.learning_rate, warmup_epochs=options.warmup_epochs)
         training = Training(engine, "resnet50", model, feed, settings, asked, saves=not options.no_checkpoints)
         training.run(top_five=True)
     if found and placement.rank() == 0:
-        files.write(records.run_folder() / files.FOLDER, files.Classifier(training.weights(), names, size))
+        model_files.write(
+            records.run_folder() / model_files.FOLDER, model_files.Classifier(training.weights(), names, size)
+        )
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 import argparse
 from typing import Sequence
 
-from hpcflow.worker.options import COUNT, Parser, between, located
+from hpcflow.worker.format.parser import COUNT, Parser, between, located
 from hpcflow.worker.workloads.resnet50 import shards
 
 PATHS = ("--data",)

@@ -10,12 +10,12 @@ from typing import Any, Dict, Iterator, List, Tuple
 import numpy as np
 import tensorflow as tf
 
-from hpcflow.worker import pipelines
-from hpcflow.worker.dataset import Batch, Feed, Share
-from hpcflow.worker.engines import Engine
-from hpcflow.worker.frameworks import v1
-from hpcflow.worker.problem import Problem
-from hpcflow.worker.schedule import Settings
+from hpcflow.worker.engines.collectives import Collectives
+from hpcflow.worker.format.problem import Problem
+from hpcflow.worker.images import pipelines
+from hpcflow.worker.training.dataset import Batch, Feed, Share
+from hpcflow.worker.training.frameworks import v1
+from hpcflow.worker.training.schedule import Settings
 from hpcflow.worker.workloads.resnet50.shards import Shards, count_records
 
 _OPEN_FILES, _READ_BYTES, _SHUFFLED = 8, 2**22, 4096
@@ -51,7 +51,7 @@ def parsed(record: Any) -> Tuple[Any, Any]:
 
 
 class Records(Feed):
-    def __init__(self, shards: Shards, engine: Engine, size: int, least_area: float, classes: int) -> None:
+    def __init__(self, shards: Shards, engine: Collectives, size: int, least_area: float, classes: int) -> None:
         self._shards, self._framework, self._least_area, self._classes = shards, engine.framework, least_area, classes
         self._copies: Dict[Path, Path] = {}
         mine = shards.train[engine.world.rank :: engine.world.size]

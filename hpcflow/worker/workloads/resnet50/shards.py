@@ -6,10 +6,8 @@ import struct
 from pathlib import Path
 from typing import List, NamedTuple, Optional
 
-from hpcflow.worker import limits, records
-from hpcflow.worker.problem import Problem
-
-DESCRIPTION = "dataset.json"  # written by `hpcflow data tfrecords`
+from hpcflow.worker.format import limits, records
+from hpcflow.worker.format.problem import Problem
 
 
 class Shards(NamedTuple):
@@ -36,7 +34,7 @@ def find(folder: Path) -> Shards:
             message = f"{folder} has {len(files)} of the {int(planned.group(1))} files like {files[0].name}"
             raise Problem(message, "copy the data again")
     try:
-        said = records.read_json(folder / DESCRIPTION)
+        said = records.read_json(folder / records.DATASET)
         return Shards(train, validation, int(said["train"]), list(map(str, said["classes"])))
     except (OSError, ValueError, KeyError, TypeError):
         return Shards(train, validation, None, None)

@@ -1,0 +1,1 @@
+"""Image input, and the network that the image workloads share."""

@@ -1,0 +1,1 @@
+"""The training loop of the built-in workloads, and its parts."""

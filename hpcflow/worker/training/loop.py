@@ -1,0 +1,193 @@
+"""The training loop of the built-in workloads."""
+
+import hashlib
+import math
+import time
+from typing import Any, Dict, Iterable, List, Optional, Tuple
+
+import numpy as np
+
+from hpcflow.worker.engines.collectives import Collectives
+from hpcflow.worker.format import records
+from hpcflow.worker.format.problem import Problem
+from hpcflow.worker.supervision import interruption, watchdog
+from hpcflow.worker.training import checkpoints, frameworks, schedule
+from hpcflow.worker.training.checkpoints import Position
+from hpcflow.worker.training.dataset import Feed, Share
+from hpcflow.worker.training.learner import Learner, Model
+
+_PROGRESS_SECONDS = 1.0
+
+
+class Training:
+    def __init__(
+        self,
+        engine: Collectives,
+        name: str,
+        model: Model,
+        data: Feed,
+        settings: schedule.Settings,
+        asked: Optional[schedule.Settings] = None,
+        saves: bool = True,
+    ) -> None:
+        """`asked` are the settings as the user gave them, where defaults depend on the number of workers."""
+        self.engine, self.data, self.settings = engine, data, settings
+        self.rank, self.size = engine.world.rank, engine.world.size
+        self.folder = records.output_folder()
+        self.events = frameworks.Events(str(self.folder))
+        seed = settings.seed + self.rank
+        self.learner = Learner(engine, model, data.image_shape, settings, seed)
+        # Named by what it was trained on, so that an edited job neither resumes nor overwrites another training.
+        identity = repr((tuple((asked or settings)._replace(epochs=0, steps_per_call=1)), data.identity))
+        self.checkpoint = checkpoints.path_of(f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}")
+        records.add_training_facts(device=engine.device, data=data.name, checkpoint=self.checkpoint.name)
+        records.add_training_facts(seed=seed, initial_weights=_digest(self.learner.state()))
+        self._progress_at = 0.0
+        self._steps_unasked = 0
+        self._saves, self._top_five = saves, False
+
+    def run(self, top_five: bool = False) -> None:
+        self._top_five = top_five
+        self._check_data()
+        if self.rank == 0:
+            records.add_training_facts(world=self.engine.world.members)
+            places = ", ".join(f"{member['worker']} on {member['host']}" for member in self.engine.world.members)
+            self._say(f"workers: {places}")
+            self._say(f"data: {self.data.name}, {self.data.examples:,} training images")
+        start = self._start_together()
+        records.add_training_facts(resumed_from_epoch=start.epoch)
+        if start.epoch >= self.settings.epochs:
+            self._say(f"all epochs are trained already; delete {self.checkpoint} to start again")
+            records.append_metrics(self.folder, self._test())
+        self.listener = interruption.Listener() if self._saves else None
+        for epoch in range(start.epoch + 1, self.settings.epochs + 1):
+            self._finish_epoch(epoch, dict(self._train_epoch(start), **self._test()))
+            start = Position(epoch)
+        records.add_training_facts(final_weights=_digest(self.learner.state()))
+        self.engine.total([0])  # Nobody leaves while rank 0 is still saving.
+
+    def weights(self) -> List[Any]:
+        """With the optimizer's state after them."""
+        return list(self.learner.state())
+
+    def _check_data(self) -> None:
+        examples = self.data.examples
+        if self.engine.total([examples]) != [examples * self.size]:
+            raise Problem("the workers have read different data", "keep the data on a disk that all nodes share")
+        if examples < self.size:
+            raise Problem(f"{self.size} workers cannot share {examples} training images", "use fewer workers")
+
+    def _start_together(self) -> Position:
+        """Give every rank the state and position of rank 0, which alone reads the checkpoint."""
+        saved = checkpoints.load(self.checkpoint) if self.rank == 0 else None
+        position, state = saved or (Position(), self.learner.state())
+        self.learner.adopt_from_first_rank(state)
+        if saved:
+            self._say(f"resuming after epoch {position.epoch} and {position.examples:,} examples")
+        epoch, examples, loss, correct = self.engine.total(position)
+        return Position(int(epoch), int(examples), loss, correct)
+
+    def _train_epoch(self, start: Position) -> Dict[str, float]:
+        settings, data, epoch = self.settings, self.data, start.epoch + 1
+        mine = (data.examples - start.examples) // self.size
+        started = time.monotonic()
+        # What an earlier attempt did of this epoch is shared out evenly.
+        seen, loss, correct = (total / self.size for total in start[1:])
+        share, rate = seen + mine, 0.0
+        # Several batches are asked for as one, and taken apart in _learn.
+        together = settings.steps_per_call if self.learner.train_many else 1
+        asked = settings._replace(batch_size=settings.batch_size * together)
+        for images, labels in data.training(Share(self.rank, self.size), asked, epoch, start.examples):
+            if self._steps_unasked >= interruption.STEPS_BETWEEN_QUESTIONS:
+                self._steps_unasked = 0
+                self._stop_if_told(start.epoch, seen, loss, correct)
+            self._steps_unasked += together
+            watchdog.note_step()
+            count = int(labels.shape[0])
+            middles = [
+                (first + min(count, first + settings.batch_size)) / 2 for first in range(0, count, settings.batch_size)
+            ]
+            rates = [schedule.learning_rate(settings, self.size, start.epoch + (seen + one) / share) for one in middles]
+            summed_loss, right = self._learn(images, labels, rates)
+            loss, correct, seen, rate = loss + summed_loss, correct + right, seen + count, rates[-1]
+            self._show_progress(epoch, seen / share, loss / seen)
+        seconds = time.monotonic() - started
+        return {
+            "loss": loss / seen,
+            "accuracy": correct / seen,
+            "learning_rate": rate,
+            "examples": round(seen),
+            "epoch_seconds": seconds,
+            "examples_per_second": mine / seconds,
+        }
+
+    def _learn(self, images: Any, labels: Any, rates: List[float]) -> Tuple[float, float]:
+        """One step for each rate. Returns the summed loss, and the correct answers."""
+        size, count = self.settings.batch_size, int(labels.shape[0])
+        if self.learner.train_many is None:
+            mean_loss, right = self.learner.train(images, labels, rates[0])
+            return float(mean_loss) * count, float(right)
+        loss, correct, whole = 0.0, 0.0, count // size * size
+        # An epoch's last batch may be short, and so is a stack by itself.
+        for first, last, each in (0, whole, size), (whole, count, count - whole):
+            if last > first:
+                stacks = [part[first:last].reshape(-1, each, *part.shape[1:]) for part in (images, labels)]
+                mean_losses, right = self.learner.train_many(*stacks, np.array(rates[first // size :], "float32"))
+                loss, correct = loss + float(mean_losses) * each, correct + float(right)
+        return loss, correct
+
+    def _stop_if_told(self, epochs_done: int, seen: float, loss: float, correct: float) -> None:
+        """Signals reach the ranks at different steps, so all stop at the first step at which any has heard."""
+        if self.listener is None:
+            return
+        told, examples, loss, correct = self.engine.total([bool(self.listener.heard), seen, loss, correct])
+        if not told:
+            return
+        if self.rank == 0:
+            position = Position(epochs_done, round(examples), loss, correct)
+            checkpoints.save(self.checkpoint, position, self.learner.state())
+        self._say(f"told to stop: saved after epoch {epochs_done} and {round(examples):,} examples")
+        self.engine.total([0])  # Nobody leaves before the checkpoint is written.
+        self.listener.leave()
+
+    def _test(self) -> Dict[str, float]:
+        self.learner.agree_on_statistics()
+        loss, correct, among_five, count = 0.0, 0.0, 0.0, 0.0
+        for images, labels in self.data.testing(Share(self.rank, self.size), self.settings.batch_size):
+            watchdog.note_step()
+            scores, size = self.learner.score(images, labels), int(labels.shape[0])
+            loss, correct, among_five, count = (
+                loss + scores[0] * size,
+                correct + scores[1],
+                among_five + scores[2],
+                count + size,
+            )
+        loss, correct, among_five, count = self.engine.total([loss, correct, among_five, count])
+        metrics = {"test_loss": loss / count, "test_accuracy": correct / count, "test_examples": int(count)}
+        return dict(metrics, test_top5_accuracy=among_five / count) if self._top_five else metrics
+
+    def _finish_epoch(self, epoch: int, metrics: Dict[str, float]) -> None:
+        records.append_metrics(self.folder, dict(metrics, epoch=epoch))
+        self.events.write(epoch, **metrics)
+        if not math.isfinite(metrics["test_loss"]):
+            raise Problem(f"training diverged in epoch {epoch}: the loss is not finite", "lower --learning-rate")
+        if self.rank == 0 and self._saves:
+            checkpoints.save(self.checkpoint, Position(epoch), self.learner.state())
+        self._say(
+            f"epoch {epoch}/{self.settings.epochs}: loss={metrics['loss']:.4f} accuracy={metrics['accuracy']:.4f} "
+            f"test_accuracy={metrics['test_accuracy']:.4f}"
+        )
+
+    def _show_progress(self, epoch: int, fraction: float, loss: float) -> None:
+        if self.rank == 0 and time.monotonic() - self._progress_at > _PROGRESS_SECONDS:
+            self._progress_at = time.monotonic()
+            progress = {"epoch": epoch, "epochs": self.settings.epochs, "fraction": fraction, "loss": loss}
+            records.write_json(self.folder / records.PROGRESS, progress)
+
+    def _say(self, line: str) -> None:
+        if self.rank == 0:
+            print(line)
+
+
+def _digest(arrays: Iterable[Any]) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
