@@ -9,7 +9,7 @@ from PIL import Image
 
 import hpcflow
 from benchmarks.measuring import HPCFLOW, Row, fresh, output, timed
-from hpcflow.sites.loading import load_site
+from hpcflow.sites.loader import load_site
 from hpcflow.worker.format.conventions import MPICH_HERE
 
 BASELINES = Path(__file__).with_name("baselines").absolute()

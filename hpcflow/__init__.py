@@ -4,7 +4,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hpcflow.analysis.diagnosis import Diagnosis as Diagnosis
     from hpcflow.api.checking import check_cuda as check_cuda
     from hpcflow.api.converting import make_tfrecords as make_tfrecords
     from hpcflow.api.environments import create_environment as create_environment
@@ -24,12 +23,13 @@ if TYPE_CHECKING:
     from hpcflow.api.sweeping import scale as scale
     from hpcflow.api.sweeping import sweep as sweep
     from hpcflow.compat.report import CudaReport as CudaReport
+    from hpcflow.diagnosis import Diagnosis as Diagnosis
     from hpcflow.findings import Finding as Finding
     from hpcflow.findings import HpcflowError as HpcflowError
 
 # Each is loaded on first use: a command should pay only for its own, and a job's tasks need none.
 _HOMES = {
-    "analysis.diagnosis": "Diagnosis",
+    "diagnosis": "Diagnosis",
     "api.checking": "check_cuda",
     "api.converting": "make_tfrecords",
     "api.environments": "create_environment",

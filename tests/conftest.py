@@ -21,7 +21,7 @@ from support import ROOT, TOKEN, Shell, start_sandbox
 
 from hpcflow.cli import execute
 from hpcflow.sandbox import slurm_config, software
-from hpcflow.sites.loading import load_site
+from hpcflow.sites.loader import load_site
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -19,7 +19,7 @@ from hpcflow.planning.request import Request
 from hpcflow.planning.resolve import resolve
 from hpcflow.sandbox import machine
 from hpcflow.sandbox.cluster import sandbox
-from hpcflow.sites.loading import load_site, site_files
+from hpcflow.sites.loader import load_site, site_files
 from hpcflow.worker.workloads.mnist import reader
 
 ROOT = Path(__file__).resolve().parent.parent

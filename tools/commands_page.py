@@ -7,7 +7,7 @@ from pathlib import Path
 from cyclopts import App
 
 from hpcflow.cli import app
-from hpcflow.planning.request import Options
+from hpcflow.options import Options
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "commands.md"
 _HEAD = """# Commands

@@ -14,14 +14,14 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from hpcflow.analysis.board import server
 from hpcflow.api.preparing import log
+from hpcflow.board import server
+from hpcflow.config import with_defaults
 from hpcflow.findings import HpcflowError, InputError
-from hpcflow.planning.defaults import with_defaults
 from hpcflow.planning.directives import for_one_core
 from hpcflow.runs.folder import DEFAULT_PARENT, RunFolder, read_json
 from hpcflow.scripts import render
-from hpcflow.sites.loading import load_site
+from hpcflow.sites.loader import load_site
 from hpcflow.sites.schema import Site
 from hpcflow.slurm import commands
 from hpcflow.slurm.reasons import in_plain_words

@@ -3,10 +3,10 @@
 import contextlib
 from collections.abc import Sequence
 
-from hpcflow.analysis.outcome import outcomes
 from hpcflow.api.preparing import log
 from hpcflow.backends import backend_of, strays_of
 from hpcflow.findings import HpcflowError
+from hpcflow.lifecycle.outcome import outcomes
 from hpcflow.runs.folder import RunFolder
 
 
@@ -35,7 +35,7 @@ def stop_attended(folders: Sequence[RunFolder]) -> None:
     """For a job that is not to outlive the command that started it."""
     there = [folder for folder in folders if folder.exists()]
     if there and cancel(there):
-        from hpcflow.analysis.following import follow_all
+        from hpcflow.lifecycle.follow import follow_all
 
         follow_all(there, None, progress=False)
         log.info("Stopped.")

@@ -5,20 +5,21 @@ import os
 import shutil
 from dataclasses import replace
 
-from hpcflow.analysis import examining
-from hpcflow.analysis.outcome import outcome
 from hpcflow.api.preparing import PathLike, log
 from hpcflow.api.starting import run
+from hpcflow.compat import observation
 from hpcflow.compat.combination import as_typed
 from hpcflow.compat.on_machine import check_image, host_seen, hosts_of
 from hpcflow.compat.on_site import check_site
 from hpcflow.compat.report import CudaReport, check_versions
+from hpcflow.config import with_defaults
+from hpcflow.diagnosis.of_probe import judge_probe
 from hpcflow.findings import InputError
+from hpcflow.lifecycle.outcome import outcome
 from hpcflow.planning import containers
-from hpcflow.planning.defaults import with_defaults
 from hpcflow.planning.resources import probe_options
 from hpcflow.runs.folder import RunFolder
-from hpcflow.sites.loading import load_site
+from hpcflow.sites.loader import load_site
 
 
 def check_cuda(
@@ -67,7 +68,7 @@ def check_cuda(
             )
     elif typed:
         return check_versions(as_typed(typed))
-    return examining.examine_here(interpreter or None, load_site(with_defaults({}).cluster))
+    return observation.examine_here(interpreter or None, load_site(with_defaults({}).cluster))
 
 
 def _of_image(typed: dict[str, str]) -> CudaReport:
@@ -77,7 +78,8 @@ def _of_image(typed: dict[str, str]) -> CudaReport:
     )
     if extra := sorted(set(typed) - {"driver", "gpu"}):
         raise InputError("usage", f"--image finds out --{extra[0]} for itself", "leave it out")
-    seen = examining.observe_image(containers.container_for(image, site, gpus=bool(shutil.which("nvidia-smi"))))
+    container = containers.container_for(image, site, gpus=bool(shutil.which("nvidia-smi")))
+    seen = observation.observe_image(container.image, container.runtime, container.options)
     given = as_typed(typed)
     hosts = (
         (site.scheduler == "slurm" and hosts_of([node for node in site.node_types.values() if node.gpus]))
@@ -100,5 +102,5 @@ def _probe(options: dict[str, str]) -> CudaReport:
     except KeyboardInterrupt:
         started.cancel()
         raise
-    report = examining.judge_probe(outcome(RunFolder(started.path)), site)
+    report = judge_probe(outcome(RunFolder(started.path)), site)
     return CudaReport(report.findings, report.details | {"run": str(started.path)})

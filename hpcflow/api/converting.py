@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hpcflow.api.preparing import PathLike, tell
 from hpcflow.findings import InputError, refusing, warning
-from hpcflow.runs import creating
+from hpcflow.runs import writer
 from hpcflow.worker.format import image_files, records
 
 _IMAGES_IN_A_SHARD, _FEWEST_SHARDS = 1250, 16
@@ -25,7 +25,7 @@ def make_tfrecords(
     with refusing("data"):
         classes = image_files.classes_in(source, validation)
     counts, broken = {}, list[Path]()
-    with creating.new_folder(target) as path, ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+    with writer.new_folder(target) as path, ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         for split, images in (("train", classes.train), ("validation", classes.held_out)):
             usual = max(_FEWEST_SHARDS, math.ceil(len(images) / _IMAGES_IN_A_SHARD))
             count = max(1, min(len(images), (split == "train" and shards) or usual))

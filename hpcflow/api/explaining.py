@@ -4,26 +4,26 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from hpcflow.analysis.diagnosis import Diagnosis
-from hpcflow.analysis.outcome import outcomes
 from hpcflow.api.preparing import PathLike
+from hpcflow.config import with_defaults
+from hpcflow.diagnosis import Diagnosis
 from hpcflow.findings import InputError
-from hpcflow.planning.defaults import with_defaults
-from hpcflow.runs import finding
+from hpcflow.lifecycle.outcome import outcomes
+from hpcflow.runs import lookup
 from hpcflow.runs.folder import RunFolder
-from hpcflow.sites.loading import load_site
+from hpcflow.sites.loader import load_site
 
 
 def why(run: PathLike | None = None, *, cluster: PathLike | None = None) -> Diagnosis:
     """The cause of a failure, from a run or from any job's log. For a sweep, that of its first failed point."""
-    from hpcflow.analysis.diagnosis.of_log import diagnose_log
-    from hpcflow.analysis.diagnosis.of_run import diagnose_run
+    from hpcflow.diagnosis.of_log import diagnose_log
+    from hpcflow.diagnosis.of_run import diagnose_run
 
     site = load_site(os.fspath(cluster)) if cluster else None
     target = _run_or_log(run)
     if isinstance(target, Path):
         return diagnose_log(target, site or load_site(with_defaults({}).cluster))
-    folders = finding.runs_in(target)
+    folders = lookup.runs_in(target)
     pairs = list(zip(folders, outcomes(folders), strict=True))
     failed = [pair for pair in pairs if pair[1].state in ("failed", "cancelled")]
     folder, result = (failed or [pair for pair in pairs if pair[1].state != "completed"] or pairs)[0]
@@ -34,13 +34,13 @@ def why(run: PathLike | None = None, *, cluster: PathLike | None = None) -> Diag
     return replace(diagnosis, message=f"{tally}in {folder.path.name}, {diagnosis.message}")
 
 
-def _run_or_log(run: PathLike | None) -> finding.Found | Path:
+def _run_or_log(run: PathLike | None) -> lookup.Found | Path:
     path = Path(os.path.expanduser(run or "."))
     if path.exists() and not path.is_dir():
         home = RunFolder(path.absolute().parent)
         return home if home.exists() and home.job_log(str(home.latest()[0])) == path.absolute() else path
     try:
-        return finding.find(run)
+        return lookup.find(run)
     except InputError:
         if run is None:
             raise
@@ -53,8 +53,8 @@ def _run_or_log(run: PathLike | None) -> finding.Found | Path:
 
 def report(*runs: PathLike, out: PathLike | None = None) -> Path:
     """Write one HTML file about a run, or comparing several, and return its path."""
-    from hpcflow.analysis.report.page import write
+    from hpcflow.reports.page import write
 
-    found = [finding.find(run) for run in runs or [None]]
+    found = [lookup.find(run) for run in runs or [None]]
     default = found[0].path / "report.html" if len(found) == 1 else Path("report.html")
     return write(found, Path(os.path.expanduser(out or default)).absolute())

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from hpcflow import interrupts
-from hpcflow.analysis import stalls
-from hpcflow.analysis.logs import as_last_drawn
-from hpcflow.analysis.outcome import Outcome, outcome, outcomes
 from hpcflow.api import cancelling
 from hpcflow.api.preparing import PathLike
 from hpcflow.api.submitting import check_idle, check_no_strays, confirm, replan, submit, submit_points
 from hpcflow.findings import InputError, refusing
-from hpcflow.runs import finding
+from hpcflow.lifecycle import stalls
+from hpcflow.lifecycle.outcome import Outcome, outcome, outcomes
+from hpcflow.logfiles.tail import as_last_drawn
+from hpcflow.runs import lookup
 from hpcflow.runs.folder import RunFolder
-from hpcflow.runs.locking import exclusively
+from hpcflow.runs.lock import exclusively
 from hpcflow.runs.sweep import SweepFolder
 from hpcflow.worker.format import items, limits, records
 
@@ -39,10 +39,10 @@ class _Handle:
         return self._summary("run").dropna(axis="columns", how="all").to_html(index=False, na_rep="")
 
     def _folders(self) -> list[RunFolder]:
-        return finding.runs_in(finding.find(self.path))
+        return lookup.runs_in(lookup.find(self.path))
 
     def _summary(self, by: By) -> "pandas.DataFrame":
-        from hpcflow.analysis.summary import summary
+        from hpcflow.results.summary import summary
 
         return summary(self._folders(), by)
 
@@ -52,7 +52,7 @@ class _Handle:
         return _overall(self._states(outcomes(self._folders())))
 
     def _states(self, results: list[Outcome]) -> list[str]:
-        return _states_of(finding.find(self.path), results)
+        return _states_of(lookup.find(self.path), results)
 
     def cancel(self) -> None:
         """Stop it, or raise HpcflowError if that cannot be done. Does nothing if it has finished."""
@@ -68,7 +68,7 @@ class Run(_Handle):
 
     def wait(self, timeout: float | None = None, *, progress: bool = False) -> Self:
         """Block until the run has finished, well or badly. Raises TimeoutError after `timeout` seconds."""
-        from hpcflow.analysis.following import follow
+        from hpcflow.lifecycle.follow import follow
 
         follow(RunFolder(self.path), timeout, progress)
         return self
@@ -132,7 +132,7 @@ class Sweep(_Handle):
 
     def wait(self, timeout: float | None = None, *, progress: bool = False) -> Self:
         """Block until every point has finished. Raises TimeoutError after `timeout` seconds."""
-        from hpcflow.analysis.following import follow_all
+        from hpcflow.lifecycle.follow import follow_all
 
         follow_all(self._folders(), timeout, progress)
         return self
@@ -171,14 +171,14 @@ class Sweep(_Handle):
 
     def scaling(self) -> "pandas.DataFrame":
         """For a scaling study: throughput, speed-up, parallel efficiency and cost at each size."""
-        from hpcflow.analysis.scaling import table
+        from hpcflow.results.scaling import table
 
         if not SweepFolder(self.path).scales:
             raise InputError("scale", f"{self.path.name} is a sweep over settings, not sizes", "use: hpcflow summary")
         return table(SweepFolder(self.path))
 
 
-def _states_of(found: finding.Found, results: list[Outcome]) -> list[str]:
+def _states_of(found: lookup.Found, results: list[Outcome]) -> list[str]:
     """`results` are of those of its runs that can be read."""
     count = len(found.points()) if isinstance(found, SweepFolder) else 1
     return [result.state for result in results] + ["unreadable"] * (count - len(results))
@@ -195,15 +195,15 @@ def _overall(each: list[str]) -> str:
 
 def open_run(run: PathLike | None = None) -> Run | Sweep:
     """Reopen a run or a sweep by its folder or job id. Left out, it is the latest."""
-    found = finding.find(run)
+    found = lookup.find(run)
     return Sweep(found.path) if isinstance(found, SweepFolder) else Run(found.path)
 
 
 def run_rows() -> list[dict[str, Any]]:
-    nearby, readable, rows = finding.nearby(), [], []
+    nearby, readable, rows = lookup.nearby(), [], []
     for found in nearby:
         with contextlib.suppress(InputError):
-            readable += [found] if finding.runs_in(found)[0].plan else []
+            readable += [found] if lookup.runs_in(found)[0].plan else []
     try:
         rows = _rows(readable)  # With one question to Slurm for them all.
     except (InputError, OSError):  # One of them is damaged further in.
@@ -216,8 +216,8 @@ def run_rows() -> list[dict[str, Any]]:
     return rows + [blank | {"run": found.path.name, "state": "unreadable"} for found in nearby if found not in readable]
 
 
-def _rows(nearby: list[finding.Found]) -> list[dict[str, Any]]:
-    groups = {found: finding.runs_in(found) for found in nearby}
+def _rows(nearby: list[lookup.Found]) -> list[dict[str, Any]]:
+    groups = {found: lookup.runs_in(found) for found in nearby}
     results = iter(outcomes([folder for folders in groups.values() for folder in folders]))
     rows = []
     for found, folders in groups.items():

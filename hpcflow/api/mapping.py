@@ -11,15 +11,15 @@ from hpcflow.api.handles import Run
 from hpcflow.api.preparing import PathLike, Pool, Prepared, log, prepare
 from hpcflow.api.starting import start, waited
 from hpcflow.api.submitting import check_idle, confirm, renew_runtime, submit
+from hpcflow.config import with_defaults
 from hpcflow.findings import InputError, choose_from
 from hpcflow.planning import workloads
-from hpcflow.planning.defaults import with_defaults
 from hpcflow.planning.resources import pool_options
-from hpcflow.runs import creating, finding, snapshot
+from hpcflow.runs import lookup, snapshot, writer
 from hpcflow.runs.folder import RunFolder
-from hpcflow.runs.locking import exclusively
+from hpcflow.runs.lock import exclusively
 from hpcflow.runs.mirror import Mirror
-from hpcflow.sites.loading import load_site
+from hpcflow.sites.loader import load_site
 
 
 @interrupts.undone_if_cut_short()
@@ -52,7 +52,7 @@ def map(
         check_idle([earlier])
         log.info("Going on with %s. To start afresh, give another --out.", earlier.shell_path)
         renew_runtime(earlier)
-        creating.write_plan(earlier, prepared.plans[0])
+        writer.write_plan(earlier, prepared.plans[0])
         folder = RunFolder(earlier.path)
         submit(folder, "sbatch")
     confirm(folder)
@@ -63,7 +63,7 @@ def _model(model: PathLike) -> str:
     path = Path(model)
     if os.path.exists(os.path.expanduser(path)) or path.is_absolute() or str(path).startswith("~"):
         return str(path)
-    return str(finding.find(path).path)  # A run's name, or its job's id.
+    return str(lookup.find(path).path)  # A run's name, or its job's id.
 
 
 def _function_in(script: str, name: str | None) -> str:
@@ -85,7 +85,7 @@ def _function_in(script: str, name: str | None) -> str:
 def _earlier(prepared: Prepared, out: PathLike | None) -> RunFolder | None:
     """A run of the same work in the same place, whatever its size."""
     plan, same = prepared.plans[0], ("workload", "arguments", "inputs", "function", "mounts", "site")
-    for found in finding.nearby() if out is None else [finding.at(Path(out).expanduser().absolute())]:
+    for found in lookup.nearby() if out is None else [lookup.at(Path(out).expanduser().absolute())]:
         if not isinstance(found, RunFolder) or Mirror(found.path)["unreported"]:
             continue
         try:

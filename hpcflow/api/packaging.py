@@ -11,10 +11,10 @@ from hpcflow.api.preparing import PathLike, prepare, tell
 from hpcflow.findings import InputError
 from hpcflow.planning import workloads
 from hpcflow.planning.plan import Plan
-from hpcflow.runs import creating
+from hpcflow.runs import writer
 from hpcflow.runs.folder import RunFolder
 from hpcflow.scripts import render
-from hpcflow.sites.loading import load_site
+from hpcflow.sites.loader import load_site
 from hpcflow.sites.schema import Site
 
 _CACHE = "/opt/hpcflow"
@@ -39,12 +39,12 @@ def container(workload: PathLike, args: Sequence[object] = (), *, out: PathLike,
     plan = first.plans[0]
     if other := sorted(set(plan.mounts) - {"data"}):
         raise InputError("container", f"a container sees only /data, so it cannot take --{other[0]}", "leave it out")
-    with creating.new_folder(Path(out).expanduser().absolute()) as path:
+    with writer.new_folder(Path(out).expanduser().absolute()) as path:
         source = path / "application" / "src"
-        creating.copy_shared(RunFolder(source / "shared"), first.code)
+        writer.copy_shared(RunFolder(source / "shared"), first.code)
         for device, prepared in each.items():
             (source / device).mkdir()
-            creating.write_plan(RunFolder(source / device), prepared.plans[0])
+            writer.write_plan(RunFolder(source / device), prepared.plans[0])
         (source / "build.sh").write_text(f"#!/bin/bash\n{render.environment_script(plan)}", encoding="utf-8")
         values = _values(plan, site, list(each), plan.mounts["data"] if has_data and plan.mounts else "./data")
         for name in ("docker-compose.yml", "apptainer.def", "application/Dockerfile", "application/src/run.sh"):

@@ -8,20 +8,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hpcflow.analysis.examining import observe, observe_image
 from hpcflow.backends.setup import check_passed_variables
+from hpcflow.compat.observation import observe, observe_image
 from hpcflow.compat.on_machine import check_image, hosts_of
+from hpcflow.config import with_defaults
 from hpcflow.findings import Finding, HpcflowError, InputError, note, refusing, warning
+from hpcflow.options import Options
 from hpcflow.planning import containers, workloads
-from hpcflow.planning.defaults import with_defaults
 from hpcflow.planning.plan import Plan
-from hpcflow.planning.request import Options, Request
+from hpcflow.planning.points import Point, as_arguments
+from hpcflow.planning.request import Request
 from hpcflow.planning.requirements import mismatches, read_requirements
 from hpcflow.planning.resolve import resolve
-from hpcflow.planning.settings import Point, as_arguments
 from hpcflow.runs import snapshot
 from hpcflow.runs.snapshot import Snapshot
-from hpcflow.sites.loading import load_site
+from hpcflow.sites.loader import load_site
 from hpcflow.sites.schema import Site
 from hpcflow.slurm import commands
 from hpcflow.worker.format import items
@@ -132,7 +133,8 @@ def _looked_into(image: str | None, site: Site) -> dict[str, Any] | None:
     """None unless it is a file that can be run here. Any other would have to be pulled first."""
     if image and containers.is_file(image) and not site.is_cloud:
         with contextlib.suppress(InputError):
-            return observe_image(containers.container_for(image, site, gpus=False))
+            container = containers.container_for(image, site, gpus=False)
+            return observe_image(container.image, container.runtime, container.options)
     return None
 
 

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hpcflow import interrupts
-from hpcflow.analysis.outcome import outcome, outcomes
 from hpcflow.api.handles import Run, Sweep
 from hpcflow.api.preparing import PathLike, Prepared, log, prepare, tell
 from hpcflow.api.submitting import check_idle, confirm, send_through, submit
+from hpcflow.config import with_defaults
 from hpcflow.findings import InputError
+from hpcflow.lifecycle.outcome import outcome, outcomes
 from hpcflow.planning import workloads
-from hpcflow.planning.defaults import with_defaults
-from hpcflow.runs import creating, finding
+from hpcflow.runs import lookup, writer
 from hpcflow.runs.folder import RunFolder
-from hpcflow.runs.locking import exclusively
+from hpcflow.runs.lock import exclusively
 from hpcflow.runs.mirror import Mirror, mirror_of
 from hpcflow.runs.sweep import SweepFolder
 
@@ -25,7 +25,7 @@ Handle = TypeVar("Handle", Run, Sweep)
 def render(workload: PathLike, args: Sequence[object] = (), *, out: PathLike | None = None, **options: Any) -> Run:
     """Write a run folder and do no more. `options` are the command's flags, with underscores."""
     prepared = prepare(os.fspath(workload), args, options, starts_here=False)
-    folder = creating.create(prepared.plans[0], None if out is None else Path(out), prepared.code)
+    folder = writer.create(prepared.plans[0], None if out is None else Path(out), prepared.code)
     tell(prepared.findings)
     here = Path.cwd()
     if (
@@ -53,7 +53,7 @@ def run(
     Unless `wait` says otherwise, a local run is waited for and a cluster's is not.
     """
     workload, dependency = os.fspath(workload), _job_to_wait_for(after)
-    existing = None if workloads.is_built_in(workload) else finding.at(Path(os.path.expanduser(workload)).absolute())
+    existing = None if workloads.is_built_in(workload) else lookup.at(Path(os.path.expanduser(workload)).absolute())
     if isinstance(existing, SweepFolder):
         raise InputError("run", f"{existing.shell_path} is a sweep", "start it with `resume`")
     if not existing:
@@ -87,7 +87,7 @@ def _has_nothing_left(folder: RunFolder) -> bool:
 
 
 def start(prepared: Prepared, out: PathLike | None, dependency: str | None, wait: bool | None) -> Run:
-    made = folder_for(prepared, out, lambda path: creating.create(prepared.plans[0], path, prepared.code))
+    made = folder_for(prepared, out, lambda path: writer.create(prepared.plans[0], path, prepared.code))
     folder = RunFolder(made, data_checked=True)
     with exclusively(folder):
         if unsubmitted([folder]):
@@ -96,11 +96,11 @@ def start(prepared: Prepared, out: PathLike | None, dependency: str | None, wait
     return waited(Run(folder.path), folder, wait)
 
 
-def folder_for(prepared: Prepared, out: PathLike | None, create: Callable[[Path | None], finding.Found]) -> Path:
+def folder_for(prepared: Prepared, out: PathLike | None, create: Callable[[Path | None], lookup.Found]) -> Path:
     """A new one, unless the very same command has left one whose submission may or may not have got through."""
     target = None if out is None else Path(out).expanduser().absolute()
     elsewhere = prepared.ssh or prepared.plans[0].cloud
-    candidates = [] if not elsewhere else filter(None, [finding.at(target)]) if target else finding.nearby()
+    candidates = [] if not elsewhere else filter(None, [lookup.at(target)]) if target else lookup.nearby()
     earlier = next((found for found in candidates if _was_cut_off(found, prepared)), None)
     path = (earlier or create(target)).path
     tell(prepared.findings)
@@ -108,12 +108,12 @@ def folder_for(prepared: Prepared, out: PathLike | None, create: Callable[[Path 
     return path
 
 
-def _was_cut_off(found: finding.Found, prepared: Prepared) -> bool:
+def _was_cut_off(found: lookup.Found, prepared: Prepared) -> bool:
     mirror, code = Mirror(found.path), prepared.code
     if not (mirror["unreported"] and (mirror["host"] or "") == (prepared.ssh or "").partition(":")[0]):
         return False
     try:
-        stored = [folder.plan.model_dump_json() for folder in finding.runs_in(found)]
+        stored = [folder.plan.model_dump_json() for folder in lookup.runs_in(found)]
     except InputError:  # Somebody else's damaged folder.
         return False
     same_plans = stored == [plan.model_dump_json() for plan in prepared.plans]
@@ -132,7 +132,7 @@ def unsubmitted(folders: list[RunFolder]) -> list[int]:
 def _job_to_wait_for(after: Run | PathLike | None) -> str | None:
     if after is None:
         return None
-    other = finding.find(after)
+    other = lookup.find(after)
     if isinstance(other, SweepFolder):
         raise InputError("usage", f"--after {other.shell_path} is a sweep", "name one run")
     result = outcome(other)

@@ -7,21 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from hpcflow import interrupts
-from hpcflow.analysis.outcome import outcomes
 from hpcflow.api.cancelling import stop_attended
 from hpcflow.api.preparing import log, tell
 from hpcflow.backends import backend_of, strays_of
 from hpcflow.findings import HpcflowError, InputError
-from hpcflow.planning.request import RESOURCES, Options, Request
+from hpcflow.lifecycle.outcome import outcomes
+from hpcflow.options import RESOURCES, Options
+from hpcflow.planning.request import Request
 from hpcflow.planning.resolve import resolve
-from hpcflow.runs import creating
+from hpcflow.runs import writer
 from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.mirror import mirror_of
 from hpcflow.runs.sweep import SweepFolder
 from hpcflow.scripts import render
-from hpcflow.sites.files import validate
-from hpcflow.sites.loading import load_site
+from hpcflow.sites.loader import load_site
 from hpcflow.slurm import commands
+from hpcflow.text_files import validate
 from hpcflow.worker.format import records
 from hpcflow.worker.format.folders import recorded
 
@@ -76,7 +77,8 @@ def _naming_missing_modules(folder: RunFolder) -> Iterator[None]:
     except HpcflowError as failure:
         if failure.finding.part != "setup" or mirror_of(folder) or not folder.plan.modules:
             raise
-        from hpcflow.discovery import drift, modules
+        from hpcflow.discovery import drift
+        from hpcflow.sites import modules
 
         catalogue = modules.catalogue()
         missing = next(drift.missing_modules(folder.plan.modules, catalogue), None) if catalogue.modules else None
@@ -101,7 +103,7 @@ def _record_working_directory(folders: list[RunFolder]) -> None:
 
 def check_idle(folders: Sequence[RunFolder]) -> None:
     for folder, result in zip(folders, outcomes(folders), strict=True):
-        creating.check_path(folder.plan, folder.path)
+        writer.check_path(folder.plan, folder.path)
         if not result.finished and result.job and (result.job.phase != "unknown" or result.job.detail):
             message = f"{folder.shell_path} is still under way as job {result.job_id}"
             raise InputError("run", message, "wait for it, or cancel it")
@@ -115,7 +117,7 @@ def check_no_strays(folders: Sequence[RunFolder]) -> None:
 
 
 def renew_runtime(folder: RunFolder) -> None:
-    if creating.renew_runtime(folder):
+    if writer.renew_runtime(folder):
         log.info("Its runtime/ is now this hpcflow's. The one before is kept beside it.")
         if mirror := mirror_of(folder):
             mirror.update(renewed=True)
@@ -156,7 +158,7 @@ def replan(folders: Sequence[RunFolder], given: dict[str, Any], sweep: SweepFold
     for folder, plan in zip(folders, plans, strict=True):
         shutil.copyfile(folder.job_script, folder.path / f"job.before_attempt_{len(folder.attempts()) + 1}.txt")
         # They hold our pins already, which planning has just added again.
-        creating.write_plan(folder, plan.model_copy(update={"packages": folder.plan.packages}))
+        writer.write_plan(folder, plan.model_copy(update={"packages": folder.plan.packages}))
     if sweep:
         with records.replacing(sweep.job_script) as file:
             file.write(render.sweep_script(plans[0], len(sweep.points()), sweep.parallel, sweep.scales).encode())

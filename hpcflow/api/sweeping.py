@@ -13,9 +13,9 @@ from hpcflow.api.preparing import PathLike, Prepared, prepare
 from hpcflow.api.starting import folder_for, unsubmitted, waited
 from hpcflow.api.submitting import confirm, submit_points
 from hpcflow.findings import InputError
-from hpcflow.planning import settings as sweeps
-from hpcflow.runs import creating
-from hpcflow.runs.locking import exclusively
+from hpcflow.planning import points as sweeps
+from hpcflow.runs import writer
+from hpcflow.runs.lock import exclusively
 from hpcflow.runs.sweep import SweepFolder
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def scale(
 @interrupts.undone_if_cut_short()
 def _start_sweep(prepared: Prepared, parallel: int, out: PathLike | None, wait: bool | None, scales: bool) -> Sweep:
     def create(path: Path | None) -> SweepFolder:
-        return creating.create_sweep(prepared.plans, parallel, path, prepared.code, scales)
+        return writer.create_sweep(prepared.plans, parallel, path, prepared.code, scales)
 
     folder = SweepFolder(folder_for(prepared, out, create))
     with exclusively(folder.point(0)):

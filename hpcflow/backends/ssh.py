@@ -14,11 +14,12 @@ from hpcflow.backends import connection, slurm
 from hpcflow.backends.connection import Connection, Unreachable
 from hpcflow.backends.setup import check_passed_variables, setup_failed
 from hpcflow.backends.state import Jobs, JobState
+from hpcflow.bash import quoting
 from hpcflow.findings import InputError
 from hpcflow.runs.folder import DEFAULT_PARENT, RunFolder, read_json
 from hpcflow.runs.mirror import Mirror, top_of
 from hpcflow.runs.sweep import SweepFolder
-from hpcflow.scripts import quoting, render
+from hpcflow.scripts import render
 from hpcflow.slurm import commands
 
 _log = logging.getLogger("hpcflow")

@@ -10,8 +10,9 @@ import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from hpcflow.backends.submitit_task import Task
+from hpcflow.bash import quoting
 from hpcflow.runs.folder import RunFolder
-from hpcflow.scripts import quoting, render
+from hpcflow.scripts import render
 from hpcflow.slurm import commands
 
 

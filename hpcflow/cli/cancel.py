@@ -2,7 +2,7 @@ import sys
 
 from hpcflow.api import cancelling, handles
 from hpcflow.cli.options import RunName
-from hpcflow.runs import finding
+from hpcflow.runs import lookup
 
 
 def command(run: RunName = None, /) -> None:
@@ -12,8 +12,8 @@ def command(run: RunName = None, /) -> None:
 
     For example: `hpcflow cancel myrun`
     """
-    found = finding.find(run)
-    if cancelling.cancel(finding.runs_in(found)):
+    found = lookup.find(run)
+    if cancelling.cancel(lookup.runs_in(found)):
         print(f"Cancelled {found.path.name}.", file=sys.stderr)
     else:
         state = handles.open_run(found.path).state.replace("_", " ")

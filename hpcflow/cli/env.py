@@ -5,7 +5,7 @@ from cyclopts import App
 from hpcflow.api import environments
 from hpcflow.cli.options import EnvironmentFlags, PlaceFlags, RunName, given
 from hpcflow.cli.tables import print_listing
-from hpcflow.runs.finding import find, runs_in
+from hpcflow.runs.lookup import find, runs_in
 from hpcflow.scripts import render
 
 command = App(name="env", help="Build, list, enter and remove the workers' environments.")

@@ -4,9 +4,9 @@ import sys
 from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Any
 
-from hpcflow.analysis import efficiency
-from hpcflow.analysis.outcome import outcomes
 from hpcflow.cli.tables import print_table
+from hpcflow.lifecycle.outcome import outcomes
+from hpcflow.results import efficiency
 from hpcflow.runs.folder import RunFolder
 from hpcflow.worker.format.records import defused
 
@@ -35,7 +35,7 @@ _OF_FOOTNOTES = {"note", "core_hours", "gpu_hours", "cost", "cost_unit"}
 
 
 def print_summary(folders: Sequence[RunFolder], by: str, format: str = "table") -> None:
-    from hpcflow.analysis.summary import present, summary
+    from hpcflow.results.summary import present, summary
 
     results = outcomes(folders)
     frame = summary(folders, by, results)

@@ -3,13 +3,13 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from hpcflow.analysis.following import watch
-from hpcflow.analysis.logs import Tail, as_last_drawn
-from hpcflow.analysis.outcome import outcome
 from hpcflow.cli.options import RunName
 from hpcflow.findings import InputError
-from hpcflow.runs.finding import find
+from hpcflow.lifecycle.follow import watch
+from hpcflow.lifecycle.outcome import outcome
+from hpcflow.logfiles.tail import Tail, as_last_drawn
 from hpcflow.runs.folder import Attempt, RunFolder
+from hpcflow.runs.lookup import find
 from hpcflow.runs.mirror import mirror_of
 from hpcflow.worker.format import records
 

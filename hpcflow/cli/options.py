@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from hpcflow.planning.request import RESOURCES, Options
+from hpcflow.options import RESOURCES, Options
 
 _TYPES = typing.get_type_hints(Options)
 _SBATCH_LETTERS = {"nodes": "-N", "time": "-t", "account": "-A", "partition": "-p", "job_name": "-J"}

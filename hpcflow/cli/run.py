@@ -4,7 +4,7 @@ from hpcflow.api import handles, starting
 from hpcflow.api.submitting import send_through
 from hpcflow.cli.options import Arguments, Flags, Out, given
 from hpcflow.cli.waiting import see_through
-from hpcflow.planning.defaults import with_defaults
+from hpcflow.config import with_defaults
 from hpcflow.runs.sweep import SweepFolder
 
 

@@ -10,7 +10,7 @@ from hpcflow.cli.frames import print_frame
 from hpcflow.cli.options import Arguments, Out, ScaleFlags, given
 from hpcflow.cli.waiting import explain, followed
 from hpcflow.findings import InputError
-from hpcflow.runs import finding
+from hpcflow.runs import lookup
 from hpcflow.runs.folder import shell_path
 from hpcflow.runs.sweep import SweepFolder
 
@@ -50,7 +50,7 @@ def command(
             print(f"Tabulate it with: hpcflow scale {shell_path(study.path)}", file=sys.stderr)
             return 0
     else:
-        study = handles.Sweep(finding.find(workload).path)
+        study = handles.Sweep(lookup.find(workload).path)
         if wait:
             followed(study, wait)
     _show(study, format)
@@ -65,9 +65,9 @@ def _numbers(name: str, typed: str | None) -> list[int]:
 
 
 def _show(study: handles.Sweep, format: str) -> None:
-    from hpcflow.analysis.report.content import scaling as chart
-    from hpcflow.analysis.scaling import recommendation
-    from hpcflow.analysis.summary import present
+    from hpcflow.reports.content import scaling as chart
+    from hpcflow.results.scaling import recommendation
+    from hpcflow.results.summary import present
 
     frame = study.scaling()
     print_frame(frame, format, hidden={"run", "basis", "recommended"})

@@ -12,7 +12,7 @@ from hpcflow.cli.tables import print_listing, print_table
 from hpcflow.findings import InputError
 from hpcflow.runs.folder import shell_path
 from hpcflow.sites.json_schema import json_schema
-from hpcflow.sites.loading import load_site, site_files
+from hpcflow.sites.loader import load_site, site_files
 from hpcflow.slurm.times import format_time
 from hpcflow.worker.format import records
 

@@ -1,8 +1,8 @@
 import json as json_module
 
-from hpcflow.analysis.following import progress_line
 from hpcflow.api import handles
 from hpcflow.cli.options import RunName
+from hpcflow.lifecycle.follow import progress_line
 from hpcflow.runs.folder import RunFolder
 
 

@@ -1,7 +1,7 @@
 from typing import Literal
 
 from hpcflow.cli.frames import print_summary
-from hpcflow.runs.finding import find, runs_in
+from hpcflow.runs.lookup import find, runs_in
 
 
 def command(

@@ -3,7 +3,7 @@ from pathlib import Path
 from hpcflow.api import sweeping
 from hpcflow.cli.options import Arguments, Flags, Out, given
 from hpcflow.cli.waiting import see_through
-from hpcflow.planning.settings import parse_grid
+from hpcflow.planning.points import parse_grid
 
 
 def command(

@@ -3,11 +3,11 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from hpcflow.analysis.outcome import outcomes
 from hpcflow.api import boards
 from hpcflow.cli.options import BoardFlags, given
 from hpcflow.findings import InputError, warning
-from hpcflow.runs.finding import find, runs_in
+from hpcflow.lifecycle.outcome import outcomes
+from hpcflow.runs.lookup import find, runs_in
 from hpcflow.runs.mirror import mirror_of
 
 

@@ -4,11 +4,11 @@ import contextlib
 import importlib
 import sys
 
-from hpcflow.analysis.outcome import Outcome, outcomes
 from hpcflow.api.handles import Run, Sweep
 from hpcflow.api.submitting import attend
 from hpcflow.findings import Finding, InputError, error, warning
-from hpcflow.runs import finding
+from hpcflow.lifecycle.outcome import Outcome, outcomes
+from hpcflow.runs import lookup
 from hpcflow.runs.folder import RunFolder, shell_path
 from hpcflow.worker.format import items
 
@@ -54,7 +54,7 @@ def followed(started: Run | Sweep, wait: bool) -> bool:
                 print(f"The job goes on. To end it: hpcflow cancel {name}", file=sys.stderr)
         raise
     except (InputError, OSError):
-        finding.check_still_there(started.path)
+        lookup.check_still_there(started.path)
         raise
     return True
 
@@ -69,7 +69,7 @@ def explain(started: Run | Sweep) -> int:
 
 
 def _folders(started: Run | Sweep) -> list[RunFolder]:
-    return finding.runs_in(finding.find(started.path))
+    return lookup.runs_in(lookup.find(started.path))
 
 
 def _failure(started: Run | Sweep, failed: list[Outcome]) -> Finding:

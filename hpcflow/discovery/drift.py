@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
 from hpcflow.discovery.hardware import open_partitions
-from hpcflow.discovery.modules import Catalogue
 from hpcflow.findings import Finding, choose_from, error, note, warning
+from hpcflow.sites.modules import Catalogue
 from hpcflow.sites.schema import NodeType, Partition, Site
 from hpcflow.slurm import inventory
 from hpcflow.slurm.inventory import Inventory, Node

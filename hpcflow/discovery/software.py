@@ -6,15 +6,15 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from hpcflow.analysis.examining import observe
 from hpcflow.compat import on_site, tables
 from hpcflow.compat.combination import Combination
 from hpcflow.compat.numbers import Number
+from hpcflow.compat.observation import observe
 from hpcflow.compat.rules import verdict
 from hpcflow.discovery.hardware import Draft
-from hpcflow.discovery.modules import Catalogue, Chain
 from hpcflow.findings import InputError
-from hpcflow.sites.loading import load_site
+from hpcflow.sites.loader import load_site
+from hpcflow.sites.modules import Catalogue, Chain
 from hpcflow.sites.schema import PLUGIN_OF_FAMILY, Site, Stack
 
 Seen = dict[str, Any]

@@ -1,7 +1,8 @@
 """What a job asks of Slurm."""
 
 from hpcflow.findings import InputError
-from hpcflow.planning.request import Options, Request
+from hpcflow.options import Options
+from hpcflow.planning.request import Request
 from hpcflow.planning.resources import Offer, Shape, fit
 from hpcflow.sites.schema import NodeType, Site
 from hpcflow.slurm.times import format_time

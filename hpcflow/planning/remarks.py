@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from hpcflow import secrets
 from hpcflow.findings import Finding, note, warning
-from hpcflow.planning import secrets
 from hpcflow.planning.request import Request
 from hpcflow.planning.resources import Offer, Shape
 from hpcflow.sites.schema import Site

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hpcflow.findings import Finding, InputError, note, warning
-from hpcflow.sites.files import read_text
+from hpcflow.text_files import read_text
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement

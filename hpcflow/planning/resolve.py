@@ -8,13 +8,14 @@ from datetime import timedelta
 from hpcflow.compat.numbers import Number
 from hpcflow.compat.recipes import MPICH_WHEEL_UNDER_SRUN, pins, recipe_for
 from hpcflow.findings import InputError
+from hpcflow.options import Options
 from hpcflow.planning import workloads
 from hpcflow.planning.containers import Container, container_for
 from hpcflow.planning.directives import directives
 from hpcflow.planning.launchers import launcher_for
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.remarks import reasons, remarks
-from hpcflow.planning.request import Options, Request
+from hpcflow.planning.request import Request
 from hpcflow.planning.resources import Shape, fit
 from hpcflow.planning.stacks import choose_engine, choose_stack, image_of
 from hpcflow.sites.schema import Mpi, Site, Stack

@@ -8,7 +8,8 @@ from datetime import timedelta
 from typing import Any
 
 from hpcflow.findings import InputError, choose_from
-from hpcflow.planning.request import MOST_PER_NODE, Request, memory_mib
+from hpcflow.options import MOST_PER_NODE, memory_mib
+from hpcflow.planning.request import Request
 from hpcflow.sites.schema import NodeType, Partition, Site
 from hpcflow.slurm.times import format_time, parse_time
 

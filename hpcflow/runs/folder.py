@@ -12,9 +12,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from hpcflow.bash import quoting
 from hpcflow.findings import HpcflowError, InputError
 from hpcflow.planning.plan import FORMAT, Plan
-from hpcflow.scripts import quoting
 from hpcflow.worker.format import folders, records
 
 DEFAULT_PARENT = Path("hpcflow-runs")

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from hpcflow.findings import Finding, InputError, warning
-from hpcflow.planning.request import Script, is_one_line
+from hpcflow.options import is_one_line
+from hpcflow.planning.request import Script
 from hpcflow.worker.format import folders, modes
 
 if TYPE_CHECKING:

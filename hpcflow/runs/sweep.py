@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hpcflow.findings import InputError
 from hpcflow.planning.plan import FORMAT
-from hpcflow.planning.settings import MOST_POINTS
+from hpcflow.planning.points import MOST_POINTS
 from hpcflow.runs.folder import RunFolder, read_json, shell_path
 from hpcflow.worker.format import records
 

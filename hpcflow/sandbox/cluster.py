@@ -14,8 +14,8 @@ from pathlib import Path
 from hpcflow.backends.setup import cache_folder
 from hpcflow.compat.recipes import MPICH_WHEEL_UNDER_SRUN
 from hpcflow.findings import HpcflowError, InputError, warning
-from hpcflow.sandbox import machine, modules, slurm_config, software, tracking
-from hpcflow.sites.loading import load_site, site_file, site_files
+from hpcflow.sandbox import machine, modules, proctrack, slurm_config, software
+from hpcflow.sites.loader import load_site, site_file, site_files
 from hpcflow.sites.schema import Site
 from hpcflow.worker.format import records
 
@@ -60,7 +60,7 @@ def sandbox(
     # Not in $TMPDIR: the paths of sockets must be short, and slurm.conf has no way to quote.
     folder = Path(tempfile.mkdtemp(prefix="hpcflow-", dir="/tmp"))
     try:
-        signals = tracking.prepare(folder)
+        signals = proctrack.prepare(folder)
         slurm_config.write(folder, site, nodes_per_type, signals.plugin)
         variables |= modules.write(folder / "modules", site.all_modules, behind)
         variables |= {
@@ -80,7 +80,7 @@ def sandbox(
                 message = f"job {', '.join(left)} had not finished, and ends with the sandbox"
                 _log.warning("%s", warning("sandbox", message, "add --wait to hpcflow run or sbatch"))
     finally:
-        tracking.clear(folder)
+        proctrack.clear(folder)
         shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -16,14 +16,14 @@ from pathlib import Path
 
 import psutil
 
-from hpcflow.sandbox import tracking
+from hpcflow.sandbox import proctrack
 from hpcflow.sandbox.machine import program
 from hpcflow.worker.format import processes
 
 
 def _start(folder: Path, name: str, *arguments: str) -> None:
     with (folder / "daemons.log").open("ab") as log:
-        variables = os.environ | (tracking.slurmd_variables(folder) if name == "slurmd" else {})
+        variables = os.environ | (proctrack.slurmd_variables(folder) if name == "slurmd" else {})
         command = [str(program(name)), *arguments]
         subprocess.Popen(command, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=folder)
 
@@ -70,9 +70,9 @@ def main(folder: Path, nodes: list[str]) -> None:
         sys.stdin.read()
         _cancel_jobs()
     finally:
-        tracking.thaw(folder)
+        proctrack.thaw(folder)
         _end_descendants()
-        tracking.clear(folder)
+        proctrack.clear(folder)
         shutil.rmtree(folder, ignore_errors=True)
 
 

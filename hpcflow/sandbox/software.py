@@ -17,7 +17,7 @@ from hpcflow.compat.recipes import mpi_wheel, tensorflow_requirements, uv_instal
 from hpcflow.findings import HpcflowError, warning
 from hpcflow.planning.request import Request
 from hpcflow.planning.resolve import resolve
-from hpcflow.sites.loading import load_site
+from hpcflow.sites.loader import load_site
 from hpcflow.sites.schema import Site
 
 _log = logging.getLogger("hpcflow")

@@ -10,10 +10,10 @@ import jinja2
 import platformdirs
 from jinja2.bccache import Bucket
 
+from hpcflow.bash import quoting
 from hpcflow.compat.recipes import uv_install
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.workloads import staging_arguments
-from hpcflow.scripts import quoting
 from hpcflow.shipped import JOBSCRIPTS
 
 

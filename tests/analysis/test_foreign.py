@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from hpcflow.analysis.foreign import records_of
+from hpcflow.results.script_logs import records_of
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import hpcflow
-from hpcflow.analysis.diagnosis import tables
+from hpcflow.logfiles import signatures
 from hpcflow.worker.supervision import placement
 
 NOISE = """\
@@ -174,8 +174,8 @@ def test_a_wording_gets_its_cause(cause, text, label):
 
 
 def test_every_cause_has_a_wording_and_is_documented():
-    named = {signature.cause for signature in tables.signatures()[0]} - {None}
-    assert named == set(tables.causes()) == set(WORDINGS) - {"none", "unknown"}
+    named = {signature.cause for signature in signatures.signatures()[0]} - {None}
+    assert named == set(signatures.causes()) == set(WORDINGS) - {"none", "unknown"}
     page = Path(__file__).parents[2].joinpath("docs/why.md").read_text()
     assert [cause for cause in WORDINGS if f"`{cause}`" not in page] == []
 

@@ -9,7 +9,7 @@ from support import plan_for
 
 import hpcflow
 from hpcflow.compat import tables
-from hpcflow.sites.loading import load_site
+from hpcflow.sites.loader import load_site
 
 
 def errors(report):

@@ -15,7 +15,7 @@ from support import ROOT, SLURM_SITES, Shell, assert_one_model, start_sandbox
 
 import hpcflow
 from hpcflow.sandbox import machine, slurm_config
-from hpcflow.sites.loading import load_site
+from hpcflow.sites.loader import load_site
 from hpcflow.slurm import inventory
 
 

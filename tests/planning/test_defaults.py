@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from hpcflow.config import with_defaults
 from hpcflow.findings import InputError
-from hpcflow.planning.defaults import with_defaults
 
 
 def test_flags_beat_variables_beat_the_project_beats_the_user(monkeypatch, tmp_path):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import ROOT, plan_for
 
 from hpcflow.findings import HpcflowError, InputError
-from hpcflow.sites.loading import load_site
+from hpcflow.sites.loader import load_site
 
 
 @pytest.mark.parametrize(

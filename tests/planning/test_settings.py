@@ -3,14 +3,14 @@ from pathlib import Path
 import pytest
 
 from hpcflow.findings import InputError
-from hpcflow.planning import settings
+from hpcflow.planning import points
 
 CLEAN = "lr,batch-size\n0.1,64\n0.01,\n"
 
 
 def read(text):
     Path("s.csv").write_bytes(text.encode())
-    return settings.read_table(Path("s.csv"))
+    return points.read_table(Path("s.csv"))
 
 
 @pytest.mark.parametrize(
@@ -50,11 +50,11 @@ def test_an_unclear_table_is_refused(text, said):
 
 
 def test_rows_are_crossed_with_the_grid_and_become_arguments():
-    points = settings.points(read(CLEAN), settings.parse_grid(["shift=-1, 2"]))
-    assert len(points) == 4
-    assert settings.as_arguments(points[2]) == ["--lr", "0.01", "--shift=-1"]
+    crossed = points.points(read(CLEAN), points.parse_grid(["shift=-1, 2"]))
+    assert len(crossed) == 4
+    assert points.as_arguments(crossed[2]) == ["--lr", "0.01", "--shift=-1"]
 
 
 def test_too_many_points_are_refused_before_they_are_made():
     with pytest.raises(InputError, match="limit is 1,000"):
-        settings.points([], dict.fromkeys("abcdefghij", range(10)))
+        points.points([], dict.fromkeys("abcdefghij", range(10)))

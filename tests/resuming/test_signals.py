@@ -14,8 +14,8 @@ from containers import with_apptainer
 from private_network import INTERFACE, private_network
 from support import ROOT, eventually, finish, job_of, record, start_sandbox
 
-from hpcflow.sandbox import software, tracking
-from hpcflow.sites.loading import load_site
+from hpcflow.sandbox import proctrack, software
+from hpcflow.sites.loader import load_site
 
 full = pytest.mark.full
 # Each goes on until it is interrupted, however fast the machine is, and then has a few steps left.
@@ -108,7 +108,7 @@ def test_the_sandbox_signals_a_task_and_not_its_child(cgroups):
     # The task gives its child time to note a signal and then ends it, since the imitation loses sight of an orphan.
     traps = "trap 'touch task' USR2\ntrap 'sleep 1; kill -9 $!; touch ended; exit' TERM"
     Path("task.sh").write_text(f'{traps}\nbash -c "{child}" &\nwhile :; do wait; done\n')
-    unable = mock.patch.object(tracking, "_make_cgroup", lambda _: False)
+    unable = mock.patch.object(proctrack, "_make_cgroup", lambda _: False)
     with contextlib.nullcontext() if cgroups else unable:
         for shell in start_sandbox("owens", trains=False):
             job_id = shell("sbatch", "--parsable", "--wrap", "srun bash task.sh").stdout.strip()

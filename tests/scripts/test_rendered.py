@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from support import SLURM_SITES, Shell, eventually, shellcheck, start_sandbox
 
 import hpcflow
-from hpcflow.scripts import quoting
-from hpcflow.sites.loading import load_site
+from hpcflow.bash import quoting
+from hpcflow.sites.loader import load_site
 
 PIECES = [
     *" \t\n\r'\"\\%#;&|*~!-é\u201c\u2019",

@@ -8,7 +8,7 @@ import pytest
 
 from hpcflow.findings import InputError
 from hpcflow.shipped import SITE_CONFIGS
-from hpcflow.sites.loading import load_site, site_files
+from hpcflow.sites.loader import load_site, site_files
 
 
 def site_from(text, name="mine.toml"):

@@ -1,1 +1,0 @@
-"""A run folder -> what happened in it."""

@@ -1,0 +1,1 @@
+"""Shell text: quoting, and the templates and fragments in jobscripts/."""

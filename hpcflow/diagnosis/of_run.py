@@ -1,0 +1,166 @@
+"""The diagnosis of a run folder, which has more to go on than a log."""
+
+import contextlib
+import re
+import shutil
+from dataclasses import replace
+
+from hpcflow.diagnosis import Diagnosis, of_log
+from hpcflow.diagnosis.evidence import Evidence, sift
+from hpcflow.diagnosis.fixes import Case
+from hpcflow.diagnosis.of_probe import examine_worker
+from hpcflow.findings import HpcflowError
+from hpcflow.lifecycle import stalls
+from hpcflow.lifecycle.outcome import Outcome, Worker
+from hpcflow.logfiles.scanner import Hit, Scan, scan_if_there
+from hpcflow.logfiles.signatures import Signature
+from hpcflow.runs.folder import Attempt, RunFolder, read_json
+from hpcflow.sites.loader import load_site
+from hpcflow.sites.schema import Site
+from hpcflow.slurm import accounting
+from hpcflow.worker.format import records
+
+_WAITED_SECONDS = 20
+
+
+def diagnose_run(folder: RunFolder, result: Outcome, site: Site | None = None) -> Diagnosis:
+    with contextlib.suppress(HpcflowError):  # A copied run may name a site file that is not here.
+        site = site or load_site(folder.plan.options.get("cluster"))
+    attempt, case = result.attempt, Case(site=site, run=folder)
+    if attempt is None and result.state in ("pending", "not_submitted"):
+        return Diagnosis("none", f"it is {result.state.replace('_', ' ')}" + f": {result.cause}" * bool(result.cause))
+    if attempt and result.state in ("completed", "running"):
+        found = _on_the_cpu(folder, attempt, result, case)
+        stall = _stall(folder, result, case) if result.state == "running" else Evidence()
+        healthy = "every worker completed" if result.finished else "it is running, and nothing has gone wrong so far"
+        if any(worker.status.get("disk_full") for worker in result.workers):
+            healthy = f"it is {result.state}, but its disk has been full, so check that its output is whole"
+        return of_log.conclude(stall, case) or found or Diagnosis("none", healthy)
+    diagnosis = _of_failure(folder, result, case)
+    if result.state == "pending":
+        return replace(diagnosis, fix="nothing: it is back in the queue, and will go on from its checkpoint")
+    return diagnosis
+
+
+def _of_failure(folder: RunFolder, result: Outcome, case: Case) -> Diagnosis:
+    attempt, culprit = result.attempt, result.culprit
+    log = folder.job_log(result.job_id or "")
+    scanned = scan_if_there(log)
+    case.facts = dict(scanned.facts)
+    evidence = sift(scanned.hits) + _slurms_word(folder, result)
+    if attempt and any(worker.state != "not_started" for worker in result.workers):
+        # The rest of the job's log is rank 0's output, and what the supervisors copied from the workers'.
+        evidence.standing = [hit for hit in evidence.standing if hit.role == "fatal" or hit.cause == "cancelled"]
+        timed_out = any(hit.cause == "time-limit" for hit in evidence.standing)
+        evidence = Evidence(evidence.standing) + _stall(folder, result, case, timed_out) + _warned(attempt)
+        evidence += _full_disk(folder, result)
+    else:
+        for task_log in sorted(folder.submitit.glob(f"{result.job_id}_0_log.out")):
+            own = scan_if_there(task_log)
+            evidence, scanned = evidence + sift(own.hits), Scan(tail=scanned.tail + own.tail)
+    if attempt and culprit and culprit.state == "failed":
+        log = attempt.worker(culprit.rank) / records.STDERR
+        scanned = scan_if_there(log)
+        case.facts |= scanned.facts | {"failed": str(culprit.rank)}
+        own_evidence = sift(scanned.hits, of_one_process=True)
+        if not folder.plan.gpus_per_node:
+            own_evidence.standing = [hit for hit in own_evidence.standing if hit.role != "cpu"]
+        # srun cancels the rest of the job for it.
+        evidence.standing = [hit for hit in evidence.standing if hit.cause != "cancelled"]
+        evidence = own_evidence + evidence
+    case.facts |= {"tensorflow": folder.plan.recipe.tensorflow}
+    found = of_log.conclude(replace(evidence, failed=True), case)
+    if found is None:
+        return _without_signature(result, scanned.tail, str(log))
+    if found.cause == "node-failure":
+        lost = [w for w in result.workers if w.status.get("host") == case.facts.get("node", "") or w.state == "lost"]
+        return replace(found, worker=lost[0].rank if lost else None)
+    if attempt and culprit and found.cause in ("gpu-not-visible", "cuda-library-missing", "cudnn-mismatch"):
+        return _by_examination(attempt, culprit.rank, case, found)
+    return found if found.worker is not None or not culprit else replace(found, worker=_own(found, culprit))
+
+
+def _own(found: Diagnosis, culprit: Worker) -> int | None:
+    return culprit.rank if found.cause in ("host-out-of-memory", "mpi-launch-failure") else None
+
+
+def _slurms_word(folder: RunFolder, result: Outcome) -> Evidence:
+    if result.state == "cancelled":
+        return Evidence([Hit(Signature("vague", "cancelled"), f"job {result.job_id} was cancelled")])
+    state = result.job and result.job.phase == "ended" and result.job.detail
+    if not state and folder.plan.scheduler == "slurm" and result.job_id:
+        state = accounting.last_state(result.job_id, folder.path)
+    return of_log.slurms_word(state or None)
+
+
+def _warned(attempt: Attempt) -> Evidence:
+    if (read_json(attempt.worker(0) / records.INTERRUPTED) or {}).get("signal") != "SIGUSR2":
+        return Evidence()
+    return Evidence([Hit(Signature("fatal", "time-limit"), "the workers saved their work at Slurm's warning")])
+
+
+def _stall(folder: RunFolder, result: Outcome, case: Case, timed_out: bool = False) -> Evidence:
+    stall, verdict = stalls.find(folder, result), result.attempt and result.attempt.stalled
+    if stall and stall.kind == "left" and not verdict:
+        # Rank 0 may well go on alone for a while, and ranks that never meet wait for nobody.
+        meet = not folder.plan.script or folder.plan.script.distributes_with
+        if not meet or stall.seconds < (_WAITED_SECONDS if timed_out else stalls.IDLE_SECONDS):
+            stall = None
+    if stall and stall.worker is not None:
+        case.facts["missing"] = str(stall.worker)
+    texts = [stall.text] if stall and not stall.hits else []
+    texts += [f"--stall-limit ended the job, as {verdict}"] if verdict else []
+    return Evidence([*(stall.hits if stall else ()), *(Hit(Signature("clue", "rank-stalled"), text) for text in texts)])
+
+
+def _full_disk(folder: RunFolder, result: Outcome) -> Evidence:
+    """Then nothing else could be written down."""
+    noted = [worker.rank for worker in result.workers if worker.status.get("disk_full")]
+    silent = any(worker.state in ("lost", "unknown") for worker in result.workers)
+    if not (noted or (silent and shutil.disk_usage(folder.path).free < 2**16)):
+        return Evidence()
+    text = f"worker {noted[0]} found the run folder's disk full" if noted else "the run folder's disk is full"
+    return Evidence([Hit(Signature("clue", "disk-quota"), text)])
+
+
+def _on_the_cpu(folder: RunFolder, attempt: Attempt, result: Outcome, case: Case) -> Diagnosis | None:
+    trainings = ((w.rank, read_json(attempt.worker(w.rank) / records.TRAINING) or {}) for w in result.workers)
+    rank = next((rank for rank, facts in trainings if facts.get("device") == "CPU"), None)
+    if rank is None or not folder.plan.gpus_per_node:
+        return None
+    scanned = scan_if_there(attempt.worker(rank) / records.STDERR)
+    hits = [hit for hit in scanned.hits if hit.role == "cpu"]
+    hits = hits or [Hit(Signature("cpu", "gpu-not-visible"), f"worker {rank} trained on the CPU")]
+    found = of_log.conclude(Evidence(hits), replace(case, facts=scanned.facts))
+    assert found
+    found = _by_examination(attempt, rank, case, found)
+    how = "completed" if result.finished else "is running"
+    return replace(found, message=f"the job {how}, but on the CPU, with its GPUs allocated and unused: {found.message}")
+
+
+def _by_examination(attempt: Attempt, rank: int, case: Case, found: Diagnosis) -> Diagnosis:
+    """The supervisor examined the node, and the compatibility rules can say what was amiss there."""
+    report = examine_worker(attempt, rank, case.site)
+    clash = next((finding for finding in (report.findings if report else []) if finding.severity == "error"), None)
+    if clash is None:
+        return replace(found, worker=rank)
+    absent = "libcuda.so" in clash.message or "upgraded" in clash.message
+    cause = "gpu-not-visible" if absent else of_log.CAUSE_OF_PART.get(clash.part) or of_log.gpu_cause(clash.message)
+    fix = clash.fix
+    if clash.message.startswith("this job has no GPU"):  # It did ask for them.
+        fix = f"tell the site's staff that the node gave the job no GPU, then: {case.resume()}"
+    return replace(found, cause=cause, message=clash.message, worker=rank, fix=fix or found.fix)
+
+
+def _without_signature(result: Outcome, tail: list[str], log: str) -> Diagnosis:
+    rank = result.culprit.rank if result.culprit else None
+    said = [re.sub(r"^(error|  fix): ", "", line) for line in tail[-2:]]
+    if len(tail) > 1 and tail[-2].startswith("error: ") and tail[-1].startswith("  fix: "):
+        return Diagnosis("refused", said[0], rank, (tail[-2],), said[1], log)
+    what = f"worker {rank} failed ({result.cause})" if result.culprit else f"the job failed ({result.cause})"
+    found = of_log.unknown(what, rank, tail, log if tail else None)
+    if "SIGKILL" in what:
+        return replace(
+            found, fix="the kernel sends SIGKILL when memory runs out: compare peak MiB in the summary with --mem"
+        )
+    return found

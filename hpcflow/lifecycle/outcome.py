@@ -1,0 +1,150 @@
+"""How a run stands, from its workers' own records and, where they leave it open, from the back end."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from hpcflow.backends import backend_of
+from hpcflow.backends.state import JobState
+from hpcflow.runs.folder import Attempt, RunFolder, read_json
+from hpcflow.runs.mirror import mirror_of
+from hpcflow.worker.format import records
+
+_LAST_WORDS = ("completed", "failed", "stopped", "interrupted")
+_SILENCE_SECONDS = 5 * records.HEARTBEAT_SECONDS
+
+
+@dataclass(frozen=True)
+class Worker:
+    rank: int
+    state: str
+    cause: str | None
+    status: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: str
+    job_id: str | None
+    attempt: Attempt | None
+    workers: list[Worker]
+    culprit: Worker | None = None
+    cause: str | None = None
+    log: Path | None = None  # where to read more about a failure
+    job: JobState | None = None  # the back end's answer, where it was needed
+
+    @property
+    def finished(self) -> bool:
+        return self.state not in ("pending", "running")
+
+
+def outcome(folder: RunFolder, job: JobState | None = None) -> Outcome:
+    """`job` is the back end's answer, for a caller that has one already."""
+    if job is None:
+        return outcomes([folder])[0]
+    job_id, attempt = folder.latest()
+    ranks = range((attempt and attempt.workers) or folder.plan.workers)
+    statuses = [read_json(attempt.worker(rank) / records.STATUS) if attempt else None for rank in ranks]
+    # A cloud sends the rest of the results only after the workers have ended.
+    uploading = folder.plan.cloud is not None and job.phase in ("pending", "running")
+    if not uploading and all(status and status.get("state") == "completed" for status in statuses):
+        return Outcome("completed", job_id, attempt, [Worker(r, "completed", None, statuses[r] or {}) for r in ranks])
+    if job_id is None and attempt is None:
+        return Outcome("not_submitted", None, None, [Worker(rank, "not_started", None, {}) for rank in ranks])
+
+    phase = _phase_by_files(attempt, statuses) if job.phase == "unknown" else job.phase
+    # A job that has written its exit code has only moments left, unless it is back in the queue.
+    over = phase == "ended" or (phase == "running" and attempt is not None and attempt.ended and not attempt.requeued)
+    over = over and not uploading
+    workers = [_worker(rank, statuses[rank], attempt, over or phase == "pending") for rank in ranks]
+    if not over:
+        return Outcome(phase, job_id, attempt, workers, cause=job.detail or None, job=job)
+
+    if job.detail == "CANCELLED" or (job_id and folder.submission().get("cancelled") == job_id):
+        return Outcome("cancelled", job_id, attempt, workers, job=job)
+    if attempt and attempt.stalled:
+        cause = f"--stall-limit ended it, as {attempt.stalled}"
+        return Outcome("failed", job_id, attempt, workers, None, cause, folder.job_log(job_id or ""), job)
+    workers, culprit = _blame(workers, attempt) if attempt else (workers, None)
+    if attempt and culprit:
+        log = attempt.worker(culprit.rank) / records.STDERR
+        return Outcome("failed", job_id, attempt, workers, culprit, culprit.cause, log, job)
+    log = folder.job_log(job_id or "")
+    return Outcome("failed", job_id, attempt, workers, None, _cause_of_job(workers, job, log), log, job)
+
+
+def outcomes(folders: Sequence[RunFolder]) -> list[Outcome]:
+    """With at most one question to each back end."""
+    results = [outcome(folder, JobState("unknown")) for folder in folders]
+    # Where the files here are a copy, asking also brings them up to date.
+    open_ones = [
+        index
+        for index, (folder, result) in enumerate(zip(folders, results, strict=True))
+        if (result.job_id and result.state != "completed") or mirror_of(folder)
+    ]
+    for backend in {backend_of(folders[index]) for index in open_ones}:
+        indexes = [index for index in open_ones if backend_of(folders[index]) is backend]
+        jobs = [(folders[index], results[index].job_id or "") for index in indexes]
+        for index, job in zip(indexes, backend.states(jobs), strict=True):
+            results[index] = outcome(folders[index], job)
+    return results
+
+
+def _phase_by_files(attempt: Attempt | None, statuses: list[dict[str, Any] | None]) -> str:
+    if attempt is None:
+        return "pending"
+    if attempt.ended:
+        return "pending" if attempt.requeued else "ended"
+    heard = [status for status in statuses if status]
+    if not heard:  # setup.sh may be building, which leaves no heartbeat.
+        return "running"
+    beats = [status.get("updated") for status in heard if status.get("state") not in _LAST_WORDS]
+    alive = any(isinstance(beat, int | float) and time.time() - beat < _SILENCE_SECONDS for beat in beats)
+    return "running" if alive else "ended"
+
+
+def _worker(rank: int, status: dict[str, Any] | None, attempt: Attempt | None, over: bool) -> Worker:
+    if status is None:
+        if attempt and (attempt.worker(rank) / records.STATUS).exists():
+            return Worker(rank, "unknown", f"its {records.STATUS} is damaged", {})
+        return Worker(rank, "not_started", "it never started" if over and attempt else None, {})
+    if status.get("state") in _LAST_WORDS:
+        return Worker(rank, status["state"], status.get("cause"), status)
+    if over:
+        return Worker(rank, "lost", "it left no last word: its supervisor was killed, or its node went down", status)
+    return Worker(rank, "running", None, status)
+
+
+def _blame(workers: list[Worker], attempt: Attempt) -> tuple[list[Worker], Worker | None]:
+    """The worker that brought the job down, and the workers with mere echoes of it shown as stopped."""
+    first = attempt.first_to_end
+    failed = sorted((worker for worker in workers if worker.state == "failed"), key=lambda worker: worker.rank != first)
+    echoes = {w.rank for w in failed if _lost_a_peer(attempt, w.rank)}
+    # Silence singles a worker out only if another had its say.
+    silent = [worker for worker in workers if worker.state in ("lost", "not_started", "unknown")]
+    suspects = [w for w in failed if w.rank not in echoes] + (silent if len(silent) < len(workers) else []) + failed
+    if not suspects:
+        return workers, None
+    culprit = suspects[0]
+    echoes.discard(culprit.rank)
+    cause = f"it lost contact with worker {culprit.rank}"
+    return [replace(w, state="stopped", cause=cause) if w.rank in echoes else w for w in workers], culprit
+
+
+def _lost_a_peer(attempt: Attempt, rank: int) -> bool:
+    from hpcflow.logfiles.scanner import scan_if_there  # Only a failure pays for the signatures.
+
+    return any(hit.signature.peer for hit in scan_if_there(attempt.worker(rank) / records.STDERR, 2**14).hits)
+
+
+def _cause_of_job(workers: list[Worker], job: JobState, log: Path) -> str:
+    if job.detail not in ("", "FAILED", "COMPLETED"):
+        return f"it was ended as {job.detail}"
+    if any(worker.state == "interrupted" for worker in workers):
+        return "it saved its work when told to stop, and was not requeued; `hpcflow resume` goes on from there"
+    if any(worker.state != "not_started" for worker in workers):
+        return "every worker was stopped from outside"
+    errors = [line for line in records.last_lines(log, 30).splitlines() if line.startswith("error: ")]
+    return errors[-1].removeprefix("error: ") if errors else "no worker started"

@@ -1,0 +1,1 @@
+"""What a run has measured: metrics, the summary, efficiency and scaling."""

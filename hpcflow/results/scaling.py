@@ -1,0 +1,72 @@
+"""The table of a scaling study, and the size that it recommends."""
+
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from hpcflow.lifecycle.outcome import outcomes
+from hpcflow.results.summary import present, summary
+from hpcflow.runs.sweep import SweepFolder
+
+Row = dict[str, Any]
+LEAST_EFFICIENCY = 0.7
+_COPIED = ["state", "examples_per_second", "seconds", "core_hours", "gpu_hours", "cost", "cost_unit"]
+
+
+def table(study: SweepFolder) -> pd.DataFrame:
+    """A row for each size, the smallest first. Speed-up is over the smallest that completed."""
+    folders = sorted(study.points(), key=lambda folder: folder.plan.workers)
+    results = outcomes(folders)
+    rows: list[Row] = []
+    for folder, result, run in zip(folders, results, present(summary(folders, "run", results)), strict=True):
+        epochs = present(summary([folder], "epoch", [result])) if result.state == "completed" else []
+        row = {"run": run["run"], "nodes": folder.plan.nodes, "workers": run["workers"]}
+        row |= {name: run.get(name) for name in _COPIED}
+        rows.append(
+            row | {name: _steady(epochs, name) or run.get(name) for name in ("examples_per_second", "epoch_seconds")}
+        )
+    done = [row for row in rows if row["state"] == "completed"]
+    speeds: dict[str, Callable[[float], float]] = {
+        "examples_per_second": float,
+        "epoch_seconds": _inverse,
+        "seconds": _inverse,
+    }
+    basis = next((name for name in speeds if all((row[name] or 0) > 0 for row in done)), "")
+    for row in done if basis else ():
+        row["speedup"] = speeds[basis](row[basis]) / speeds[basis](done[0][basis])
+        row["efficiency"] = row["speedup"] * done[0]["workers"] / row["workers"]
+        row["basis"] = basis
+    best = max(
+        (row for row in done if row.get("efficiency", 0) >= LEAST_EFFICIENCY),
+        key=lambda row: row["speedup"],
+        default=None,
+    )
+    columns = ["run", "nodes", "workers", *_COPIED[:2], "epoch_seconds", "speedup", "efficiency", *_COPIED[2:], "basis"]
+    return pd.DataFrame(rows, columns=columns).assign(recommended=[row is best for row in rows])
+
+
+def _inverse(seconds: float) -> float:
+    return 1 / seconds
+
+
+def _steady(epochs: list[Row], name: str) -> float | None:
+    """The first epoch also builds the graph."""
+    values = [epoch[name] for epoch in epochs if name in epoch]
+    return statistics.median(values[1:] or values) if values else None
+
+
+def recommendation(rows: list[Row]) -> str:
+    measured = [row for row in rows if "speedup" in row]
+    if len(measured) < 2:
+        return "No size can be recommended until two have completed."
+    best = next(row for row in measured if row["recommended"])
+    size = f"{best['nodes']} node{'s' * (best['nodes'] > 1)} with {best['workers']} worker{'s' * (best['workers'] > 1)}"
+    if best is measured[0]:
+        reason = f"No larger size is faster at {LEAST_EFFICIENCY:.0%} parallel efficiency or more."
+    else:
+        reason = f"Its speed-up is {best['speedup']:.1f}, at {best['efficiency']:.0%} parallel efficiency."
+        reason += " A larger size, not measured, may pay too." * (best is rows[-1])
+    caveat = " No rate was logged, so this compares whole run times." * (best["basis"] == "seconds")
+    return f"Recommended: {size}. {reason}{caveat}"

@@ -1,0 +1,173 @@
+"""Writes a run folder, whole or not at all."""
+
+import contextlib
+import filecmp
+import itertools
+import os
+import re
+import shutil
+import socket
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+
+from hpcflow import interrupts, shipped
+from hpcflow.findings import InputError
+from hpcflow.options import is_one_line
+from hpcflow.planning.plan import Plan
+from hpcflow.runs.folder import DEFAULT_PARENT, RunFolder
+from hpcflow.runs.snapshot import Snapshot
+from hpcflow.runs.sweep import SweepFolder
+from hpcflow.scripts import render
+from hpcflow.worker.format import records
+from hpcflow.worker.format.folders import BEING_WRITTEN
+
+_OURS = re.compile(r"\.being-written|runtime|code|point_\d+|job\.txt|setup\.sh|\.[a-z.]+\.[0-9a-f]{8}")
+
+
+def create(plan: Plan, out: Path | None, code: Snapshot | None = None) -> RunFolder:
+    with _new_folder(plan, out, code) as path:
+        folder = RunFolder(path)
+        write_plan(folder, plan)
+    return folder
+
+
+def create_sweep(
+    plans: list[Plan], parallel: int, out: Path | None, code: Snapshot | None, scales: bool = False
+) -> SweepFolder:
+    with _new_folder(plans[0], out, code) as path:
+        sweep = SweepFolder(path)
+        for index, plan in enumerate(plans):
+            point = sweep.point(index)
+            point.path.mkdir()
+            for shared in [point.runtime, point.code] if code else [point.runtime]:
+                shared.symlink_to(Path("..", shared.name))
+            write_plan(point, plan)
+        sweep.job_script.write_text(render.sweep_script(plans[0], len(plans), parallel, scales), encoding="utf-8")
+        sweep.record(len(plans), parallel, scales)
+    return sweep
+
+
+def write_plan(folder: RunFolder, plan: Plan) -> None:
+    for path, text in (folder.job_script, render.job_script(plan)), (folder.setup_script, render.setup_script(plan)):
+        with records.replacing(path) as file:
+            file.write(text.encode())
+    folder.setup_script.chmod(folder.setup_script.stat().st_mode | 0o100)
+    records.write_json(folder.plan_file, plan.model_dump(mode="json"))  # Last: this is what makes it a run folder.
+
+
+@contextlib.contextmanager
+def _new_folder(plan: Plan, out: Path | None, code: Snapshot | None) -> Iterator[Path]:
+    """One with the worker package and the user's code."""
+    target = (out or DEFAULT_PARENT).expanduser().absolute()
+    check_path(plan, target)
+    with new_folder(target, None if out else plan.job_name) as path:
+        copy_shared(RunFolder(path), code)
+        yield path
+
+
+@contextlib.contextmanager
+def new_folder(target: Path, named_after: str | None = None) -> Iterator[Path]:
+    """`target`, or one inside it that is `named_after` a job. It is cleared away if the block fails."""
+    was_there = named_after is None and os.path.exists(target)
+    try:
+        with contextlib.ExitStack() as undoing:
+            with interrupts.held():
+                path = _claim(target) if named_after is None else _claim_new(target, named_after)
+                undoing.callback(_clear_away, path, keep_folder=was_there)
+            yield path
+            undoing.pop_all()
+        shutil.rmtree(path / BEING_WRITTEN, ignore_errors=True)
+    except OSError as failure:
+        reason = failure.strerror or "the files could not be copied"
+        raise InputError("run", f"cannot write {target}: {reason}", "make room, or choose another --out") from None
+
+
+@interrupts.held()
+def _clear_away(path: Path, keep_folder: bool) -> None:
+    for entry in path.iterdir():
+        if entry.is_dir():
+            shutil.rmtree(entry, ignore_errors=True)
+        else:
+            entry.unlink()
+    if not keep_folder:
+        path.rmdir()
+
+
+def _was_abandoned(path: Path) -> bool:
+    """By a process of this host that was killed while it wrote the folder, which has nothing but what it wrote."""
+    writers = [entry.name.rpartition("-") for entry in (path / BEING_WRITTEN).glob("*")]
+    dead = [host == socket.gethostname() and not os.path.exists(f"/proc/{pid}") for host, _, pid in writers]
+    return bool(dead) and all(dead) and all(_OURS.fullmatch(entry.name) for entry in path.iterdir())
+
+
+def check_path(plan: Plan, path: Path) -> None:
+    if not is_one_line(str(path)):
+        raise InputError("run", f"the path {str(path)!r} holds a control character", "choose another --out")
+    if plan.scheduler == "slurm" and re.search(r"[%\\]", os.path.realpath(path)):
+        message = f"Slurm reads % and \\ in a log's path as a pattern, so it could not write its log in {path}"
+        raise InputError("run", message, "choose an --out without them")
+
+
+def _claim(path: Path) -> Path:
+    folder = RunFolder(path)
+    if _was_abandoned(path):
+        _clear_away(path, keep_folder=True)
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        is_a_run = folder.exists() or SweepFolder(path).exists()
+        again = f", or go on with that one: hpcflow resume {folder.shell_path}" if is_a_run else ""
+        raise InputError("run", f"{path} already exists and is not empty", f"choose another --out{again}")
+    (path / BEING_WRITTEN).mkdir(parents=True)  # Of two that want the same folder, only one can make this.
+    (path / BEING_WRITTEN / f"{socket.gethostname()}-{os.getpid()}").touch()
+    return path
+
+
+def _claim_new(parent: Path, job_name: str) -> Path:
+    slug = re.sub(r"[^\w.]+", "-", job_name, flags=re.ASCII).strip("-.")[:40] or "run"
+    stem = f"{slug}-{datetime.now():%Y%m%d-%H%M%S}"
+    parent.mkdir(parents=True, exist_ok=True)
+    for number in itertools.count(1):
+        path = parent / (stem if number == 1 else f"{stem}-{number}")
+        try:
+            path.mkdir()
+        except FileExistsError:
+            continue
+        break
+    return path
+
+
+def copy_shared(folder: RunFolder, code: Snapshot | None) -> None:
+    if code:
+        code.copy_to(folder.code)
+    _write_runtime(folder.runtime)
+
+
+def _runtime_files() -> list[Path]:
+    return [path for path in (shipped.PACKAGE / "worker").rglob("*") if "__pycache__" not in path.parts[-2:]]
+
+
+def _write_runtime(runtime: Path) -> None:
+    """With the umask's modes, not those of hpcflow's installation."""
+    package = runtime / "hpcflow"
+    for path in filter(Path.is_file, _runtime_files()):
+        copy = package / path.relative_to(shipped.PACKAGE)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
+    (package / "__init__.py").touch()
+
+
+def renew_runtime(folder: RunFolder) -> bool:
+    """A job.txt that is written anew needs the worker package of the same release. True if it had another."""
+    runtime = Path(os.path.realpath(folder.runtime))
+    pairs = [(path, runtime / "hpcflow" / path.relative_to(shipped.PACKAGE)) for path in _runtime_files()]
+    if all(copy.is_file() and filecmp.cmp(path, copy, shallow=False) for path, copy in pairs if path.is_file()):
+        return False
+    new = runtime.with_name(".runtime-new")
+    shutil.rmtree(new, ignore_errors=True)
+    _write_runtime(new)
+    with interrupts.held():
+        if runtime.exists():
+            names = (runtime.with_name(f"runtime.before_{number}") for number in itertools.count(1))
+            runtime.rename(next(name for name in names if not name.exists()))
+        new.rename(runtime)
+    return True
