@@ -3,7 +3,7 @@
 import contextlib
 import difflib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from hpcflow.worker.format.problem import Problem
@@ -17,13 +17,19 @@ class Finding:
     severity: Literal["error", "warning", "note"]
     message: str
     fix: str | None = None
+    #: For code that must tell it from others of its part, since a message may be reworded.
+    code: str | None = field(default=None, kw_only=True, compare=False)
 
     def __str__(self) -> str:
         return f"{self.severity}: {self.message}" + (f"\n  fix: {self.fix}" if self.fix else "")
 
 
-def error(part: str, message: str, fix: str | None = None) -> Finding:
-    return Finding(part, "error", message, fix)
+def as_json(found: Finding) -> dict[str, str | None]:
+    return {name: getattr(found, name) for name in ("part", "severity", "message", "fix")}
+
+
+def error(part: str, message: str, fix: str | None = None, *, code: str | None = None) -> Finding:
+    return Finding(part, "error", message, fix, code=code)
 
 
 def warning(part: str, message: str, fix: str | None = None) -> Finding:

@@ -7,6 +7,7 @@ from cyclopts import Parameter
 from hpcflow.api import checking
 from hpcflow.cli.tables import print_table
 from hpcflow.compat.report import CudaReport
+from hpcflow.findings import as_json
 
 _ANSWERS = {
     True: ("Yes: no clash was found.", 0),
@@ -71,7 +72,7 @@ def command(
     report = checking.check_cuda(**options)
     answer, status = _ANSWERS[report.works]
     if json:
-        findings = [dataclasses.asdict(found) for found in report.findings]
+        findings = [as_json(found) for found in report.findings]
         print(json_module.dumps({"works": report.works, "findings": findings, **report.details}, indent=2))
     else:
         _print_details(report)

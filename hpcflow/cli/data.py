@@ -3,7 +3,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter, validators
 
-from hpcflow.api import converting
+from hpcflow.api import make_tfrecords
 
 command = App(name="data", help="Prepare data for the built-in workloads.")
 
@@ -32,4 +32,4 @@ def tfrecords(
     shards
         How many files to train on. Default: about 1,250 images in each, and at least 16 files.
     """
-    print(converting.make_tfrecords(folder, out=out, validation=validation, shards=shards))
+    print(make_tfrecords.make_tfrecords(folder, out=out, validation=validation, shards=shards))

@@ -1,4 +1,3 @@
-import dataclasses
 import json as json_module
 import os
 import sys
@@ -9,7 +8,7 @@ from cyclopts import App, Parameter
 
 from hpcflow.api import surveying
 from hpcflow.cli.tables import print_listing, print_table
-from hpcflow.findings import InputError
+from hpcflow.findings import InputError, as_json
 from hpcflow.runs.folder import shell_path
 from hpcflow.sites.json_schema import json_schema
 from hpcflow.sites.loader import load_site, site_files
@@ -125,7 +124,7 @@ def check(cluster: str | None = None, *, json: bool = False) -> int:
     findings = surveying.check_site(cluster)
     drifted = any(found.severity != "note" for found in findings)
     if json:
-        print(json_module.dumps([dataclasses.asdict(found) for found in findings], indent=2))
+        print(json_module.dumps([as_json(found) for found in findings], indent=2))
     else:
         print(
             *findings, "The site file has drifted." if drifted else "The site file agrees with the cluster.", sep="\n"

@@ -42,15 +42,7 @@ def examine_here(python: str | None, site: Site | None) -> CudaReport:
 
 
 def observe(python: str, wrapper: Sequence[str] = ()) -> dict[str, Any]:
-    try:
-        command = [*wrapper, python, "-B", "-c", _BOOTSTRAP, str(shipped.PACKAGE)]
-        result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
-        return dict(json.loads(result.stdout.splitlines()[-1]))
-    except OSError as failure:
-        said = str(failure.strerror)
-    except (IndexError, ValueError, TypeError):
-        said = "".join(result.stderr.splitlines()[-1:])
-    raise InputError("python", f"cannot examine {python}: {said}", "name a Python of 3.6 or newer")
+    return _observe([*wrapper, python], "python", f"cannot examine {python}", "name a Python of 3.6 or newer")
 
 
 def observe_image(image: str, runtime: str, options: Sequence[str]) -> dict[str, Any]:
@@ -60,9 +52,18 @@ def observe_image(image: str, runtime: str, options: Sequence[str]) -> dict[str,
         wrapper = [program, "--silent", "exec", "--no-privs", "--bind", package, "--env", "PYTHONNOUSERSITE=1"]
     else:
         wrapper = ["docker", "run", "--rm", "--entrypoint", "", "--volume", f"{package}:{package}:ro"]
+    python = [*wrapper, *options, os.path.expanduser(image), "python3"]
+    fix = f"check its name, and that {runtime} works here"
+    return _observe(python, "image", f"cannot look into {image} with {runtime}", fix)
+
+
+def _observe(python: Sequence[str], part: str, complaint: str, fix: str) -> dict[str, Any]:
     try:
-        return observe("python3", [*wrapper, *options, os.path.expanduser(image)])
-    except InputError as failure:
-        said = failure.finding.message.partition(": ")[2]
-        fix = f"check its name, and that {runtime} works here"
-        raise InputError("image", f"cannot look into {image} with {runtime}: {said}", fix) from None
+        command = [*python, "-B", "-c", _BOOTSTRAP, str(shipped.PACKAGE)]
+        result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+        return dict(json.loads(result.stdout.splitlines()[-1]))
+    except OSError as failure:
+        said = str(failure.strerror)
+    except (IndexError, ValueError, TypeError):
+        said = "".join(result.stderr.splitlines()[-1:])
+    raise InputError(part, f"{complaint}: {said}", fix)

@@ -24,8 +24,8 @@ def check_observed(seen: Observed, site: Site | None = None) -> CudaReport:
     """`site`, if this machine belongs to one, lets fixes name its modules."""
     if own := seen.get("accelerator"):
         said = f"{own['program']} shows {len(own['cards'])} card(s)" + f": {own['complaint']}" * bool(own["complaint"])
-        speak = note if own["cards"] else error
-        return CudaReport([speak("gpu", said)], {"machine": {**seen, "missing_libraries": []}})
+        found = note("gpu", said) if own["cards"] else error("gpu", said, code="gpu-failed")
+        return CudaReport([found], {"machine": {**seen, "missing_libraries": []}})
     cards = _cards(seen)
     findings = list(_hardware(seen))
     machine = Combination(driver=_driver(seen), gpu=cards[0] if cards else None)
@@ -43,7 +43,9 @@ def check_observed(seen: Observed, site: Site | None = None) -> CudaReport:
         findings += judged
     # TensorFlow is what was asked about, and it uses the GPU whatever Horovod makes of it.
     findings += [
-        warning(f.part, f.message, f.fix) for f in judge(_with_horovod(seen, installed)) if f.part == "horovod"
+        Finding(f.part, "warning", f.message, f.fix, code=f.code)
+        for f in judge(_with_horovod(seen, installed))
+        if f.part == "horovod"
     ]
     if installed.package != "cpu" and installed.build:
         facts["missing_libraries"] = missing = _missing(seen, installed.build)
@@ -57,7 +59,16 @@ def check_observed(seen: Observed, site: Site | None = None) -> CudaReport:
 def check_image(seen: Observed, hosts: list[Combination]) -> CudaReport:
     """An image brings all but the driver and the GPU, which are those of `hosts`."""
     if not (seen["tensorflow"] and seen["tensorflow"]["version"]):
-        return CudaReport([error("python", "the image's python3 has no TensorFlow", "use an image that has")])
+        return CudaReport(
+            [
+                error(
+                    "python",
+                    "the image's python3 has no TensorFlow",
+                    "use an image that has",
+                    code="tensorflow-missing",
+                )
+            ]
+        )
     findings = []
     for host in hosts:
         installed = _installed(seen, host)
@@ -101,23 +112,36 @@ def _hardware(seen: Observed) -> Iterator[Finding]:
     smi = seen["nvidia_smi"]
     if smi and smi["gpus"]:
         if smi["exit_status"] != 0:
-            yield error("gpu", f"nvidia-smi failed for a GPU: {smi['complaint']}", "tell the machine's administrators")
+            yield error(
+                "gpu",
+                f"nvidia-smi failed for a GPU: {smi['complaint']}",
+                "tell the machine's administrators",
+                code="gpu-failed",
+            )
         if seen["visible_gpus"] is not None and re.match(r"\s*(-|$|NoDevFiles)", seen["visible_gpus"]):
             fix = "ask for GPUs, with --gpus-per-node" if seen["job_id"] else "unset CUDA_VISIBLE_DEVICES"
-            yield error("gpu", f"CUDA_VISIBLE_DEVICES={seen['visible_gpus']} hides every GPU", fix)
+            yield error("gpu", f"CUDA_VISIBLE_DEVICES={seen['visible_gpus']} hides every GPU", fix, code="gpus-hidden")
         if DRIVER_LIBRARY not in seen["libraries"]:
             message = f"the driver's library, {DRIVER_LIBRARY}, is not on the loader's path"
-            yield error("driver", message, "add its folder to LD_LIBRARY_PATH; in a container, use --nv or --gpus all")
+            yield error(
+                "driver",
+                message,
+                "add its folder to LD_LIBRARY_PATH; in a container, use --nv or --gpus all",
+                code="driver-library-missing",
+            )
         return
     said = f"nvidia-smi says: {smi['complaint'] or 'nothing'}" if smi else "there is no nvidia-smi"
     if smi and "mismatch" in said:
         yield error(
-            "driver", f"the driver was upgraded under the running kernel ({said})", "have the machine restarted"
+            "driver",
+            f"the driver was upgraded under the running kernel ({said})",
+            "have the machine restarted",
+            code="driver-upgraded",
         )
     elif smi and smi["exit_status"] not in (0, 6, 9, 12):  # Those mean no devices, no driver, and no library.
         yield doubt("driver", f"the GPUs could not be asked ({said})", "tell the machine's administrators")
     elif seen["job_id"]:
-        yield error("gpu", f"this job has no GPU ({said})", "ask for one, with --gpus-per-node")
+        yield error("gpu", f"this job has no GPU ({said})", "ask for one, with --gpus-per-node", code="job-without-gpu")
     else:
         yield doubt("gpu", f"no GPU is to be seen here ({said}), which says nothing of compute nodes", _ON_A_NODE)
 
@@ -184,7 +208,7 @@ def _libraries(seen: Observed, installed: Combination, missing: list[str], site:
     for part in ("cuda", "cudnn"):
         if names := [name for name in missing if name.startswith("libcudnn") == (part == "cudnn")]:
             message = f"TensorFlow {installed.tensorflow} cannot find {', '.join(names)}, so {consequence(installed)}"
-            yield error(part, message, fix)
+            yield error(part, message, fix, code="library-missing")
     for name in build.libraries:
         library = seen["libraries"].get(name)
         if library and library["soname"] not in (name, None):

@@ -62,14 +62,14 @@ def set_up(site: Site, asked: Combination) -> Setup:
         versions = replace(versions, own_build=_own_build(site, stack))
     gaps = []
     if asked.python and not listed and asked.python.minor != Number(stack.python).minor:
-        gaps.append(error("python", f"{site.title} has no module for Python {asked.python}"))
+        gaps.append(error("python", f"{site.title} has no module for Python {asked.python}", code="module-missing"))
 
     cuda_modules = modules_of(site, "cuda")
     if asked.cuda:
         module = next((name for name, number in reversed(cuda_modules.items()) if number.starts_with(asked.cuda)), None)
         module = module or next((name for name, v in cuda_modules.items() if v.minor == asked.cuda.minor), None)
         if module is None:
-            gaps.append(error("cuda", f"{site.title} has no module for CUDA {asked.cuda}"))
+            gaps.append(error("cuda", f"{site.title} has no module for CUDA {asked.cuda}", code="module-missing"))
         stack = _with_cuda(site, stack, module, build)
     elif stack.build == "wheel" and not stack.cuda_modules and not stack.cuda and asked.package in ("gpu", "and-cuda"):
         if tensorflow >= tables.FIRST_WITH_EXTRA:
@@ -79,7 +79,11 @@ def set_up(site: Site, asked: Combination) -> Setup:
         elif build:
             fitting = tables.span_of_toolkits(build)
             gaps.append(
-                error("cuda", f"TensorFlow {tensorflow} needs CUDA {fitting}, and {site.title} has no such module")
+                error(
+                    "cuda",
+                    f"TensorFlow {tensorflow} needs CUDA {fitting}, and {site.title} has no such module",
+                    code="module-missing",
+                )
             )
 
     cuda, cudnn = (_loaded(stack, kind) for kind in ("cuda", "cudnn"))

@@ -51,7 +51,9 @@ def _which_releases(given: Combination) -> tuple[list[Finding], dict[str, Any]]:
         repaired = solver.repair(given)
         nearest = judge(replace(given, tensorflow=repaired.tensorflow if repaired else every[-1]))
         part = next((found.part for found in nearest if found.severity == "error"), part)
-        findings.append(error(part, f"no TensorFlow from {every[0]} to {every[-1]} works with this"))
+        findings.append(
+            error(part, f"no TensorFlow from {every[0]} to {every[-1]} works with this", code="nothing-fits")
+        )
     return findings, {
         "releases": [_release_row(given, build) for build in map(tables.builds().get, fit[True]) if build]
     }

@@ -45,18 +45,30 @@ def _release_is_known(c: Combination) -> Findings:
 
 def _package_has_gpu_code(c: Combination) -> Findings:
     if c.package == "cpu":
-        yield error("cuda", f"this {_name(c)} is a CPU-only build, and never uses a GPU")
+        yield error("cuda", f"this {_name(c)} is a CPU-only build, and never uses a GPU", code="package-without-gpu")
     elif c.package == "stub":
-        yield error("cuda", f"from {tables.FIRST_WITH_STUB}, the package tensorflow-gpu is an empty stub")
+        yield error(
+            "cuda",
+            f"from {tables.FIRST_WITH_STUB}, the package tensorflow-gpu is an empty stub",
+            code="package-without-gpu",
+        )
     elif c.package == "and-cuda" and not _brings_cuda(c):
-        yield error("cuda", f"{_name(c)} has no [and-cuda] extra, so pip installs no CUDA library with it")
+        yield error(
+            "cuda", f"{_name(c)} has no [and-cuda] extra, so pip installs no CUDA library with it", code="extra-missing"
+        )
 
 
 def _python_has_a_wheel(c: Combination) -> Findings:
     if c.python and c.own_build and c.python.minor != c.own_build.python.minor:
-        yield error("python", f"{_name(c)} belongs to Python {c.own_build.python}, not {c.python}")
+        yield error(
+            "python", f"{_name(c)} belongs to Python {c.own_build.python}, not {c.python}", code="python-mismatch"
+        )
     if c.python and c.build and c.build.pythons and c.python.minor not in c.build.pythons:
-        yield error("python", f"{_name(c)} has wheels for Python {span(c.build.pythons)}, not for {c.python.minor}")
+        yield error(
+            "python",
+            f"{_name(c)} has wheels for Python {span(c.build.pythons)}, not for {c.python.minor}",
+            code="python-mismatch",
+        )
 
 
 def _horovod_fits(c: Combination) -> Findings:
@@ -66,9 +78,11 @@ def _horovod_fits(c: Combination) -> Findings:
         yield doubt("horovod", f"Horovod {c.horovod} is newer than hpcflow's tables", _NEWER_TABLES)
         return
     if c.keras and c.keras[0] >= 3:
-        yield error("horovod", f"no Horovod release supports Keras {c.keras}")
+        yield error("horovod", f"no Horovod release supports Keras {c.keras}", code="horovod-mismatch")
     if c.python and c.python < (3, 6) and c.horovod >= (0, 20):
-        yield error("horovod", f"Horovod {c.horovod} needs Python 3.6 or newer, not {c.python}")
+        yield error(
+            "horovod", f"Horovod {c.horovod} needs Python 3.6 or newer, not {c.python}", code="horovod-mismatch"
+        )
     if not c.tensorflow:
         return
     row = tables.horovod_row(c.tensorflow)
@@ -76,10 +90,12 @@ def _horovod_fits(c: Combination) -> Findings:
         if c.keras and c.keras[0] == 2 and c.tensorflow[0] == 2:
             yield doubt("horovod", f"with Keras 2 restored, it is not known whether Horovod compiles on {_name(c)}")
         else:
-            yield error("horovod", f"Horovod cannot train on {_name(c)}: {row['remark']}")
+            yield error("horovod", f"Horovod cannot train on {_name(c)}: {row['remark']}", code="horovod-mismatch")
     elif not (_at_least(c.horovod, Number(row["oldest"])) and c.horovod <= Number(row["newest"])):
         bound = f"{row['newest']} or older" if c.horovod > Number(row["newest"]) else f"{row['oldest']} or newer"
-        yield error("horovod", f"{_name(c)} needs Horovod {bound}, not {c.horovod}: {row['remark']}")
+        yield error(
+            "horovod", f"{_name(c)} needs Horovod {bound}, not {c.horovod}: {row['remark']}", code="horovod-mismatch"
+        )
     elif not _at_least(c.horovod, Number(row["advised"])):
         yield warning("horovod", f"Horovod {c.horovod} is old for {_name(c)}: {row['remark']}", f"use {row['advised']}")
 
@@ -101,7 +117,9 @@ def _toolkit_is_known(c: Combination) -> Findings:
     if len(c.cuda) == 1:
         yield note("cuda", f"CUDA {c.cuda} is taken to mean {c.cuda.minor}")
     if c.cuda.minor < min(tables.toolkits()):
-        yield error("cuda", f"CUDA {c.cuda} is older than any that TensorFlow 1.0 or later runs on")
+        yield error(
+            "cuda", f"CUDA {c.cuda} is older than any that TensorFlow 1.0 or later runs on", code="cuda-mismatch"
+        )
     elif not tables.toolkit(c.cuda):
         yield doubt("cuda", f"CUDA {c.cuda} is not in hpcflow's tables", _NEWER_TABLES)
     elif c.cuda.minor not in tables.toolkits():
@@ -118,6 +136,7 @@ def _toolkit_has_the_libraries(c: Combination) -> Findings:
         yield error(
             "cuda",
             f"{_name(c)} needs CUDA {fitting}: it loads {missing[0]}, which CUDA {c.cuda} lacks, so {consequence(c)}",
+            code="cuda-mismatch",
         )
     elif kit.release < c.build.cuda:
         message = f"{_name(c)} was built on CUDA {c.build.cuda}; {c.cuda} has the right libraries, but may lack symbols"
@@ -146,11 +165,15 @@ def _site_vouches_for_toolkit(c: Combination) -> Findings:
         message = f"{own.by} says that its TensorFlow {c.tensorflow} takes CUDA {own.oldest_cuda} or later"
         yield warning("cuda", f"{message}, but shows it only with {own.cuda}", f"prefer CUDA {own.cuda}")
     elif own.oldest_cuda:
-        yield error("cuda", f"{_name(c)} needs CUDA {own.oldest_cuda} or later, not {c.cuda}")
+        yield error("cuda", f"{_name(c)} needs CUDA {own.oldest_cuda} or later, not {c.cuda}", code="cuda-mismatch")
     elif not documented:
         yield doubt("cuda", f"it is not known which CUDA {_name(c)} was built on", "give `cuda` in the site file")
     elif kit and kit.libraries != documented.libraries:
-        yield error("cuda", f"{_name(c)} goes with CUDA {own.cuda}, and the libraries of {c.cuda} have other names")
+        yield error(
+            "cuda",
+            f"{_name(c)} goes with CUDA {own.cuda}, and the libraries of {c.cuda} have other names",
+            code="cuda-mismatch",
+        )
 
 
 def _cudnn_is_new_enough(c: Combination) -> Findings:
@@ -171,12 +194,16 @@ def _cudnn_is_new_enough(c: Combination) -> Findings:
         )
     elif c.cudnn[0] != needed[0]:
         message = f"{_name(c)} needs cuDNN {wanted}: it loads libcudnn.so.{needed[0]}, which cuDNN {c.cudnn} lacks"
-        yield error("cudnn", f"{message}, so {consequence(c)}")
+        yield error("cudnn", f"{message}, so {consequence(c)}", code="cudnn-mismatch")
     elif len(c.cudnn) == 1:
         if needed.minor[1] or (exact and needed[0] == 7):
             yield warning("cudnn", f"{_name(c)} needs cuDNN {wanted}", "give the minor version to be sure")
     elif c.cudnn.minor < needed.minor or (exact and c.cudnn.minor != needed.minor):
-        yield error("cudnn", f"{_name(c)} needs cuDNN {wanted}, and would refuse {c.cudnn} at its first convolution")
+        yield error(
+            "cudnn",
+            f"{_name(c)} needs cuDNN {wanted}, and would refuse {c.cudnn} at its first convolution",
+            code="cudnn-too-old",
+        )
 
 
 def _cudnn_keeps_the_gpu(c: Combination) -> Findings:
@@ -199,7 +226,11 @@ def _driver_runs_toolkit(c: Combination) -> Findings:
     if not (c.driver and kit):
         return
     if not _at_least(c.driver, kit.oldest_driver):
-        yield error("driver", f"CUDA {kit.release} needs driver {kit.oldest_driver} or newer, not {c.driver}")
+        yield error(
+            "driver",
+            f"CUDA {kit.release} needs driver {kit.oldest_driver} or newer, not {c.driver}",
+            code="driver-too-old",
+        )
     elif c.driver < kit.oldest_driver:
         yield warning("driver", f"CUDA {kit.release} needs driver {kit.oldest_driver}", "give all of it to be sure")
     elif kit.shipped_driver and not _at_least(c.driver, kit.shipped_driver):
@@ -209,7 +240,7 @@ def _driver_runs_toolkit(c: Combination) -> Findings:
 
 def _gpu_is_known(c: Combination) -> Findings:
     if c.gpu and not c.gpu.runs_cuda:
-        yield error("gpu", f"the {c.gpu.name} is not NVIDIA's, and does not run CUDA")
+        yield error("gpu", f"the {c.gpu.name} is not NVIDIA's, and does not run CUDA", code="gpu-not-nvidia")
     elif c.gpu and not c.gpu.capability:
         yield doubt("gpu", f"{c.gpu.name!r} is not in hpcflow's tables", "give its compute capability, as --gpu 8.6")
     elif c.gpu and c.gpu.capability and c.gpu.capability > max(kit.newest_gpu for kit in tables.toolkits().values()):
@@ -233,13 +264,15 @@ def _gpu_has_code(c: Combination) -> Findings:
     else:
         built_on, usable, oldest = kit.release, capability >= kit.oldest_gpu, kit.oldest_gpu
     if not usable:
-        yield error("gpu", f"{_name(c)} has no code that {c.gpu} can run; its oldest is for {oldest}")
+        yield error(
+            "gpu", f"{_name(c)} has no code that {c.gpu} can run; its oldest is for {oldest}", code="gpu-too-old"
+        )
         return
     for row in tables.rows("gpu_exceptions"):
         given = {"capability": capability, "cuda": built_on, "tensorflow": c.tensorflow}
         if all(number.matches(row[column]) for column, number in given.items()):
-            speak = error if row["verdict"] == "no" else doubt
-            yield speak("gpu", f"{c.gpu} is too new for {_name(c)}: {row['reason']}")
+            message = f"{c.gpu} is too new for {_name(c)}: {row['reason']}"
+            yield error("gpu", message, code="gpu-too-new") if row["verdict"] == "no" else doubt("gpu", message)
             return
     message = f"{_name(c)} has no machine code for {c.gpu}, so the driver spends minutes compiling it at the start"
     yield warning("gpu", message, "set CUDA_CACHE_MAXSIZE=2147483648 to keep the result")

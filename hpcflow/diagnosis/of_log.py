@@ -7,7 +7,7 @@ from pathlib import Path
 from hpcflow.diagnosis import Diagnosis, fixes
 from hpcflow.diagnosis.evidence import Evidence, sift, weigh
 from hpcflow.diagnosis.fixes import Case
-from hpcflow.findings import InputError
+from hpcflow.findings import Finding, InputError
 from hpcflow.logfiles.scanner import Hit, scan
 from hpcflow.logfiles.signatures import LABEL, Signature, causes
 from hpcflow.sites.schema import Site
@@ -22,7 +22,13 @@ _CAUSE_OF_STATE = {
     "OUT_OF_MEMORY": "host-out-of-memory",
     "CANCELLED": "cancelled",
 }
-CAUSE_OF_PART = {"driver": "driver-too-old", "cuda": "cuda-library-missing", "cudnn": "cudnn-mismatch"}
+_CAUSE_OF_CODE = {
+    "gpu-too-new": "gpu-too-new",
+    "gpu-too-old": "gpu-too-old",
+    "driver-library-missing": "gpu-not-visible",
+    "driver-upgraded": "gpu-not-visible",
+}
+_CAUSE_OF_PART = {"driver": "driver-too-old", "cuda": "cuda-library-missing", "cudnn": "cudnn-mismatch"}
 _GPU_CAUSES = ("gpu-out-of-memory", "cudnn-mismatch")
 
 
@@ -73,7 +79,7 @@ def conclude(evidence: Evidence, case: Case) -> Diagnosis | None:
         # What a GPU's libraries say of a version that they cannot run is no help, but the rules may know.
         clash = next((found for found in fixes.clashes(case) if found.part in ("gpu", "driver")), None)
         if clash and name in _GPU_CAUSES:
-            name, message = CAUSE_OF_PART.get(clash.part) or gpu_cause(clash.message), clash.message
+            name, message = cause_of(clash), clash.message
     elif name == "python-exception":
         message += f": {re.sub(f'^{LABEL}', '', best.text)[:200]}"
     elif name == "node-failure" and "node" in case.facts:
@@ -87,9 +93,9 @@ def conclude(evidence: Evidence, case: Case) -> Diagnosis | None:
     )
 
 
-def gpu_cause(clash: str) -> str:
-    """For an error that the compatibility rules have with the GPU."""
-    return "gpu-too-new" if "too new" in clash else "gpu-too-old" if "its oldest" in clash else "gpu-not-visible"
+def cause_of(clash: Finding) -> str:
+    """For an error of the compatibility rules."""
+    return _CAUSE_OF_CODE.get(clash.code or "") or _CAUSE_OF_PART.get(clash.part, "gpu-not-visible")
 
 
 def _rank(name: str, best: Hit, case: Case) -> int | None:

@@ -1,6 +1,6 @@
 """Judges what the workers saw of their nodes."""
 
-from typing import Any
+from typing import Any, Literal
 
 from hpcflow.compat.on_machine import check_observed
 from hpcflow.compat.report import CudaReport
@@ -51,7 +51,8 @@ def judge_probe(result: Outcome, site: Site) -> CudaReport:
 
 
 def _softened(found: Finding) -> Finding:
-    return Finding(found.part, "note" if found.severity == "note" else "warning", found.message, found.fix)
+    severity: Literal["note", "warning"] = "note" if found.severity == "note" else "warning"
+    return Finding(found.part, severity, found.message, found.fix, code=found.code)
 
 
 def _from_trials(worker: Worker, tried: dict[str, Any]) -> list[Finding]:

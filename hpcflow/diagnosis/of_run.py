@@ -3,6 +3,7 @@
 import contextlib
 import re
 import shutil
+import signal
 from dataclasses import replace
 
 from hpcflow.diagnosis import Diagnosis, of_log
@@ -144,12 +145,10 @@ def _by_examination(attempt: Attempt, rank: int, case: Case, found: Diagnosis) -
     clash = next((finding for finding in (report.findings if report else []) if finding.severity == "error"), None)
     if clash is None:
         return replace(found, worker=rank)
-    absent = "libcuda.so" in clash.message or "upgraded" in clash.message
-    cause = "gpu-not-visible" if absent else of_log.CAUSE_OF_PART.get(clash.part) or of_log.gpu_cause(clash.message)
     fix = clash.fix
-    if clash.message.startswith("this job has no GPU"):  # It did ask for them.
+    if clash.code == "job-without-gpu":  # It did ask for them.
         fix = f"tell the site's staff that the node gave the job no GPU, then: {case.resume()}"
-    return replace(found, cause=cause, message=clash.message, worker=rank, fix=fix or found.fix)
+    return replace(found, cause=of_log.cause_of(clash), message=clash.message, worker=rank, fix=fix or found.fix)
 
 
 def _without_signature(result: Outcome, tail: list[str], log: str) -> Diagnosis:
@@ -159,7 +158,7 @@ def _without_signature(result: Outcome, tail: list[str], log: str) -> Diagnosis:
         return Diagnosis("refused", said[0], rank, (tail[-2],), said[1], log)
     what = f"worker {rank} failed ({result.cause})" if result.culprit else f"the job failed ({result.cause})"
     found = of_log.unknown(what, rank, tail, log if tail else None)
-    if "SIGKILL" in what:
+    if result.culprit and result.culprit.status.get("exit_code") == 128 + signal.SIGKILL:
         return replace(
             found, fix="the kernel sends SIGKILL when memory runs out: compare peak MiB in the summary with --mem"
         )

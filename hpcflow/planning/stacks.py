@@ -35,7 +35,9 @@ def choose_stack(request: Request, site: Site, gpu_node: NodeType | None) -> tup
             fix = f"use {flags}, which stands for: {working.commands}"
         raise HpcflowError(errors[0].part, "; ".join(found.message for found in errors), f"{fix}\n       or --force")
     forced = [warning(found.part, f"{found.message} (going on, as forced)") for found in errors]
-    return setup, forced + [Finding(f.part, f.severity, f.message, f.fix) for f in findings if f not in errors]
+    return setup, forced + [
+        Finding(f.part, f.severity, f.message, f.fix, code=f.code) for f in findings if f not in errors
+    ]
 
 
 def image_of(request: Request, site: Site) -> str | None:

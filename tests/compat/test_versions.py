@@ -182,3 +182,16 @@ def test_the_readme_shows_what_the_command_says(cli):
 def test_a_version_given_as_a_number_is_refused():
     with pytest.raises(hpcflow.HpcflowError, match="as text"):
         hpcflow.check_cuda(tensorflow=2.10)
+
+
+@pytest.mark.parametrize(
+    ("versions", "code"),
+    [
+        ({"tensorflow": "2.13", "cuda": "12.4"}, "cuda-mismatch"),
+        ({"tensorflow": "1.15", "gpu": "a100"}, "gpu-too-new"),
+        ({"tensorflow": "2.18", "gpu": "k80"}, "gpu-too-old"),
+        ({"tensorflow": "2.15", "driver": "440.33"}, "driver-too-old"),
+    ],
+)
+def test_an_error_has_a_code(versions, code):
+    assert code in [found.code for found in hpcflow.check_cuda(**versions).findings]
