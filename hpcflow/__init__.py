@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hpcflow.api.checking import check_cuda as check_cuda
-    from hpcflow.api.converting import make_tfrecords as make_tfrecords
     from hpcflow.api.environments import create_environment as create_environment
     from hpcflow.api.explaining import report as report
     from hpcflow.api.explaining import why as why
@@ -13,6 +12,7 @@ if TYPE_CHECKING:
     from hpcflow.api.handles import Sweep as Sweep
     from hpcflow.api.handles import list_runs as list_runs
     from hpcflow.api.handles import open_run as open_run
+    from hpcflow.api.make_tfrecords import make_tfrecords as make_tfrecords
     from hpcflow.api.mapping import map as map
     from hpcflow.api.packaging import container as container
     from hpcflow.api.starting import render as render
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "diagnosis": "Diagnosis",
     "api.checking": "check_cuda",
-    "api.converting": "make_tfrecords",
+    "api.make_tfrecords": "make_tfrecords",
     "api.environments": "create_environment",
     "api.explaining": "report why",
     "api.handles": "Run Sweep list_runs open_run",

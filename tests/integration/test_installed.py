@@ -29,6 +29,7 @@ def test_the_main_job_runs_from_an_installed_copy(laptop, source):
     assert "completed, 2 workers" in laptop("venv/bin/hpcflow", "run", "mnist", "--workers-per-node", "2").stdout
     laptop("venv/bin/hpcflow", "render", "mnist", "--cluster", "owens", "--out", "owens")
     assert "module load" in Path("owens/job.txt").read_text()
+    assert list(Path("venv").glob("lib/*/site-packages/hpcflow/py.typed"))
 
 
 def test_the_readmes_first_command_trains_in_a_fresh_clone(laptop):

@@ -1,17 +1,27 @@
 import io
+import json
+import subprocess
 from pathlib import Path
 
 import pictures
 import pytest
 from PIL import Image
-from tfrecord.reader import tfrecord_loader
 
 from hpcflow.worker.format import image_files
 from hpcflow.worker.format.problem import Problem
 from hpcflow.worker.workloads.resnet50 import shards
 
+# TensorFlow tests each record's checksums.
+READ = """
+import json, sys
+import tensorflow as tf
+examples = [tf.train.Example.FromString(one.numpy()).features.feature for one in tf.data.TFRecordDataset(sys.argv[1:])]
+print(json.dumps([(e["image/class/label"].int64_list.value[0], e["image/encoded"].bytes_list.value[0].hex())
+                  for e in examples]))
+"""
 
-def test_a_folder_as_people_keep_it_becomes_tfrecords(cli):
+
+def test_a_folder_as_people_keep_it_becomes_tfrecords(cli, worker_environment):
     folder = pictures.digits(Path("digits"), classes=2, each=10)
     for name in (".DS_Store", "0/._0-1.JPG", "0/Thumbs.db", "0/notes.txt", "1/cut.jpg"):
         (folder / name).write_bytes(b"\xff\xd8\xff")
@@ -22,9 +32,11 @@ def test_a_folder_as_people_keep_it_becomes_tfrecords(cli):
     found = shards.find(Path(result.stdout.strip()))
     assert (len(found.train), found.classes) == (3, ["0", "1"])
     assert sum(map(shards.count_records, found.train)) == found.examples
-    stored = [one for path in found.train + found.validation for one in tfrecord_loader(str(path), None)]
-    assert sorted(int(one["image/class/label"][0]) for one in stored) == [1] * 10 + [2] * 11
-    assert {Image.open(io.BytesIO(one["image/encoded"])).mode for one in stored} == {"RGB"}
+    stored = json.loads(
+        subprocess.check_output([worker_environment / "bin/python", "-c", READ, *found.train, *found.validation])
+    )
+    assert sorted(label for label, _ in stored) == [1] * 10 + [2] * 11
+    assert {Image.open(io.BytesIO(bytes.fromhex(jpeg))).mode for _, jpeg in stored} == {"RGB"}
     assert cli("data", "tfrecords", "digits").returncode == 2
 
 

@@ -7,6 +7,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from hpcflow import tfrecord_files
 from hpcflow.api.preparing import PathLike, tell
 from hpcflow.findings import InputError, refusing, warning
 from hpcflow.runs import writer
@@ -52,21 +53,16 @@ def make_tfrecords(
 
 
 def _write(path: Path, images: image_files.Labelled, names: list[str]) -> list[Path]:
-    from tfrecord import TFRecordWriter
-
-    writer, broken = TFRecordWriter(str(path)), []
-    try:
+    broken = []
+    with path.open("wb") as file:
         for image, label in images:
             if (jpeg := _as_jpeg(image)) is None:
                 broken.append(image)
                 continue
-            texts = {"encoded": jpeg[0], "format": b"JPEG", "colorspace": b"RGB", "filename": os.fsencode(image.name)}
-            texts["class/synset"] = os.fsencode(names[label])
-            numbers = {"width": jpeg[1], "height": jpeg[2], "channels": 3, "class/label": label + 1}
-            kinds = {"byte": texts, "int": numbers}
-            writer.write({f"image/{key}": (value, kind) for kind, part in kinds.items() for key, value in part.items()})  # type: ignore[attr-defined]
-    finally:
-        writer.close()
+            features: dict[str, bytes | int] = {"encoded": jpeg[0], "format": b"JPEG", "colorspace": b"RGB"}
+            features |= {"filename": os.fsencode(image.name), "class/synset": os.fsencode(names[label])}
+            features |= {"width": jpeg[1], "height": jpeg[2], "channels": 3, "class/label": label + 1}
+            file.write(tfrecord_files.record({f"image/{key}": value for key, value in features.items()}))
     return broken
 
 
