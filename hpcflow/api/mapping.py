@@ -6,20 +6,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hpcflow import interrupts
+from hpcflow import interrupts, tasks
 from hpcflow.api.handles import Run
 from hpcflow.api.preparing import PathLike, Pool, Prepared, log, prepare
 from hpcflow.api.starting import start, waited
 from hpcflow.api.submitting import check_idle, confirm, renew_runtime, submit
 from hpcflow.config import with_defaults
 from hpcflow.findings import InputError, choose_from
-from hpcflow.planning import workloads
 from hpcflow.planning.resources import pool_options
 from hpcflow.runs import lookup, snapshot, writer
 from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.lock import exclusively
 from hpcflow.runs.mirror import Mirror
 from hpcflow.sites.loader import load_site
+from hpcflow.tasks.paths import anchored
 
 
 @interrupts.undone_if_cut_short()
@@ -41,9 +41,7 @@ def map(
         args = ["--model", _model(model), *args]
     site = load_site(with_defaults(options).cluster)
     options = options | pool_options(site, workers, options)
-    pool = Pool(
-        workloads.anchored(os.fspath(inputs)), _function_in(function, name) if workloads.is_script(function) else None
-    )
+    pool = Pool(anchored(os.fspath(inputs)), _function_in(function, name) if tasks.names_a_script(function) else None)
     prepared = prepare(function, args, options, starts_here=True, pool=pool)
     earlier = _earlier(prepared, out)
     if earlier is None:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from hpcflow import tasks
 from hpcflow.api.preparing import PathLike, prepare, tell
 from hpcflow.findings import InputError
-from hpcflow.planning import workloads
 from hpcflow.planning.plan import Plan
 from hpcflow.runs import writer
 from hpcflow.runs.folder import RunFolder
@@ -24,8 +24,9 @@ def container(workload: PathLike, args: Sequence[object] = (), *, out: PathLike,
     """Write a Compose file, a Dockerfile, an Apptainer definition and the run.sh that all three start."""
     workload, words = os.fspath(workload), list(map(str, args))
     site = load_site(options.pop("cluster", None) or "local")
+    built_in = tasks.built_in(workload)
     has_data = any(word.partition("=")[0] == "--data" for word in words)
-    takes_data = workloads.is_built_in(workload) and "--data" in workloads.own_options(workload)
+    takes_data = built_in is not None and "--data" in built_in.options()
     words += ["--data", "/data"] * (takes_data and not has_data and "--synthetic" not in words)
     gpus = options.pop("gpus_per_node", options.get("workers_per_node") or 1)
     sizes = {"gpu": gpus, "cpu": 0} if gpus else {"cpu": 0}

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hpcflow import tasks
 from hpcflow.backends.setup import check_passed_variables
 from hpcflow.compat.observation import observe, observe_image
 from hpcflow.compat.on_machine import check_image, hosts_of
 from hpcflow.config import with_defaults
-from hpcflow.findings import Finding, HpcflowError, InputError, note, refusing, warning
+from hpcflow.findings import Finding, HpcflowError, InputError, note, warning
 from hpcflow.options import Options
-from hpcflow.planning import containers, workloads
+from hpcflow.planning import containers
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.points import Point, as_arguments
 from hpcflow.planning.request import Request
@@ -25,7 +26,7 @@ from hpcflow.runs.snapshot import Snapshot
 from hpcflow.sites.loader import load_site
 from hpcflow.sites.schema import Site
 from hpcflow.slurm import commands
-from hpcflow.worker.format import items
+from hpcflow.tasks.paths import anchored
 from hpcflow.worker.format.conventions import cpu_allowed
 from hpcflow.worker.format.parser import MOUNTED
 from hpcflow.worker.format.programs import nvidia_smi
@@ -60,14 +61,14 @@ def prepare(
     """A plan, or one for each of a sweep's points. Writes nothing. `packed_for` is the inside of a container."""
     if isinstance(args, str):
         raise InputError("workload", "args is one string", 'pass a list, such as ["--epochs", "2"]')
-    workloads.check_name(workload, maps=pool is not None)
+    tasks.check_name(workload, maps=pool is not None)
     options = _anchored(with_defaults(given))
     options = options.model_copy(update={"cluster": "local", "nodes": None}) if packed_for else options
     site = packed_for or load_site(options.cluster)
     if given.get("ssh") and site.scheduler != "slurm":
         raise InputError("ssh", f"--ssh needs a Slurm cluster, and {site.title} is none", "add --cluster")
     ssh = options.ssh if site.scheduler == "slurm" else None
-    code = snapshot.take(workload) if workloads.is_script(workload) else None
+    code = snapshot.take(workload) if tasks.names_a_script(workload) else None
     wanted, provided = read_requirements(Path(options.requirements).expanduser()) if options.requirements else ([], [])
     image = None if ssh else _looked_into(options.image, site)
     request = Request(
@@ -80,7 +81,7 @@ def prepare(
         function=pool.function if pool else None,
     )
     settings: Sequence[Point | None] = points or [None]
-    each = [workloads.checked_arguments(workload, [*map(str, args), *as_arguments(one or {})]) for one in settings]
+    each = [_checked(request, [*map(str, args), *as_arguments(one or {})]) for one in settings]
     plans = []
     for point, arguments in zip(settings, each, strict=True):
         own = request.model_copy(update={"arguments": arguments, "settings": point})
@@ -93,7 +94,7 @@ def prepare(
     )
     try:
         if not packed_for:
-            _check_inputs(workload, each[0], pool)
+            request.task.check_files(each[0])
     except InputError as failure:
         if site.scheduler != "slurm" or (starts_here and not ssh and commands.available()):
             raise
@@ -103,19 +104,23 @@ def prepare(
     return Prepared(plans, code, findings, ssh)
 
 
+def _checked(request: Request, arguments: Sequence[str]) -> tuple[str, ...]:
+    if sum(map(len, arguments)) > 64_000 or any("\0" in word for word in arguments):
+        raise InputError("workload", "the arguments hold a NUL or exceed 64,000 characters", "shorten or retype them")
+    return request.task.checked(arguments)
+
+
 def _with_mounts(request: Request) -> Request:
-    arguments, mounts = workloads.mounted(request.workload, request.arguments)
-    if request.inputs:
-        mounts["inputs"] = request.inputs
-    inputs = request.inputs and f"{MOUNTED}/inputs"
+    """For a place that has none of this machine's paths."""
+    mounts: dict[str, str] = {}
+
+    def mount(option: str, path: str) -> str:
+        mounts[option.lstrip("-")] = anchored(path)
+        return f"{MOUNTED}/{option.lstrip('-')}"
+
+    arguments = request.task.with_paths(request.arguments, mount)
+    inputs = request.inputs and mount("inputs", request.inputs)
     return request.model_copy(update={"arguments": arguments, "mounts": mounts, "inputs": inputs})
-
-
-def _check_inputs(workload: str, arguments: Sequence[str], pool: Pool | None) -> None:
-    workloads.check_inputs(workload, arguments)
-    with refusing("data"):
-        if pool:
-            items.listed(Path(pool.inputs).expanduser(), only_images=pool.function is None)
 
 
 def _remarks(plan: Plan, options: Options) -> Iterator[Finding]:

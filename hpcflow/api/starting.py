@@ -5,14 +5,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hpcflow import interrupts
+from hpcflow import interrupts, tasks
 from hpcflow.api.handles import Run, Sweep
 from hpcflow.api.preparing import PathLike, Prepared, log, prepare, tell
 from hpcflow.api.submitting import check_idle, confirm, send_through, submit
 from hpcflow.config import with_defaults
 from hpcflow.findings import InputError
 from hpcflow.lifecycle.outcome import outcome, outcomes
-from hpcflow.planning import workloads
 from hpcflow.runs import lookup, writer
 from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.lock import exclusively
@@ -53,7 +52,7 @@ def run(
     Unless `wait` says otherwise, a local run is waited for and a cluster's is not.
     """
     workload, dependency = os.fspath(workload), _job_to_wait_for(after)
-    existing = None if workloads.is_built_in(workload) else lookup.at(Path(os.path.expanduser(workload)).absolute())
+    existing = None if tasks.built_in(workload) else lookup.at(Path(os.path.expanduser(workload)).absolute())
     if isinstance(existing, SweepFolder):
         raise InputError("run", f"{existing.shell_path} is a sweep", "start it with `resume`")
     if not existing:

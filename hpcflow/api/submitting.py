@@ -130,9 +130,8 @@ def replan(folders: Sequence[RunFolder], given: dict[str, Any], sweep: SweepFold
         raise InputError("usage", f"a run cannot be resumed with another {other[0]}", "start a new run")
     if sweep and sweep.scales and (sizes := {"nodes", "workers_per_node", "gpus_per_node"} & set(changes)):
         raise InputError("usage", f"a scaling study cannot be resumed with another {sizes.pop()}", "start a new one")
-    if folders[0].plan.inputs:  # Or a pool would get the GPUs that a training does.
-        changes.setdefault("gpus_per_node", folders[0].plan.gpus_per_node)
-        changes.setdefault("workers_per_node", changes["gpus_per_node"] or folders[0].plan.workers_per_node)
+    first = folders[0].plan
+    changes = first.task.resized(changes, first.gpus_per_node, first.workers_per_node)
     plans = []
     for folder in folders:
         old = folder.plan

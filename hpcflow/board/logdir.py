@@ -29,19 +29,21 @@ class Logdir:
             for attempt in folder.attempts():
                 for rank in range(attempt.workers or 0):
                     worker = attempt.worker(rank)
-                    self._mirror(worker, self._path / name / worker.relative_to(folder.path), bool(folder.plan.script))
+                    self._mirror(
+                        worker, self._path / name / worker.relative_to(folder.path), folder.plan.task.users_code
+                    )
 
-    def _mirror(self, worker: Path, target: Path, is_script: bool) -> None:
+    def _mirror(self, worker: Path, target: Path, users_code: bool) -> None:
         events = list(worker.rglob("*tfevents*"))
         for path in (path for path in events if not path.name.startswith(".")):
             link = target / path.relative_to(worker)
             if not link.is_symlink():
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(path)
-        if is_script and (worker / records.METRICS).exists():
+        if users_code and (worker / records.METRICS).exists():
             while lines := self._tail.new_lines(worker / records.METRICS):
                 self._write(target / "logged", [_parsed(line) for line in lines.splitlines()])
-        elif is_script and not events:
+        elif users_code and not events:
             self._write(target / "printed", script_logs.records_of(worker)[self._written.get(target / "printed", 0) :])
 
     def _write(self, folder: Path, new: list[dict[str, Any]]) -> None:

@@ -84,17 +84,10 @@ def _regrouped(words: list[str]) -> list[str]:
     end = words.index("--") if "--" in words else len(words)
     if end < 3 or words[0] not in ("run", "render", "sweep", "scale", "container"):
         return words
-    from hpcflow.planning import workloads
+    from hpcflow import tasks
 
-    name = next(
-        (
-            word
-            for before, word in itertools.pairwise(words[:end])
-            if workloads.is_built_in(word) and not before.startswith("-")
-        ),
-        None,
-    )
-    theirs = workloads.own_options(name) if name else {}
+    named = (tasks.built_in(word) for before, word in itertools.pairwise(words[:end]) if not before.startswith("-"))
+    theirs = next((workload.options() for workload in named if workload), {})
     theirs.pop("--allow-cpu", None)  # Ours too.
     ours, moved, rest = [], [], iter(words[:end])
     for word in rest:

@@ -102,11 +102,10 @@ def _warned(attempt: Attempt) -> Evidence:
 
 def _stall(folder: RunFolder, result: Outcome, case: Case, timed_out: bool = False) -> Evidence:
     stall, verdict = stalls.find(folder, result), result.attempt and result.attempt.stalled
-    if stall and stall.kind == "left" and not verdict:
-        # Rank 0 may well go on alone for a while, and ranks that never meet wait for nobody.
-        meet = not folder.plan.script or folder.plan.script.distributes_with
-        if not meet or stall.seconds < (_WAITED_SECONDS if timed_out else stalls.IDLE_SECONDS):
-            stall = None
+    # Rank 0 may well go on alone for a while, and ranks that never meet wait for nobody.
+    patience = _WAITED_SECONDS if timed_out else stalls.IDLE_SECONDS
+    if stall and stall.kind == "left" and not verdict and (folder.plan.task.alone or stall.seconds < patience):
+        stall = None
     if stall and stall.worker is not None:
         case.facts["missing"] = str(stall.worker)
     texts = [stall.text] if stall and not stall.hits else []

@@ -35,7 +35,7 @@ def find(folder: RunFolder, result: Outcome) -> Stall | None:
     """While the job runs, or as it stood when it was ended."""
     if not result.attempt or (result.culprit and result.culprit.state == "failed"):
         return None
-    left = None if folder.plan.inputs else _left(result)  # A pool's ranks leave when no input is left.
+    left = _left(result) if folder.plan.task.averages else None  # Otherwise no rank waits for another.
     return _by_horovod(result.attempt, result) or _idle(result, frozen=True) or left or _idle(result, frozen=False)
 
 

@@ -4,11 +4,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from hpcflow import tasks
 from hpcflow.compat.recipes import Recipe
 from hpcflow.findings import Finding
 from hpcflow.planning.containers import Container
-from hpcflow.planning.request import Script
 from hpcflow.sites.schema import Cloud, NodeType, Rates
+from hpcflow.tasks.script import Source
+from hpcflow.tasks.task import Task
 
 FORMAT = 1
 
@@ -47,7 +49,7 @@ class Plan(BaseModel):
     reasons: dict[str, str]
     findings: tuple[Finding, ...]
 
-    script: Script | None = None
+    script: Source | None = None
     settings: dict[str, str] | None = None  # of a sweep's point
     user_variables: dict[str, str | None] = {}  # None is passed on from the submitter, and never stored
     packages: tuple[str, ...] = ()  # installed over the environment
@@ -60,6 +62,10 @@ class Plan(BaseModel):
     mounts: dict[str, str] = {}  # the files, where it was planned, that stand behind each mounted/NAME
     max_requeues: int = 0
     options: dict[str, Any] = {}  # as they were asked for, so that `resume` can plan again
+
+    @property
+    def task(self) -> Task:
+        return tasks.choose(self.workload, self.script, self.inputs, self.function)
 
     @property
     def workers(self) -> int:

@@ -41,12 +41,7 @@ def remarks(request: Request, site: Site, shape: Shape, account: str | None) -> 
     for argument in secrets.among_arguments(request.arguments):
         message = f"the argument {argument} looks like a secret, and is stored in job.txt and plan.json as it is"
         yield warning("script", message, "export it, pass it on with --env NAME, and read it from os.environ")
-    workers = shape.nodes * shape.workers_per_node
-    if request.script and workers > 1 and not (request.script.distributes_with or request.inputs):
-        message = (
-            f"{request.script.entry} shows no sign of being distributed, so each of {workers} workers would train alone"
-        )
-        yield warning("script", message, "ask for one worker, or use Horovod or MultiWorkerMirroredStrategy")
+    yield from request.task.remarks(shape.nodes * shape.workers_per_node)
     if site.scheduler != "slurm":
         names = (
             *["time"] * (not site.is_cloud),

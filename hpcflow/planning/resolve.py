@@ -9,7 +9,6 @@ from hpcflow.compat.numbers import Number
 from hpcflow.compat.recipes import MPICH_WHEEL_UNDER_SRUN, pins, recipe_for
 from hpcflow.findings import InputError
 from hpcflow.options import Options
-from hpcflow.planning import workloads
 from hpcflow.planning.containers import Container, container_for
 from hpcflow.planning.directives import directives
 from hpcflow.planning.launchers import launcher_for
@@ -31,19 +30,20 @@ def resolve(request: Request, site: Site) -> Plan:
         raise InputError("environment", f"both {given[0]} and {given[1]} were given", "leave out one")
     if request.image and request.packages:
         raise InputError("environment", "--requirements cannot be installed into an image", "build them into it")
+    task = request.task
     shape, offer = fit(request, site)
     setup, compatibility = choose_stack(request, site, offer.node if shape.gpus_per_node else None)
     engine, engine_reason = choose_engine(request, Number(setup.tensorflow), setup.stack.engine)
     mpi = site.mpi if engine == "horovod" else None
     recipe = recipe_for(setup.tensorflow, setup.stack, mpi, gpus=shape.gpus_per_node > 0)
-    _check_workload(request, Number(setup.tensorflow))
+    task.check_tensorflow(request.arguments, Number(setup.tensorflow))
     container = container_for(request.image, site, shape.gpus_per_node > 0) if request.image else None
     modules = _modules(site, setup.stack, mpi, shape)
     arguments = (*_recipe(request, site, shape), *request.arguments)
     python = "python3" if container else "python"  # `python` is what enters the container.
     on_slurm = site.scheduler == "slurm"
     account = request.account or site.defaults.account
-    job_name = request.job_name or (request.script.entry[:-3] if request.script else request.workload)
+    job_name = request.job_name or task.job_name
     kind, launcher = launcher_for(site, mpi, shape, offer, container is not None)
     requeues = (10 if request.max_requeues is None else request.max_requeues) if on_slurm else 0
 
@@ -77,7 +77,7 @@ def resolve(request: Request, site: Site) -> Plan:
     # A requirement must not bring a numpy that our TensorFlow cannot import.
     guarded = pins(setup.tensorflow) if request.packages and not (request.venv or request.conda) else []
     return Plan(
-        workload=request.script.entry if request.script else request.workload,
+        workload=task.name,
         arguments=arguments,
         job_name=job_name,
         site=site.name,
@@ -107,7 +107,7 @@ def resolve(request: Request, site: Site) -> Plan:
             "hpcflow.worker.supervisor",
             python,
             "-m",
-            *_program(request),
+            *task.program,
             *arguments,
         ),
         reasons=reasons(request, site, shape, offer) | {"engine": engine_reason},
@@ -128,13 +128,6 @@ def resolve(request: Request, site: Site) -> Plan:
     )
 
 
-def _program(request: Request) -> tuple[str, ...]:
-    script = request.script and f"code/{request.script.entry}"
-    if request.inputs:
-        return "hpcflow.worker.pool", request.inputs, f"{script}:{request.function}" if script else request.workload
-    return ("hpcflow.worker.script", script) if script else (workloads.module_of(request.workload),)
-
-
 def _check_cloud(request: Request, site: Site) -> None:
     if (request.nodes or 1) > 1 and not (request.inputs and site.cloud.pools):
         message = f"{site.title} gives a job one machine, with no network to others, so it cannot train across nodes"
@@ -148,15 +141,6 @@ def _check_cloud(request: Request, site: Site) -> None:
     if secret := next((entry for entry in request.env if "=" not in entry), None):
         message = f"{site.title} would store the value of {secret} with the job"
         raise InputError("environment", message, f"if it is no secret, give --env {secret}=VALUE")
-
-
-def _check_workload(request: Request, tensorflow: Number) -> None:
-    oldest = Number(
-        "2.4" if {"bf16", "fp16"} & {word.rpartition("=")[2].lower() for word in request.arguments} else "1.9"
-    )
-    if request.workload in ("resnet50", "finetune", "label") and tensorflow < oldest:
-        message = f"with these arguments, {request.workload} needs TensorFlow {oldest} or newer, not {tensorflow}"
-        raise InputError("tensorflow", message, "use a newer --tensorflow")
 
 
 def _recipe(request: Request, site: Site, shape: Shape) -> list[str]:

@@ -148,13 +148,12 @@ def _shape(request: Request, site: Site, offers: list[Offer]) -> Shape:
     if gpus is None:
         usual = next((offer.gpus for offer in sorted(offers, key=_is_shared) if offer.gpus), 0)
         usual = min(usual, 1) if site.is_cloud else usual  # Each is paid for.
-        lone_script = request.script and not request.script.distributes_with
-        gpus = (workers or (1 if lone_script else usual)) if usual else 0
+        gpus = (workers or (1 if request.task.alone else usual)) if usual else 0
         if not workers:
             gpus = max(gpus, min((offer.partition.min_gpus for offer in offers if offer.gpus), default=0))
-            workers = 1 if lone_script else None
+            workers = 1 if request.task.alone else None
     # One process of a user's may drive all of its node's GPUs, as MirroredStrategy does.
-    if gpus and workers and gpus != workers and not (request.script and workers == 1):
+    if gpus and workers and gpus != workers and not (request.task.users_code and workers == 1):
         raise InputError(
             "limits",
             f"each worker takes one GPU, but --workers-per-node is {workers} and --gpus-per-node is {gpus}",

@@ -79,7 +79,7 @@ def _release(request: Request, site: Site, gpu_node: NodeType | None) -> Number:
     typed = request.tensorflow or next((installed[name] for name in _PACKAGES if name in installed), None)
     default = Number(site.defaults.tensorflow)
     if typed is None:
-        by_strategy = request.script is not None and request.script.distributes_with == "tf"
+        by_strategy = request.task.uses == "tf"
         if request.engine != "tf" and not (by_strategy and default < FIRST_WITH_STRATEGY):
             return default
         setups = (on_site.set_up(site, Combination(release)) for release in reversed(tables.builds()))
@@ -98,14 +98,14 @@ def _release(request: Request, site: Site, gpu_node: NodeType | None) -> Number:
 
 def choose_engine(request: Request, tensorflow: Number, only: str | None = None) -> tuple[str, str]:
     """The engine, and the reason for it. `only` is the one that the site's image has."""
-    row, uses = tables.horovod_row(tensorflow), request.script and request.script.distributes_with
+    row, uses = tables.horovod_row(tensorflow), request.task.uses
     if only == "tf" and "horovod" in (request.engine, uses):
         raise InputError("horovod", "the site's image has no Horovod", "name one that has, with --image")
     if only:
         engine, reason = only, "the site's image has no other"
     elif request.engine:
         engine, reason = request.engine, "asked for"
-    elif uses and not request.inputs:
+    elif uses and request.task.averages:
         engine, reason = ("tf", "the script uses tf.distribute") if uses == "tf" else ("horovod", "the script uses MPI")
     elif not row["oldest"]:
         engine, reason = "tf", f"Horovod cannot train on TensorFlow {tensorflow}: {row['remark']}"
@@ -118,7 +118,7 @@ def choose_engine(request: Request, tensorflow: Number, only: str | None = None)
         raise HpcflowError("horovod", message, "use --tensorflow 2.15.1" + ("" if uses else ", or --engine tf"))
     if engine == "tf" and uses == "horovod":
         raise InputError("horovod", f"{request.workload} uses Horovod, which --engine tf lacks", "leave out --engine")
-    if engine == "tf" and not (request.script or request.inputs) and tensorflow < FIRST_WITH_STRATEGY:
+    if engine == "tf" and request.task.averages and request.task.joins and tensorflow < FIRST_WITH_STRATEGY:
         message = f"the tf engine needs TensorFlow {FIRST_WITH_STRATEGY} or newer, not {tensorflow} ({reason})"
         raise InputError("horovod", message, "use --engine horovod, or a newer --tensorflow")
     return engine, reason

@@ -34,7 +34,7 @@ class RunContent:
         self.diagnosis: Diagnosis = diagnose_run(self.folder, self.result)
         self.curve, self.x = present(summary([self.folder], "epoch", [self.result])), "epoch"
         if not self.curve and self.result.attempt:
-            steps = metrics.thinned(metrics.logged(self.result.attempt.worker(0), self.folder.plan.script is not None))
+            steps = metrics.thinned(metrics.logged(self.result.attempt.worker(0), self.folder.plan.task.users_code))
             self.x = "step" if steps and all("step" in record for record in steps) else "record"
             self.curve = steps
 

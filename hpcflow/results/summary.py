@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from hpcflow.findings import InputError, choose_from, refusing
+from hpcflow.findings import InputError, choose_from
 from hpcflow.lifecycle.outcome import Outcome, Worker, outcomes
 from hpcflow.results import efficiency
 from hpcflow.results.metrics import History, history
@@ -74,7 +74,7 @@ def _histories(folder: RunFolder, result: Outcome, by_epoch: bool = False) -> li
     """`by_epoch` also adds the ranks that only an earlier, larger attempt had."""
     attempts = folder.attempts() if result.attempt else []
     ranks = max([len(result.workers), *(attempt.workers or 0 for attempt in attempts if by_epoch)])
-    return [history(attempts, rank, folder.plan.script is not None, by_epoch) for rank in range(ranks)]
+    return [history(attempts, rank, folder.plan.task.users_code, by_epoch) for rank in range(ranks)]
 
 
 def _training(result: Outcome, rank: int) -> Row:
@@ -113,11 +113,10 @@ def _by_epoch(folder: RunFolder, result: Outcome) -> list[Row]:
     return rows
 
 
-@refusing("run")
 def _by_item(folder: RunFolder, result: Outcome) -> list[Row]:
-    if not folder.plan.inputs:
+    table = folder.plan.task.items(folder.path, over=result.finished)
+    if table is None:
         raise InputError("summary", f"{folder.shell_path} is no `map`, so it has no items", "leave out --by item")
-    table = items.rows(folder.path, over=result.finished)
     names = items.columns_of(table)
     return [{name: row.get(name) for name in names} for row in table]
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 
 from hpcflow.findings import Finding, InputError, warning
 from hpcflow.options import is_one_line
-from hpcflow.planning.request import Script
+from hpcflow.tasks.script import Source
 from hpcflow.worker.format import folders, modes
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ Ignores = list[tuple[Path, "GitIgnoreSpec"]]
 class Snapshot:
     root: Path
     files: list[Path]
-    script: Script
+    script: Source
     findings: list[Finding]
 
     def copy_to(self, target: Path) -> None:
@@ -71,7 +71,7 @@ def take(typed: str) -> Snapshot:
     kind = next((kind for kind, sign in _SIGNS.items() if re.search(sign, reached)), None)
     commit = _git(path.parent, "rev-parse", "--verify", "HEAD")
     dirty = bool(_git(path.parent, "status", "--porcelain", "--untracked-files=no")) if commit else None
-    script = Script(entry=path.name, distributes_with=kind, git_commit=commit, git_dirty=dirty)
+    script = Source(entry=path.name, distributes_with=kind, git_commit=commit, git_dirty=dirty)
     return Snapshot(path.parent, files, script, findings)
 
 

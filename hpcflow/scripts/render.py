@@ -13,7 +13,6 @@ from jinja2.bccache import Bucket
 from hpcflow.bash import quoting
 from hpcflow.compat.recipes import uv_install
 from hpcflow.planning.plan import Plan
-from hpcflow.planning.workloads import staging_arguments
 from hpcflow.shipped import JOBSCRIPTS
 
 
@@ -32,7 +31,7 @@ def command_lines(plan: Plan) -> str:
 
 
 def setup_script(plan: Plan) -> str:
-    staging = staging_arguments(plan.workload, plan.arguments)
+    staging = plan.task.staging(plan.arguments)
     return _render("setup.sh.j2", plan=plan, recipe=plan.recipe, staging=staging)
 
 

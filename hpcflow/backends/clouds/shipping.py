@@ -11,7 +11,6 @@ from pathlib import Path
 from hpcflow.backends.clouds.provider import Job, Provider
 from hpcflow.backends.setup import cache_folder
 from hpcflow.findings import HpcflowError, refusing
-from hpcflow.planning import workloads
 from hpcflow.planning.plan import Plan
 from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.mirror import Mirror
@@ -24,7 +23,7 @@ _log = logging.getLogger("hpcflow")
 
 def _sources(plan: Plan) -> dict[str, str]:
     """Each mount with its path here. Downloads are among them, as the container may have no internet."""
-    staged = workloads.staged(plan.workload, plan.arguments)
+    staged = plan.task.downloads_to(plan.arguments)
     return plan.mounts | ({f"{records.CACHE}/{staged}": str(cache_folder() / staged)} if staged else {})
 
 
@@ -75,8 +74,8 @@ def upload(folder: RunFolder, job: Job, provider: Provider) -> None:
 
 
 def _stage(plan: Plan) -> None:
-    if workloads.staged(plan.workload, plan.arguments):
-        command = [sys.executable, *workloads.staging_arguments(plan.workload, plan.arguments)]
+    if plan.task.downloads_to(plan.arguments):
+        command = [sys.executable, *plan.task.staging(plan.arguments)]
         variables = os.environ | {"HPCFLOW_CACHE_DIR": str(cache_folder())}
         if subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, stdout=2).returncode:
             raise HpcflowError("setup", "what the workload needs could not be fetched, so nothing was submitted")

@@ -1,8 +1,21 @@
-"""The built-in workloads. Each has an `arguments` module, which the launcher reads too.
+"""The built-in workloads. Each is a module or package here that runs with `python -m`, and a row of WORKLOADS."""
 
-That module has `parser`, `parse`, `check_inputs`, and `PATHS`, the options that name files.
-"""
+from typing import NamedTuple
 
-NAMES = ("mnist", "resnet50", "finetune", "probe")  # Each runs with `python -m`.
-FOR_MAP = ("label",)  # Each has a `function` module.
-STAGED = ("mnist", "finetune")  # Each has a `staging` module, for setup.sh, and `arguments.staged`.
+
+class Row(NamedTuple):
+    #: The module with `parser`, `parse`, `check_inputs` and `PATHS`, the options that name files. The launcher imports
+    #: it too, so it must not import TensorFlow.
+    arguments: str
+    staged: bool = False  # It has a `staging` module, for setup.sh, and `arguments.staged`.
+    for_map: bool = False  # It is not run itself, but has a `function` module.
+    oldest_tensorflow: str = ""
+
+
+WORKLOADS = {
+    "mnist": Row("mnist.arguments", staged=True),
+    "resnet50": Row("resnet50.arguments", oldest_tensorflow="1.9"),
+    "finetune": Row("finetune.arguments", staged=True, oldest_tensorflow="1.9"),
+    "probe": Row("probe.arguments"),
+    "label": Row("label.arguments", for_map=True, oldest_tensorflow="1.9"),
+}
