@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
 
 from hpcflow import secrets
+from hpcflow.kinds import EngineName
 from hpcflow.sites.schema import Module
 from hpcflow.slurm.times import format_time, parse_seconds, parse_time
 
@@ -94,7 +95,7 @@ class Options(BaseModel):
     cuda: str | None = Field(
         default=None, description="One of the site's CUDA versions. Default: the one that fits the TensorFlow."
     )
-    engine: Literal["horovod", "tf"] | None = Field(
+    engine: EngineName | None = Field(
         default=None,
         description="What distributes the training. Default: Horovod wherever it works. "
         "tf alone means the newest TensorFlow.",

@@ -14,9 +14,9 @@ from hpcflow.compat.on_site import check_site
 from hpcflow.compat.report import CudaReport, check_versions
 from hpcflow.config import with_defaults
 from hpcflow.diagnosis.of_probe import judge_probe
+from hpcflow.environments import containers
 from hpcflow.findings import InputError
 from hpcflow.lifecycle.outcome import outcome
-from hpcflow.planning import containers
 from hpcflow.planning.resources import probe_options
 from hpcflow.runs.folder import RunFolder
 from hpcflow.sites.loader import load_site

@@ -12,7 +12,7 @@ from hpcflow.api.preparing import prepare, tell
 from hpcflow.backends.setup import build_environment
 from hpcflow.findings import InputError, choose_from
 from hpcflow.planning.plan import Plan
-from hpcflow.scripts import render
+from hpcflow.planning.setup_script import cache_location
 
 
 def create_environment(**options: Any) -> Path:
@@ -25,9 +25,7 @@ def create_environment(**options: Any) -> Path:
 def environments(options: dict[str, Any]) -> dict[str, Path]:
     """Those in the cache that a run with these options would use."""
     plan: Plan = prepare("probe", (), options, starts_here=False).plans[0]
-    script = (
-        render.location_script(plan.model_copy(update={"modules": (), "conda": None})) + 'echo "$HPCFLOW_CACHE_DIR"'
-    )
+    script = "\n".join([*cache_location(plan), 'echo "$HPCFLOW_CACHE_DIR"'])
     cache = Path(os.fsdecode(subprocess.check_output(["bash", "-c", script]).rstrip(b"\n")))
     return {path.name: path for path in sorted(cache.glob("environments/*")) if path.is_dir()}
 

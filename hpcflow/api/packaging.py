@@ -11,6 +11,7 @@ from hpcflow import tasks
 from hpcflow.api.preparing import PathLike, prepare, tell
 from hpcflow.findings import InputError
 from hpcflow.planning.plan import Plan
+from hpcflow.planning.setup_script import environment_script
 from hpcflow.runs import writer
 from hpcflow.runs.folder import RunFolder
 from hpcflow.scripts import render
@@ -46,7 +47,7 @@ def container(workload: PathLike, args: Sequence[object] = (), *, out: PathLike,
         for device, prepared in each.items():
             (source / device).mkdir()
             writer.write_plan(RunFolder(source / device), prepared.plans[0])
-        (source / "build.sh").write_text(f"#!/bin/bash\n{render.environment_script(plan)}", encoding="utf-8")
+        (source / "build.sh").write_text(f"#!/bin/bash\n{environment_script(plan)}", encoding="utf-8")
         values = _values(plan, site, list(each), plan.mounts["data"] if has_data and plan.mounts else "./data")
         for name in ("docker-compose.yml", "apptainer.def", "application/Dockerfile", "application/src/run.sh"):
             (path / name).write_text(render.container_file(Path(name).name, plan, values), encoding="utf-8")

@@ -1,6 +1,5 @@
 """Reads all that planning needs from disk, and tells the user what the checks found."""
 
-import contextlib
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,14 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hpcflow import tasks
+from hpcflow import engines, environments, tasks
 from hpcflow.backends.setup import check_passed_variables
-from hpcflow.compat.observation import observe, observe_image
-from hpcflow.compat.on_machine import check_image, hosts_of
 from hpcflow.config import with_defaults
+from hpcflow.environments import containers
+from hpcflow.environments.environment import Observed
 from hpcflow.findings import Finding, HpcflowError, InputError, note, warning
 from hpcflow.options import Options
-from hpcflow.planning import containers
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.points import Point, as_arguments
 from hpcflow.planning.request import Request
@@ -70,13 +68,14 @@ def prepare(
     ssh = options.ssh if site.scheduler == "slurm" else None
     code = snapshot.take(workload) if tasks.names_a_script(workload) else None
     wanted, provided = read_requirements(Path(options.requirements).expanduser()) if options.requirements else ([], [])
-    image = None if ssh else _looked_into(options.image, site)
+    own = None if ssh else environments.named(options, site, gpus=False)
+    seen = own.look() if own else None
     request = Request(
         **dict(options),
         workload=workload,
         script=code.script if code else None,
         packages=tuple(map(str, wanted)),
-        installed=image["packages"] if image else None if ssh else _installed(options),
+        installed=seen["packages"] if seen else None,
         inputs=pool.inputs if pool else None,
         function=pool.function if pool else None,
     )
@@ -84,14 +83,12 @@ def prepare(
     each = [_checked(request, [*map(str, args), *as_arguments(one or {})]) for one in settings]
     plans = []
     for point, arguments in zip(settings, each, strict=True):
-        own = request.model_copy(update={"arguments": arguments, "settings": point})
-        plans.append(resolve(_with_mounts(own) if packed_for or site.is_cloud else own, site))
+        one = request.model_copy(update={"arguments": arguments, "settings": point})
+        plans.append(resolve(_with_mounts(one) if packed_for or site.is_cloud else one, site))
     plan = plans[0]
     findings = [*plan.findings, *(code.findings if code else []), *mismatches(provided, plan.recipe.tensorflow)]
     findings += _remarks(plan, options) if not packed_for else []
-    findings += (
-        _clashes_of_image(image, plan, options) if image and plan.gpus_per_node and site.accelerator.cuda else []
-    )
+    findings += _clashes(seen, plan, options) if seen and plan.gpus_per_node and site.accelerator.cuda else []
     try:
         if not packed_for:
             request.task.check_files(each[0])
@@ -124,31 +121,20 @@ def _with_mounts(request: Request) -> Request:
 
 
 def _remarks(plan: Plan, options: Options) -> Iterator[Finding]:
-    if plan.engine != "horovod" and not plan.inputs:
-        own = "the image's" if plan.container else "your environment's" if plan.venv or plan.conda else None
-        which = own or f"release {plan.recipe.tensorflow} of"
-        yield note("engine", f"the engine is tf ({plan.reasons['engine']}), on {which} TensorFlow")
+    if plan.engine != engines.USUAL and plan.task.averages:
+        which = f"release {plan.recipe.tensorflow} of" if plan.environment.installs else f"{plan.environment.called}'s"
+        yield note("engine", f"the engine is {plan.engine} ({plan.reasons['engine']}), on {which} TensorFlow")
     unasked = plan.scheduler == "local" and not plan.gpus_per_node and options.gpus_per_node is None
     if unasked and (gpus := (nvidia_smi() or {}).get("gpus")):
         fix = f'give --cluster a file with the lines `extends = "local"` and `node_types.here.gpus = {len(gpus)}`'
         yield warning("gpu", f"this machine has a {gpus[0]['name']}, but this run will use the CPU", fix)
 
 
-def _looked_into(image: str | None, site: Site) -> dict[str, Any] | None:
-    """None unless it is a file that can be run here. Any other would have to be pulled first."""
-    if image and containers.is_file(image) and not site.is_cloud:
-        with contextlib.suppress(InputError):
-            container = containers.container_for(image, site, gpus=False)
-            return observe_image(container.image, container.runtime, container.options)
-    return None
-
-
-def _clashes_of_image(seen: dict[str, Any], plan: Plan, options: Options) -> list[Finding]:
-    hosts = hosts_of([plan.node])
-    errors = [found for found in check_image(seen, hosts).findings if found.severity == "error"]
+def _clashes(seen: Observed, plan: Plan, options: Options) -> list[Finding]:
+    errors, where = plan.environment.clashes(seen, plan.node), plan.environment.called
     if errors and not (options.force or options.allow_cpu or cpu_allowed()):
-        raise HpcflowError(errors[0].part, f"in the image, {errors[0].message}", f"{errors[0].fix}, or --force")
-    return [warning(found.part, f"in the image, {found.message}") for found in errors]
+        raise HpcflowError(errors[0].part, f"in {where}, {errors[0].message}", f"{errors[0].fix}, or --force")
+    return [warning(found.part, f"in {where}, {found.message}") for found in errors]
 
 
 def _anchored(options: Options) -> Options:
@@ -161,14 +147,6 @@ def _anchored(options: Options) -> Options:
     return options.model_copy(
         update={name: os.path.abspath(path) for name, path in paths.items() if path and not path.startswith("~")}
     )
-
-
-def _installed(options: Options) -> dict[str, str] | None:
-    """None where the user's environment is not on this machine, or runs only under its modules."""
-    folder = options.venv or options.conda
-    with contextlib.suppress(InputError):
-        return dict(observe(os.path.expanduser(f"{folder}/bin/python"))["packages"]) if folder else None
-    return None
 
 
 def tell(findings: Iterable[Finding]) -> None:

@@ -151,6 +151,7 @@ def replan(folders: Sequence[RunFolder], given: dict[str, Any], sweep: SweepFold
             inputs=old.inputs,
             function=old.function,
             mounts=old.mounts,
+            assumed_tensorflow=old.assumed_tensorflow,
         )
         plans.append(resolve(request.model_copy(update={"env": variables}), load_site(request.cluster)))
     renew_runtime(folders[0])

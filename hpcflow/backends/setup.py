@@ -9,8 +9,8 @@ from uv import find_uv_bin
 
 from hpcflow.findings import HpcflowError, InputError
 from hpcflow.planning.plan import Plan
+from hpcflow.planning.setup_script import environment_script
 from hpcflow.runs.folder import RunFolder
-from hpcflow.scripts import render
 
 
 def cache_folder() -> Path:
@@ -45,7 +45,7 @@ def setup_failed(shell_path: str) -> HpcflowError:
 
 def build_environment(plan: Plan, variables: dict[str, str]) -> Path:
     """What setup.sh would build for this plan, with no run folder. Returns where it is."""
-    script = render.environment_script(plan) + 'echo "$environment"'
+    script = environment_script(plan) + 'echo "$environment"'
     result = subprocess.run(
         ["bash", "-c", script], env=script_variables() | variables, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
     )

@@ -187,7 +187,7 @@ def _mpi(case: Case) -> str | None:
 
 
 def _horovod(case: Case) -> str | None:
-    if case.run is None or case.run.plan.venv or case.run.plan.conda:
+    if case.run is None or not case.run.plan.environment.installs:
         return None
     return f"hpcflow env remove {case.run.plan.environment_key}, then: {case.resume()}"
 

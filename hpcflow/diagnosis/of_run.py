@@ -6,6 +6,7 @@ import shutil
 import signal
 from dataclasses import replace
 
+from hpcflow.compat.recipes import UNKNOWN
 from hpcflow.diagnosis import Diagnosis, of_log
 from hpcflow.diagnosis.evidence import Evidence, sift
 from hpcflow.diagnosis.fixes import Case
@@ -69,7 +70,8 @@ def _of_failure(folder: RunFolder, result: Outcome, case: Case) -> Diagnosis:
         # srun cancels the rest of the job for it.
         evidence.standing = [hit for hit in evidence.standing if hit.cause != "cancelled"]
         evidence = own_evidence + evidence
-    case.facts |= {"tensorflow": folder.plan.recipe.tensorflow}
+    if folder.plan.recipe.tensorflow != UNKNOWN:
+        case.facts |= {"tensorflow": folder.plan.recipe.tensorflow}
     found = of_log.conclude(replace(evidence, failed=True), case)
     if found is None:
         return _without_signature(result, scanned.tail, str(log))

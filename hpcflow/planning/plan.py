@@ -4,10 +4,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from hpcflow import tasks
+from hpcflow import environments, tasks
 from hpcflow.compat.recipes import Recipe
+from hpcflow.environments.containers import Container
+from hpcflow.environments.environment import Environment
 from hpcflow.findings import Finding
-from hpcflow.planning.containers import Container
+from hpcflow.kinds import EngineName
 from hpcflow.sites.schema import Cloud, NodeType, Rates
 from hpcflow.tasks.script import Source
 from hpcflow.tasks.task import Task
@@ -25,7 +27,7 @@ class Plan(BaseModel):
     site: str
     site_title: str
     scheduler: Literal["slurm", "local", "qarnot", "ovh"]
-    engine: str
+    engine: EngineName
 
     nodes: int
     workers_per_node: int
@@ -61,11 +63,16 @@ class Plan(BaseModel):
     function: str | None = None  # that a pool's script has
     mounts: dict[str, str] = {}  # the files, where it was planned, that stand behind each mounted/NAME
     max_requeues: int = 0
+    assumed_tensorflow: str | None = None  # that the modules were chosen for, where the recipe's is unknown
     options: dict[str, Any] = {}  # as they were asked for, so that `resume` can plan again
 
     @property
     def task(self) -> Task:
         return tasks.choose(self.workload, self.script, self.inputs, self.function)
+
+    @property
+    def environment(self) -> Environment:
+        return environments.of_fields(self.venv, self.conda, self.container)
 
     @property
     def workers(self) -> int:

@@ -16,6 +16,7 @@ class Request(Options):
     script: Source | None = None
     packages: tuple[str, ...] = ()  # the lines of --requirements
     installed: dict[str, str] | None = None  # what --venv or --conda has, if it could be seen
+    assumed_tensorflow: str | None = None  # as an earlier Plan of this run has it
     settings: dict[str, str] | None = None  # of a sweep's point
     inputs: str | None = None  # of a pool
     function: str | None = None  # that a pool's script has
@@ -24,7 +25,3 @@ class Request(Options):
     @property
     def task(self) -> Task:
         return tasks.choose(self.workload, self.script, self.inputs, self.function)
-
-    @property
-    def brings_environment(self) -> bool:
-        return bool(self.venv or self.conda or self.image)

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hpcflow.compat.recipes import UNKNOWN
 from hpcflow.findings import Finding, InputError, note, warning
 from hpcflow.text_files import read_text
 
@@ -54,5 +55,7 @@ def mismatches(provided: "list[Requirement]", tensorflow: str) -> list[Finding]:
             "choose the version with --tensorflow",
         )
         for found in provided
-        if found.name.lower().startswith("tensorflow") and not found.specifier.contains(tensorflow)
+        if found.name.lower().startswith("tensorflow")
+        and tensorflow != UNKNOWN
+        and not found.specifier.contains(tensorflow)
     ]

@@ -1,23 +1,23 @@
 """Request + Site -> Plan. Touches no process, and no file but the package's own tables."""
 
-import hashlib
 import re
 from collections.abc import Iterator
 from datetime import timedelta
 
+from hpcflow import engines, environments
 from hpcflow.compat.numbers import Number
 from hpcflow.compat.recipes import MPICH_WHEEL_UNDER_SRUN, pins, recipe_for
+from hpcflow.environments.containers import is_file
 from hpcflow.findings import InputError
 from hpcflow.options import Options
-from hpcflow.planning.containers import Container, container_for
 from hpcflow.planning.directives import directives
 from hpcflow.planning.launchers import launcher_for
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.remarks import reasons, remarks
 from hpcflow.planning.request import Request
 from hpcflow.planning.resources import Shape, fit
-from hpcflow.planning.stacks import choose_engine, choose_stack, image_of
-from hpcflow.sites.schema import Mpi, Site, Stack
+from hpcflow.planning.stacks import choose_stack, modules_for
+from hpcflow.sites.schema import Site
 from hpcflow.slurm.times import parse_seconds
 
 
@@ -25,33 +25,40 @@ def resolve(request: Request, site: Site) -> Plan:
     asked = request.model_dump(include=set(Options.model_fields) - {"ssh"}, exclude_defaults=True, mode="json")
     if site.is_cloud:
         _check_cloud(request, site)
-    request = request.model_copy(update={"image": image_of(request, site)})
-    if len(given := [f"--{name}" for name in ("venv", "conda", "image") if getattr(request, name)]) > 1:
-        raise InputError("environment", f"both {given[0]} and {given[1]} were given", "leave out one")
-    if request.image and request.packages:
-        raise InputError("environment", "--requirements cannot be installed into an image", "build them into it")
     task = request.task
     shape, offer = fit(request, site)
-    setup, compatibility = choose_stack(request, site, offer.node if shape.gpus_per_node else None)
-    engine, engine_reason = choose_engine(request, Number(setup.tensorflow), setup.stack.engine)
-    mpi = site.mpi if engine == "horovod" else None
-    recipe = recipe_for(setup.tensorflow, setup.stack, mpi, gpus=shape.gpus_per_node > 0)
-    task.check_tensorflow(request.arguments, Number(setup.tensorflow))
-    container = container_for(request.image, site, shape.gpus_per_node > 0) if request.image else None
-    modules = _modules(site, setup.stack, mpi, shape)
+    gpus = shape.gpus_per_node > 0
+    environment = environments.choose(request, site, gpus)
+    if environment.sealed and request.packages:
+        raise InputError("environment", "--requirements cannot be installed into an image", "build them into it")
+    choice = choose_stack(request, site, environment, offer.node if gpus else None)
+    stack, release = choice.setup.stack, Number(choice.setup.tensorflow)
+    engine_name, engine_reason = engines.choose(
+        request.engine, task, release, choice.known, request.installed, stack.engine
+    )
+    engine = engines.named(engine_name)
+    engine.refuse(task, release if choice.known else None, engine_reason, environment.installs)
+    if choice.known:
+        task.check_tensorflow(request.arguments, release)
+    recipe = environment.recipe(
+        choice.tensorflow,
+        lambda: engine.recipe(recipe_for(choice.tensorflow, stack, gpus), stack, site.mpi, gpus),
+    )
+    mpi = site.mpi if engine.uses_mpi else None
+    modules = (*modules_for(site, stack, mpi, gpus), *request.module)
     arguments = (*_recipe(request, site, shape), *request.arguments)
-    python = "python3" if container else "python"  # `python` is what enters the container.
+    python = environment.python
     on_slurm = site.scheduler == "slurm"
     account = request.account or site.defaults.account
     job_name = request.job_name or task.job_name
-    kind, launcher = launcher_for(site, mpi, shape, offer, container is not None)
+    kind, launcher = launcher_for(site, mpi, shape, offer, environment.sealed)
     requeues = (10 if request.max_requeues is None else request.max_requeues) if on_slurm else 0
 
     variables = site.variables | {
         "HPCFLOW_WORKERS": str(shape.nodes * shape.workers_per_node),
         "HPCFLOW_NODE_GPUS": str(shape.gpus_per_node),
         "HPCFLOW_LAUNCHER": kind,
-        "HPCFLOW_ENGINE": engine,
+        "HPCFLOW_ENGINE": engine.in_worker,
     }
     if kind == "srun" and mpi and mpi.from_wheel and mpi.family == "mpich":
         variables = MPICH_WHEEL_UNDER_SRUN | variables
@@ -64,8 +71,7 @@ def resolve(request: Request, site: Site) -> Plan:
             "DEVICE_PROBE": site.accelerator.probe,
         }
         variables |= {f"HPCFLOW_{name}": value for name, value in kind_of.items() if value}
-    if container and (paths := [word for word in (*arguments, request.inputs or "") if re.match("[/~][^:]*$", word)]):
-        variables["HPCFLOW_BINDS"] = ":".join(paths)
+    variables |= environment.variables([*task.program, *arguments])
     if request.allow_cpu:
         variables["HPCFLOW_ALLOW_CPU"] = "1"
     if request.resumable:
@@ -75,7 +81,7 @@ def resolve(request: Request, site: Site) -> Plan:
     named = {"job-name": job_name, "account": account}
     assignments = [entry.partition("=") for entry in request.env]
     # A requirement must not bring a numpy that our TensorFlow cannot import.
-    guarded = pins(setup.tensorflow) if request.packages and not (request.venv or request.conda) else []
+    guarded = pins(choice.tensorflow) if request.packages and environment.installs else []
     return Plan(
         workload=task.name,
         arguments=arguments,
@@ -83,7 +89,7 @@ def resolve(request: Request, site: Site) -> Plan:
         site=site.name,
         site_title=site.title,
         scheduler=site.scheduler,
-        engine=engine,
+        engine=engine_name,
         nodes=shape.nodes,
         workers_per_node=shape.workers_per_node,
         gpus_per_node=shape.gpus_per_node,
@@ -92,14 +98,12 @@ def resolve(request: Request, site: Site) -> Plan:
         node=offer.node,
         rates=site.rates,
         directives=directives(request, site, shape, offer, named, launcher=kind) if on_slurm else {},
-        modules=(*modules, *request.module),
+        modules=modules,
         module_init=site.modules.init,
         variables=variables,
         cache_places=tuple(_cache_places(site, account)),
         recipe=recipe,
-        environment_key=_key_of(container, variables, request)
-        if container
-        else recipe.key((*modules, *request.module), site.name),
+        environment_key=environment.key(recipe, modules, site.name, [*variables, *(one[0] for one in assignments)]),
         launcher=("env",) if request.inputs and site.cloud.pools else launcher,
         command=(
             python if kind == "spawn" else "python",
@@ -111,20 +115,21 @@ def resolve(request: Request, site: Site) -> Plan:
             *arguments,
         ),
         reasons=reasons(request, site, shape, offer) | {"engine": engine_reason},
-        findings=(*remarks(request, site, shape, account), *compatibility),
+        findings=(*remarks(request, site, shape, account), *choice.findings),
         script=request.script,
         settings=request.settings,
         user_variables={name: value if equals else None for name, equals, value in assignments},
         packages=(*request.packages, *guarded),
-        venv=request.venv,
-        conda=request.conda,
-        container=container,
+        **environment.stored(),
         cloud=site.cloud if site.is_cloud else None,
         inputs=request.inputs,
         function=request.function,
         mounts=request.mounts,
         max_requeues=requeues,
-        options=asked | {"cluster": request.cluster or site.name, "tensorflow": setup.tensorflow, "engine": engine},
+        assumed_tensorflow=None if choice.known or environment.sealed else choice.setup.tensorflow,
+        options=asked
+        | {"cluster": request.cluster or site.name, "engine": engine_name}
+        | ({"tensorflow": choice.tensorflow} if choice.known else {}),
     )
 
 
@@ -132,6 +137,8 @@ def _check_cloud(request: Request, site: Site) -> None:
     if (request.nodes or 1) > 1 and not (request.inputs and site.cloud.pools):
         message = f"{site.title} gives a job one machine, with no network to others, so it cannot train across nodes"
         raise InputError("limits", message, "leave out --nodes, and use more GPUs of one")
+    if request.image and is_file(request.image):
+        raise InputError("image", f"{site.title} cannot start an image from a file", "name one in a registry")
     if request.settings is not None:
         raise InputError("sweep", f"{site.title} has no job arrays", "start each point with `hpcflow run`")
     if own := next((name for name in ("venv", "conda", "module", "requirements") if getattr(request, name)), None):
@@ -156,21 +163,6 @@ def _recipe(request: Request, site: Site, shape: Shape) -> list[str]:
         if part.split()[0] not in given
         for word in part.split()
     ]
-
-
-def _key_of(container: Container, variables: dict[str, str], request: Request) -> str:
-    passed = [*variables, *(entry.partition("=")[0] for entry in request.env)]  # Docker is given them by name.
-    return f"image-{hashlib.sha256(repr((container, sorted(passed))).encode()).hexdigest()[:10]}"
-
-
-def _modules(site: Site, stack: Stack, mpi: Mpi | None, shape: Shape) -> tuple[str, ...]:
-    # A site's own TensorFlow may not even import without its CUDA, so only a CPU wheel does without.
-    cuda = stack.cuda_modules if shape.gpus_per_node or stack.build != "wheel" else ()
-    if stack.image:  # The image has its own MPI, and needs the site's only to be launched by it.
-        launching = mpi.modules if mpi and mpi.launcher != "srun" else ()
-        return tuple(dict.fromkeys([*site.modules.first, *launching, *site.containers.modules]))
-    names = [*site.modules.first, *(mpi.modules if mpi else ()), stack.python_module, *cuda, *stack.modules]
-    return tuple(dict.fromkeys(filter(None, names)))
 
 
 def _cache_places(site: Site, account: str | None) -> Iterator[str]:

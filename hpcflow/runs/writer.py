@@ -15,6 +15,7 @@ from hpcflow import interrupts, shipped
 from hpcflow.findings import InputError
 from hpcflow.options import is_one_line
 from hpcflow.planning.plan import Plan
+from hpcflow.planning.setup_script import setup_script
 from hpcflow.runs.folder import DEFAULT_PARENT, RunFolder
 from hpcflow.runs.snapshot import Snapshot
 from hpcflow.runs.sweep import SweepFolder
@@ -49,7 +50,7 @@ def create_sweep(
 
 
 def write_plan(folder: RunFolder, plan: Plan) -> None:
-    for path, text in (folder.job_script, render.job_script(plan)), (folder.setup_script, render.setup_script(plan)):
+    for path, text in (folder.job_script, render.job_script(plan)), (folder.setup_script, setup_script(plan)):
         with records.replacing(path) as file:
             file.write(text.encode())
     folder.setup_script.chmod(folder.setup_script.stat().st_mode | 0o100)

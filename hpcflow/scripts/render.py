@@ -1,19 +1,10 @@
 """Fills the templates in jobscripts/ from a Plan."""
 
-import contextlib
-import functools
-import pickle
 from collections.abc import Sequence
-from pathlib import Path
-
-import jinja2
-import platformdirs
-from jinja2.bccache import Bucket
 
 from hpcflow.bash import quoting
-from hpcflow.compat.recipes import uv_install
+from hpcflow.bash.templates import piece
 from hpcflow.planning.plan import Plan
-from hpcflow.shipped import JOBSCRIPTS
 
 
 def job_script(plan: Plan) -> str:
@@ -28,26 +19,6 @@ def prologue(plan: Plan) -> str:
 def command_lines(plan: Plan) -> str:
     """Write the attempt's command.sh, which the launcher starts."""
     return _render("command.sh.j2", plan=plan)
-
-
-def setup_script(plan: Plan) -> str:
-    staging = plan.task.staging(plan.arguments)
-    return _render("setup.sh.j2", plan=plan, recipe=plan.recipe, staging=staging)
-
-
-def environment_script(plan: Plan) -> str:
-    """The part of setup.sh that needs no run folder."""
-    return _render("environment.sh.j2", plan=plan, recipe=plan.recipe)
-
-
-def location_script(plan: Plan) -> str:
-    """Lines that set $HPCFLOW_CACHE_DIR and $environment."""
-    return _render("locate.sh.j2", plan=plan)
-
-
-def activation(plan: Plan) -> str:
-    """Lines that give a shell the job's modules, variables and Python."""
-    return _render("activate.sh.j2", plan=plan)
 
 
 def service_script(directives: dict[str, str], command: list[str]) -> str:
@@ -85,32 +56,4 @@ def sweep_script(plan: Plan, points: int, parallel: int, scales: bool) -> str:
 
 
 def _render(template: str, **values: object) -> str:
-    return _templates().get_template(template).render(values)
-
-
-class _Compiled(jinja2.FileSystemBytecodeCache):
-    """Compiling the templates takes a seventh of `render`'s time. A home that is full or read-only costs only that."""
-
-    def load_bytecode(self, bucket: Bucket) -> None:
-        with contextlib.suppress(OSError, EOFError, pickle.PickleError):
-            super().load_bytecode(bucket)
-
-    def dump_bytecode(self, bucket: Bucket) -> None:
-        with contextlib.suppress(OSError):
-            Path(self.directory).mkdir(parents=True, exist_ok=True)
-            super().dump_bytecode(bucket)
-
-
-@functools.cache
-def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(JOBSCRIPTS),
-        bytecode_cache=_Compiled(str(platformdirs.user_cache_path("hpcflow") / f"jinja-{jinja2.__version__}")),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    templates.filters.update(word=quoting.word, words=quoting.words, path=quoting.path)
-    templates.globals.update(uv_install=uv_install)
-    return templates
+    return piece(template, **values) + "\n"

@@ -19,6 +19,7 @@ from pydantic import (
 from pydantic_core import core_schema
 
 from hpcflow.findings import choose_from
+from hpcflow.kinds import EngineName
 from hpcflow.slurm.times import parse_time
 
 
@@ -150,7 +151,7 @@ class Rates(Table):
 class Stack(Table):
     build: Literal["site", "conda", "wheel", "image"]
     image: Line | None = None
-    engine: Literal["horovod", "tf"] | None = None
+    engine: EngineName | None = None
     python: Release
     python_module: Module | None = None
     cuda: Release | None = None

@@ -38,11 +38,10 @@ def anchored(image: str) -> str:
 
 def container_for(image: str, site: Site, gpus: bool) -> Container:
     runtime = "apptainer" if is_file(image) else site.containers.runtime
-    if site.scheduler not in ("slurm", "local") and is_file(image):
-        raise InputError("image", f"{site.title} cannot start an image from a file", "name one in a registry")
     own = site.containers.options if runtime == site.containers.runtime else ()
+    nvidia = gpus and site.accelerator.cuda
     if runtime == "apptainer":
         source = image if is_file(image) or "://" in image else f"docker://{image}"
-        return Container(image=source, runtime=runtime, options=(*own, *["--nv"] * (gpus and site.accelerator.cuda)))
-    devices = ["--gpus", "all"] * (gpus and site.accelerator.cuda and runtime == "docker")
+        return Container(image=source, runtime=runtime, options=(*own, "--nv") if nvidia else own)
+    devices = ["--gpus", "all"] if nvidia and runtime == "docker" else []
     return Container(image=image.removeprefix("docker://"), runtime=runtime, options=(*own, *devices))

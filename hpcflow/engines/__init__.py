@@ -1,0 +1,41 @@
+"""How a job's ranks meet and exchange gradients, and which engine a job gets."""
+
+from typing import cast
+
+from hpcflow import kinds
+from hpcflow.compat.numbers import Number
+from hpcflow.engines import horovod, tf
+from hpcflow.engines.engine import Engine
+from hpcflow.findings import InputError
+from hpcflow.tasks.task import Task
+
+USUAL = "horovod"
+
+
+def named(name: str) -> Engine:
+    return cast(Engine, kinds.load(kinds.ENGINES[name]))
+
+
+def wants_newest(asked: str | None, task: Task, sites_default: Number) -> bool:
+    """Whether the newest TensorFlow that works is to be taken in place of the site's default."""
+    return asked == "tf" or (task.uses == "tf" and sites_default < tf.FIRST_RELEASE)
+
+
+def choose(
+    asked: str | None, task: Task, tensorflow: Number, known: bool, installed: dict[str, str] | None, only: str | None
+) -> tuple[str, str]:
+    """The name, and the reason for it. Unless it is `known`, the TensorFlow is assumed. `only` is the image's one."""
+    if only == "tf" and "horovod" in (asked, task.uses):
+        raise InputError("horovod", "the site's image has no Horovod", "name one that has, with --image")
+    if only:
+        return only, "the site's image has no other"
+    if asked:
+        return asked, "asked for"
+    if task.uses and task.averages:
+        return ("tf", "the script uses tf.distribute") if task.uses == "tf" else ("horovod", "the script uses MPI")
+    assumed = None if known else "the site's usual one, since the TensorFlow is unknown"
+    if obstacle := horovod.obstacle(tensorflow):
+        return "tf", assumed or obstacle
+    if installed is not None and "horovod" not in installed:
+        return "tf", "your environment has no Horovod"
+    return "horovod", assumed or "Horovod supports this TensorFlow"

@@ -1,0 +1,110 @@
+"""Horovod over MPI. It has to be compiled, for one TensorFlow and one MPI."""
+
+from hpcflow.bash import quoting
+from hpcflow.bash.steps import Steps
+from hpcflow.bash.templates import piece
+from hpcflow.compat import recipes, tables
+from hpcflow.compat.numbers import Number
+from hpcflow.compat.recipes import Recipe
+from hpcflow.engines.engine import Engine
+from hpcflow.findings import HpcflowError
+from hpcflow.sites.schema import Mpi, Stack
+from hpcflow.tasks.task import Task
+
+_SWITCHES = "WITH_TENSORFLOW WITHOUT_PYTORCH WITHOUT_MXNET WITH_MPI WITHOUT_GLOO"
+
+
+def obstacle(tensorflow: Number) -> str | None:
+    row = tables.horovod_row(tensorflow)
+    return None if row["oldest"] else f"Horovod cannot train on TensorFlow {tensorflow}: {row['remark']}"
+
+
+class Horovod(Engine):
+    in_worker = "horovod"
+    uses_mpi = True
+    module = "horovod.tensorflow"
+
+    def refuse(self, task: Task, tensorflow: Number | None, reason: str, installs: bool) -> None:
+        if installs and tensorflow and (message := obstacle(tensorflow)):
+            fix = "use --tensorflow 2.15.1" + ("" if task.uses else ", or --engine tf")
+            raise HpcflowError("horovod", message, fix)
+
+    def recipe(self, plain: Recipe, stack: Stack, mpi: Mpi, gpus: bool) -> Recipe:
+        release, python = recipes.row("tensorflow", plain.tensorflow), recipes.row("python", stack.python)
+        changes = {
+            "packages": (*plain.packages, recipes.mpi_wheel(mpi)) if mpi.from_wheel else plain.packages,
+            "tools": (*python["tools"], *release.get("build_tools", [])),
+            "mpi4py": tuple(python["mpi4py"]),
+            "mpi4py_from_source": not mpi.from_wheel,
+            "horovod": f"horovod=={release.get('horovod')}",
+            "horovod_variables": release.get("variables", {}),
+            "nccl_switch": release.get("nccl_switch", "HOROVOD_GPU_OPERATIONS") if gpus else None,
+        }
+        return plain.model_copy(update=changes)
+
+    def steps(self, recipe: Recipe) -> Steps:
+        helpers = {}
+        if recipe.nccl_switch:
+            helpers["find_nccl"] = piece("horovod/find_nccl.sh.j2", switch=recipe.nccl_switch)
+        if recipe.with_cmake:
+            helpers["mend_source"] = piece("horovod/mend_source.sh")
+        commands = [
+            "# What is compiled here belongs to this TensorFlow and this MPI, so no cache may keep it.",
+            _mpi4py(recipe),
+            "export " + " ".join(f"HOROVOD_{name}=1" for name in _SWITCHES.split()),
+            *(
+                f'export {name}="${{{name}:+${name} }}"{quoting.word(value)}'
+                for name, value in recipe.horovod_variables.items()
+            ),
+            *helpers,
+            *_compiling(recipe),
+            'step "checking the result" check_horovod',
+        ]
+        return Steps([*helpers.values(), piece("horovod/check.sh")], _checks(recipe), commands)
+
+    def imports(self, task: Task) -> list[str]:
+        return [name for name, needed in {"horovod": task.averages, "mpi4py": task.joins}.items() if needed]
+
+
+def _checks(recipe: Recipe) -> list[str]:
+    lines = []
+    if recipe.python_from == "module":
+        lines += [
+            "export CC=gcc CXX=g++ # TensorFlow's compiler, whatever the default modules set",
+            'command -v make > /dev/null || fail "Horovod is built with make, and there is none" '
+            '"load a module that has it"',
+        ]
+    lines += [
+        'command -v "${CXX:-c++}" > /dev/null || '
+        'fail "Horovod has to be compiled, and there is no C++ compiler (${CXX:-c++})" \\',
+        '    "install g++ (apt install g++, or dnf install gcc-c++), or on a cluster load a gcc module"',
+    ]
+    if recipe.mpi4py_from_source:
+        lines.append(
+            'command -v mpicxx > /dev/null || fail "Horovod is built on MPI, and there is no mpicxx" '
+            '"name the MPI module in the site file"'
+        )
+    return lines
+
+
+def _mpi4py(recipe: Recipe) -> str:
+    wanted = quoting.words(recipe.mpi4py)
+    if not recipe.mpi4py_from_source:
+        return f'kept "installing mpi4py" add {wanted}'
+    anew = "--reinstall" if recipe.python_from == "uv" else "--ignore-installed"
+    return f'kept "compiling mpi4py" add --no-cache-dir --no-deps {anew} --no-binary mpi4py {wanted}'
+
+
+def _compiling(recipe: Recipe) -> list[str]:
+    clearing = 'rm -rf "$environment"/lib/python*/site-packages/horovod{,-*}'
+    lines, options = (
+        [f"{clearing} # One that failed its check is compiled anew."],
+        "--no-cache-dir --no-build-isolation",
+    )
+    if recipe.with_ninja:
+        lines += [
+            "# A laptop may have no make. Unless it is quiet, Horovod passes an option that only make knows.",
+            "export CMAKE_GENERATOR=Ninja",
+        ]
+        options += " --config-settings=--global-option=--quiet"
+    return [*lines, f'step "compiling Horovod" add {options} {recipe.horovod}']

@@ -1,0 +1,54 @@
+"""An environment that hpcflow builds in its cache, and shares between runs."""
+
+from collections.abc import Callable
+from typing import Any
+
+from hpcflow.bash import quoting
+from hpcflow.bash.templates import piece
+from hpcflow.compat.recipes import Recipe, uv_install
+from hpcflow.environments.environment import Contents, Environment
+
+
+class Built(Environment):
+    called = "the environment"
+    installs = True
+
+    def stored(self) -> dict[str, Any]:
+        return {}
+
+    def recipe(self, tensorflow: str, wanted: Callable[[], Recipe]) -> Recipe:
+        return wanted()
+
+    def key(self, recipe: Recipe, modules: tuple[str, ...], site: str, variables: list[str]) -> str:
+        return recipe.key(modules, site)
+
+    def location(self, key: str) -> list[str]:
+        return [f"environment=${{HPCFLOW_ENVIRONMENT:-$HPCFLOW_CACHE_DIR/environments/{key}}}"]
+
+    def functions(self) -> list[str]:
+        return ["step.sh", "once.sh"]
+
+    def setup(self, contents: Contents) -> list[str]:
+        recipe, engine = contents.recipe, contents.steps
+        steps = _installing(recipe)
+        if recipe.python_from == "uv":
+            installer = piece("setup/with_uv.sh.j2", python=recipe.python, install=uv_install(recipe.python))
+            checks = ["check_installer", *engine.checks]
+        else:
+            inheriting = piece("setup/inherit.sh").splitlines() if recipe.inherits_packages else []
+            installer = piece("setup/with_module.sh.j2", pip=recipe.pip, inheriting=inheriting)
+            checks, steps = engine.checks, [*steps, "use_driver_stub"]
+        steps += ['step "importing TensorFlow" python -c "import tensorflow"', *engine.commands]
+        return [
+            installer,
+            *engine.functions,
+            piece("setup/built.sh.j2", python=recipe.python, checks=checks, steps=steps),
+        ]
+
+
+def _installing(recipe: Recipe) -> list[str]:
+    lists = {
+        "packages" if recipe.inherits_packages else f"TensorFlow {recipe.tensorflow}": recipe.packages,
+        "build tools": (*recipe.tools, "ninja") if recipe.with_ninja else recipe.tools,
+    }
+    return [f'kept "installing {what}" add {quoting.words(names)}' for what, names in lists.items() if names]

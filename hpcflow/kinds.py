@@ -1,0 +1,24 @@
+"""The schedulers and engines that there are. A new one is a file, and a row here.
+
+Each is imported on first use, so that a command pays only for its own. The options and the site files take their
+choices from these names.
+"""
+
+import functools
+import pkgutil
+from typing import TYPE_CHECKING, Any, Literal
+
+ENGINES = {
+    "horovod": "hpcflow.engines.horovod:Horovod",
+    "tf": "hpcflow.engines.tf:Strategy",
+}
+
+if TYPE_CHECKING:
+    EngineName = str
+else:
+    EngineName = Literal[tuple(ENGINES)]
+
+
+@functools.cache
+def load(row: str) -> Any:
+    return pkgutil.resolve_name(row)()

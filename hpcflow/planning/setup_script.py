@@ -1,0 +1,110 @@
+"""Plan -> setup.sh, and the lines that find and enter what it builds."""
+
+from hpcflow import engines
+from hpcflow.bash import quoting
+from hpcflow.bash.templates import joined, piece
+from hpcflow.environments.environment import Contents
+from hpcflow.planning.plan import Plan
+
+_WORKER_PACKAGE = "PYTHONPATH=runtime${PYTHONPATH:+:$PYTHONPATH}"
+
+
+def setup_script(plan: Plan) -> str:
+    heading = (
+        "#!/bin/bash\n# Builds the workers' environment and stages their data. Does nothing when both are there.\n"
+    )
+    return heading + joined(environment_script(plan).rstrip(), _staging(plan))
+
+
+def environment_script(plan: Plan) -> str:
+    """The part of setup.sh that needs no run folder."""
+    engine, environment = engines.named(plan.engine), plan.environment
+    imports = {"tensorflow": "install it there"}
+    imports |= dict.fromkeys(engine.imports(plan.task), "install it there, or use --engine tf")
+    contents = Contents(plan.recipe, engine.steps(plan.recipe), imports, [*plan.variables, *plan.user_variables])
+    functions = ["step.sh", "once.sh"] if plan.packages else environment.functions()
+    return joined(
+        piece("strict.sh"),
+        _locating(plan),
+        *(piece(f"setup/{name}") for name in functions),
+        *environment.setup(contents),
+        piece("setup/extras.sh.j2", packages=plan.packages, module=engine.module) if plan.packages else "",
+    )
+
+
+def activation(plan: Plan) -> str:
+    """Lines that give a shell the job's modules, variables and Python. $runtime is the run's runtime/."""
+    own = {name: value for name, value in plan.variables.items() if not name.startswith("HPCFLOW_")}
+    return joined(
+        [
+            """fail() { printf 'error: %s\\n  fix: %s\\n' "$1" "$2" >&2; return 1; }""",
+            *exports(own),
+            *_locating(plan),
+            *passed_variables(plan),
+            *entering(plan),
+            "PYTHONPATH=$runtime${PYTHONPATH#runtime}",
+            '[[ -x $environment/bin/python ]] || fail "$environment has not been built" "run its setup.sh"',
+        ]
+    )
+
+
+def exports(variables: dict[str, str]) -> list[str]:
+    assignments = " ".join(f"{name}={quoting.word(value)}" for name, value in variables.items())
+    return [f"export {assignments}"] if variables else []
+
+
+def before_modules(plan: Plan) -> list[str]:
+    passes_its_own = plan.user_variables.get("PYTHONPATH", "") is None
+    lines = ["unset PYTHONHOME" if passes_its_own else "unset PYTHONHOME PYTHONPATH"]
+    if plan.modules and plan.module_init:
+        failing = 'fail "there is no module command" "use a login node of the cluster"'
+        lines += [
+            "# shellcheck source=/dev/null",
+            f'type module &> /dev/null || source "{plan.module_init}" || {failing}',
+        ]
+    if plan.packages:
+        digest = f'$(echo "$1" {quoting.words(plan.packages)} | sha256sum | cut -c 1-10)'
+        lines.append(f'requirements_over() {{ echo "$HPCFLOW_CACHE_DIR/environments/extras-{digest}"; }}')
+    return lines
+
+
+def module_load(plan: Plan) -> list[str]:
+    line = f'module load {quoting.words(plan.modules)} || fail "a module did not load" "see: module spider"'
+    return [line] if plan.modules else []
+
+
+def cache_location(plan: Plan) -> list[str]:
+    """Lines that set $HPCFLOW_CACHE_DIR."""
+    lines = [
+        f'[[ -n $HPCFLOW_CACHE_DIR || ! -w "{place}" ]] || HPCFLOW_CACHE_DIR="{place}/$(id -un)/hpcflow"'
+        for place in plan.cache_places
+    ]
+    return [*lines, "export HPCFLOW_CACHE_DIR=${HPCFLOW_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/hpcflow}"]
+
+
+def location(plan: Plan) -> list[str]:
+    extras = ['extras=$(requirements_over "$environment")'] if plan.packages else []
+    return [*plan.environment.location(plan.environment_key), *extras]
+
+
+def passed_variables(plan: Plan) -> list[str]:
+    passed = (name for name, value in plan.user_variables.items() if value is None)
+    return [f'[[ -v {name} ]] || fail "{name} is not set" "export it before you submit"' for name in passed]
+
+
+def entering(plan: Plan) -> list[str]:
+    path = "$extras/bin:$environment/bin:$PATH" if plan.packages else "$environment/bin:$PATH"
+    given = {name: value for name, value in plan.user_variables.items() if value is not None}
+    return [*exports(given), f"export PATH={path} {_WORKER_PACKAGE}"]
+
+
+def _locating(plan: Plan) -> list[str]:
+    checking = [piece("setup/modules.sh.j2", modules=plan.modules)] if plan.modules else []
+    modules = [*before_modules(plan), *module_load(plan), *checking]
+    return [*modules, *cache_location(plan), *plan.environment.preparation(), *location(plan)]
+
+
+def _staging(plan: Plan) -> list[str]:
+    words = plan.task.staging(plan.arguments)
+    command = f'{_WORKER_PACKAGE} "$environment/bin/python" {quoting.words(words)}'
+    return ['cd "$(dirname "$0")"', *exports(plan.environment.variables(plan.arguments)), command] if words else []
