@@ -2,8 +2,10 @@
 
 import contextlib
 import difflib
+import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from hpcflow.worker.format.problem import Problem
@@ -59,6 +61,13 @@ class InputError(HpcflowError):
     exit_status = 2
 
 
+class Unanswered(HpcflowError):
+    """A scheduler, or the way to it, gave no answer. That says nothing about the job."""
+
+    exit_status = 3
+    refused = False  # It will not answer next time either.
+
+
 @contextlib.contextmanager
 def refusing(part: str) -> Iterator[None]:
     """Around the worker's code, when the launcher calls it: what would stop a job is bad input here."""
@@ -74,3 +83,9 @@ def choose_from(typed: str, choices: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(typed.lower(), names, n=1):
         return f"did you mean {nearest[0]}?"
     return f"choose from {', '.join(names)}" if names else "leave it out"
+
+
+def shell_path(path: Path) -> str:
+    """For a command that the user is to type."""
+    here = Path.cwd()
+    return shlex.quote(str(path.relative_to(here) if path.is_relative_to(here) else path))

@@ -8,14 +8,22 @@ import functools
 import pkgutil
 from typing import TYPE_CHECKING, Any, Literal
 
+SCHEDULERS = {
+    "slurm": "hpcflow.places.schedulers.slurm:Slurm",
+    "local": "hpcflow.places.schedulers.local:Local",
+    "qarnot": "hpcflow.places.schedulers.qarnot:Qarnot",
+    "ovh": "hpcflow.places.schedulers.ovh:Ovh",
+}
 ENGINES = {
     "horovod": "hpcflow.engines.horovod:Horovod",
     "tf": "hpcflow.engines.tf:Strategy",
 }
 
 if TYPE_CHECKING:
+    SchedulerName = str
     EngineName = str
 else:
+    SchedulerName = Literal[tuple(SCHEDULERS)]
     EngineName = Literal[tuple(ENGINES)]
 
 

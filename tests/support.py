@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from hpcflow import places
 from hpcflow.planning.request import Request
 from hpcflow.planning.resolve import resolve
 from hpcflow.sandbox import machine
@@ -94,7 +95,8 @@ def start_sandbox(cluster, **options):
 
 
 def plan_for(cluster, **options):
-    return resolve(Request(workload="mnist", **options), load_site(cluster))
+    site = load_site(cluster)
+    return resolve(Request(workload="mnist", **options), site, places.scheduler_named(site.scheduler))
 
 
 def eventually(condition, seconds=120):

@@ -1,1 +1,5 @@
-"""The public functions, which hpcflow/__init__.py exports. docs/python.md is the reference."""
+"""A module for each public function, and for each command that has no Python twin."""
+
+import os
+
+PathLike = str | os.PathLike[str]

@@ -8,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from hpcflow import tfrecord_files
-from hpcflow.api.preparing import PathLike, tell
+from hpcflow.api import PathLike
 from hpcflow.findings import InputError, refusing, warning
+from hpcflow.lifecycle.prepare import tell
 from hpcflow.runs import writer
 from hpcflow.worker.format import image_files, records
 

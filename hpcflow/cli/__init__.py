@@ -84,10 +84,9 @@ def _regrouped(words: list[str]) -> list[str]:
     end = words.index("--") if "--" in words else len(words)
     if end < 3 or words[0] not in ("run", "render", "sweep", "scale", "container"):
         return words
-    from hpcflow import tasks
+    from hpcflow.api.arguments import workload_options
 
-    named = (tasks.built_in(word) for before, word in itertools.pairwise(words[:end]) if not before.startswith("-"))
-    theirs = next((workload.options() for workload in named if workload), {})
+    theirs = workload_options(word for before, word in itertools.pairwise(words[:end]) if not before.startswith("-"))
     theirs.pop("--allow-cpu", None)  # Ours too.
     ours, moved, rest = [], [], iter(words[:end])
     for word in rest:

@@ -1,8 +1,7 @@
 import sys
 
-from hpcflow.api import cancelling, handles
+from hpcflow.api import cancel, handles
 from hpcflow.cli.options import RunName
-from hpcflow.runs import lookup
 
 
 def command(run: RunName = None, /) -> None:
@@ -12,9 +11,10 @@ def command(run: RunName = None, /) -> None:
 
     For example: `hpcflow cancel myrun`
     """
-    found = lookup.find(run)
-    if cancelling.cancel(lookup.runs_in(found)):
-        print(f"Cancelled {found.path.name}.", file=sys.stderr)
+    handle = handles.open_run(run)
+    if cancel.cancelled(handle):
+        print(f"Cancelled {handle.path.name}.", file=sys.stderr)
     else:
-        state = handles.open_run(found.path).state.replace("_", " ")
-        print(f"{found.path.name} is {state}, so there is nothing to cancel.", file=sys.stderr)
+        print(
+            f"{handle.path.name} is {handle.state.replace('_', ' ')}, so there is nothing to cancel.", file=sys.stderr
+        )

@@ -4,9 +4,8 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from hpcflow.api import checking
+from hpcflow.api.check_cuda import CudaReport, check_cuda
 from hpcflow.cli.tables import print_table
-from hpcflow.compat.report import CudaReport
 from hpcflow.findings import as_json
 
 _ANSWERS = {
@@ -69,7 +68,7 @@ def command(
         Print JSON.
     """
     options: dict[str, Any] = {name: value for name, value in locals().items() if name != "json"}
-    report = checking.check_cuda(**options)
+    report = check_cuda(**options)
     answer, status = _ANSWERS[report.works]
     if json:
         findings = [as_json(found) for found in report.findings]

@@ -1,9 +1,9 @@
 import sys
 from pathlib import Path
 
-from hpcflow.api import packaging
+from hpcflow.api import container
 from hpcflow.cli.options import Arguments, ContainerFlags, given
-from hpcflow.runs.folder import shell_path
+from hpcflow.findings import shell_path
 
 
 def command(workload: str, /, *args: Arguments, out: Path, flags: ContainerFlags = None) -> None:
@@ -18,6 +18,6 @@ def command(workload: str, /, *args: Arguments, out: Path, flags: ContainerFlags
     out
         A new folder.
     """
-    path = packaging.container(workload, args, out=out, **given(flags))
+    path = container.container(workload, args, out=out, **given(flags))
     print(path)
     print(f"In {shell_path(path)}: docker compose up --build; or bash application/src/run.sh", file=sys.stderr)

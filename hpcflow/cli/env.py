@@ -1,12 +1,8 @@
-import shlex
-
 from cyclopts import App
 
 from hpcflow.api import environments
 from hpcflow.cli.options import EnvironmentFlags, PlaceFlags, RunName, given
 from hpcflow.cli.tables import print_listing
-from hpcflow.planning.setup_script import activation
-from hpcflow.runs.lookup import find, runs_in
 
 command = App(name="env", help="Build, list, enter and remove the workers' environments.")
 
@@ -45,8 +41,7 @@ def activate(run: RunName = None, /) -> None:
 
     For example: `eval "$(hpcflow env activate myrun)"`
     """
-    folder = runs_in(find(run))[0]
-    print(f"runtime={shlex.quote(str(folder.runtime))}\n{activation(folder.plan)}", end="")
+    print(environments.activation_of(run), end="")
 
 
 @command.command

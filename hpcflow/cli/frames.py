@@ -4,16 +4,13 @@ import sys
 from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Any
 
+from hpcflow.api import PathLike
+from hpcflow.api.summary import Row, for_a_spreadsheet, summarised, use_of
 from hpcflow.cli.tables import print_table
-from hpcflow.lifecycle.outcome import outcomes
-from hpcflow.results import efficiency
-from hpcflow.runs.folder import RunFolder
-from hpcflow.worker.format.records import defused
 
 if TYPE_CHECKING:
     import pandas
 
-Row = dict[str, Any]
 _HEADINGS = {"examples_per_second": "examples/s", "peak_memory_mib": "peak MiB", "exit_code": "exit"}
 _HEADINGS |= {"cpu_utilisation": "CPU", "gpu_utilisation": "GPU"}
 _DIGITS = {"examples_per_second": ",.0f", "seconds": ",.1f", "epoch_seconds": ",.1f"}
@@ -34,18 +31,13 @@ _DETAILS |= {"gpu_memory_mib", "slowest_worker", "slowest_vs_median", "queue_sec
 _OF_FOOTNOTES = {"note", "core_hours", "gpu_hours", "cost", "cost_unit"}
 
 
-def print_summary(folders: Sequence[RunFolder], by: str, format: str = "table") -> None:
-    from hpcflow.results.summary import present, summary
-
-    results = outcomes(folders)
-    frame = summary(folders, by, results)
-    print_frame(frame, format, hidden=_OF_FOOTNOTES | ({"run"} if len(folders) == 1 else set()))
+def print_summary(runs: Sequence[PathLike], by: str, format: str = "table") -> None:
+    summary = summarised(runs, by, with_notes=format == "table")
+    print_frame(summary.frame, format, hidden=_OF_FOOTNOTES | (set() if summary.of_several else {"run"}))
     if format == "table":
-        rows = present(frame)
-        runs = present(summary(folders, "run", results)) if by == "worker" else []
-        _print_footnotes(rows, runs, name_runs=len(folders) > 1)
+        _print_footnotes(summary.rows, summary.runs, name_runs=summary.of_several)
         if by in ("worker", "run"):
-            _print_use(runs or rows)
+            _print_use(summary.runs or summary.rows)
 
 
 def print_frame(frame: "pandas.DataFrame", format: str, hidden: Container[str] = ()) -> None:
@@ -53,7 +45,7 @@ def print_frame(frame: "pandas.DataFrame", format: str, hidden: Container[str] =
     if format == "json":
         print(frame.to_json(orient="records", indent=2, double_precision=15))
     elif format == "csv":
-        frame.astype(object).map(defused).rename(columns=defused).to_csv(sys.stdout, index=False)
+        for_a_spreadsheet(frame).to_csv(sys.stdout, index=False)
     else:
         _print_main_columns(frame, hidden)
 
@@ -104,7 +96,7 @@ def _print_footnotes(rows: list[Row], runs: list[Row], name_runs: bool) -> None:
 
 
 def _print_use(rows: list[Row]) -> None:
-    if line := efficiency.in_a_line(efficiency.total(rows) if len(rows) > 1 else rows[0]):
+    if line := use_of(rows):
         print(f"{'In all' if len(rows) > 1 else 'Use'}: {line}")
     advised: dict[str, list[str]] = {}
     for row in (row for row in rows if "advice" in row):

@@ -2,7 +2,7 @@ import json as json_module
 import sys
 from pathlib import Path
 
-from hpcflow.api import surveying
+from hpcflow.api import lint
 
 
 def command(file: Path, /, *, cluster: str | None = None, json: bool = False) -> int:
@@ -19,7 +19,7 @@ def command(file: Path, /, *, cluster: str | None = None, json: bool = False) ->
     json
         Print JSON.
     """
-    findings = surveying.lint(file, cluster=cluster)
+    findings = lint.lint(file, cluster=cluster)
     if json:
         fields = ("rule", "line", "severity", "message", "fix")
         print(json_module.dumps([{name: getattr(found, name) for name in fields} for found in findings], indent=2))

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Any
 
-from hpcflow.api import mapping
+from hpcflow.api.map import map
 from hpcflow.cli.options import Arguments, MapFlags, Out, given
 from hpcflow.cli.waiting import see_through
 
@@ -38,4 +38,4 @@ def command(
         Follow the job to its end and print its summary. Local runs always do.
     """
     pool: dict[str, Any] = {"inputs": inputs, "model": model, "workers": workers, "name": function}
-    return see_through(mapping.map(workload, args, out=out, wait=False, **(pool | given(flags))), wait)
+    return see_through(map(workload, args, out=out, wait=False, **(pool | given(flags))), wait)

@@ -1,8 +1,7 @@
 import sys
 
-from hpcflow.api import starting
+from hpcflow.api import render
 from hpcflow.cli.options import Arguments, Flags, Out, given
-from hpcflow.runs.folder import RunFolder
 
 
 def command(workload: str, /, *args: Arguments, flags: Flags = None, out: Out = None) -> None:
@@ -15,16 +14,6 @@ def command(workload: str, /, *args: Arguments, flags: Flags = None, out: Out = 
     workload
         mnist, resnet50, finetune, or a script.
     """
-    folder = RunFolder(starting.render(workload, args, out=out, **given(flags)).path)
-    print(folder.path)
-    if folder.plan.cloud:
-        from hpcflow.backends import clouds
-
-        print(f"This would be sent:\n{clouds.preview(folder)}", file=sys.stderr)
-    if folder.plan.scheduler != "slurm":
-        advice = f"Start it with: hpcflow run {folder.shell_path}"
-    else:
-        advice = (
-            f"On {folder.plan.site_title}'s login node, go into it, run `bash setup.sh` once, then `sbatch job.txt`."
-        )
-    print(advice, file=sys.stderr)
+    rendered = render.render(workload, args, out=out, **given(flags))
+    print(rendered.path)
+    print(render.how_to_start(rendered), file=sys.stderr)

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from hpcflow.api import explaining
+from hpcflow.api import report
 
 
 def command(*runs: str, out: Path | None = None) -> None:
@@ -15,4 +15,4 @@ def command(*runs: str, out: Path | None = None) -> None:
     out
         Default: report.html in the run's folder or, for several, in this one.
     """
-    print(explaining.report(*runs, out=out))
+    print(report.report(*runs, out=out))

@@ -1,11 +1,6 @@
-from pathlib import Path
-
-from hpcflow.api import handles, starting
-from hpcflow.api.submitting import send_through
+from hpcflow.api import run
 from hpcflow.cli.options import Arguments, Flags, Out, given
 from hpcflow.cli.waiting import see_through
-from hpcflow.config import with_defaults
-from hpcflow.runs.sweep import SweepFolder
 
 
 def command(
@@ -30,10 +25,8 @@ def command(
     wait
         Follow the job to its end and print its summary. Local runs always do.
     """
-    if SweepFolder(Path(workload)).exists():
-        options = given(flags)
-        send_through(
-            Path(workload).absolute(), with_defaults({"ssh": options.pop("ssh")}).ssh if "ssh" in options else None
-        )
-        return see_through(handles.Sweep(workload).resume(**options), wait)
-    return see_through(starting.run(workload, args, out=out, after=after, wait=False, **given(flags)), wait)
+    options = given(flags)
+    started = run.run_a_sweep(workload, **options) or run.run(
+        workload, args, out=out, after=after, wait=False, **options
+    )
+    return see_through(started, wait)

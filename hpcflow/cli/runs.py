@@ -1,4 +1,4 @@
-from hpcflow.api.handles import run_rows
+from hpcflow.api.list_runs import run_rows
 from hpcflow.cli.tables import print_listing
 
 

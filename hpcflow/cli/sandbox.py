@@ -1,13 +1,9 @@
-import os
-import signal
-import subprocess
 import sys
 from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from hpcflow.findings import InputError
-from hpcflow.sandbox.cluster import sandbox
+from hpcflow.api import sandbox
 
 
 def command(
@@ -31,18 +27,9 @@ def command(
     real_stacks
         Put the Python and TensorFlow versions that the site names behind its modules.
     """
-    with sandbox(cluster, nodes, real_stacks) as variables:
+
+    def ready() -> None:
         if not command:
             print("This shell is inside the sandbox. Leave it with `exit`.", file=sys.stderr)
-        words = command or (os.environ.get("SHELL") or "bash",)
-        try:
-            process = subprocess.Popen(words, env=variables)
-        except OSError as failure:
-            fix = "give a program and its arguments after --, or use: bash -c '...'"
-            raise InputError("sandbox", f"cannot run {words[0]}: {failure.strerror}", fix) from None
-        # The terminal sends Ctrl-C to the command too, and it is the command's to answer.
-        signal.signal(signal.SIGINT, lambda *_: None)
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, lambda received, _: process.send_signal(received))
-        code = process.wait()
-    return 128 - code if code < 0 else code
+
+    return sandbox.run_inside(command, cluster, nodes, real_stacks, ready)

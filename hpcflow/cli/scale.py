@@ -1,18 +1,14 @@
 import re
 import sys
-from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from hpcflow.api import handles, sweeping
+from hpcflow.api import handles, scale
 from hpcflow.cli.frames import print_frame
 from hpcflow.cli.options import Arguments, Out, ScaleFlags, given
 from hpcflow.cli.waiting import explain, followed
-from hpcflow.findings import InputError
-from hpcflow.runs import lookup
-from hpcflow.runs.folder import shell_path
-from hpcflow.runs.sweep import SweepFolder
+from hpcflow.findings import InputError, shell_path
 
 
 def command(
@@ -43,16 +39,15 @@ def command(
     format
         Default: table.
     """
-    if nodes or workers_per_node or not SweepFolder(Path(workload)).exists():
+    study = None if nodes or workers_per_node else scale.earlier_study(workload)
+    if study is None:
         sizes = {"nodes": _numbers("nodes", nodes), "workers_per_node": _numbers("workers-per-node", workers_per_node)}
-        study = sweeping.scale(workload, args, out=out, wait=False, **sizes, **given(flags))
+        study = scale.scale(workload, args, out=out, wait=False, **sizes, **given(flags))
         if not followed(study, wait):
             print(f"Tabulate it with: hpcflow scale {shell_path(study.path)}", file=sys.stderr)
             return 0
-    else:
-        study = handles.Sweep(lookup.find(workload).path)
-        if wait:
-            followed(study, wait)
+    elif wait:
+        followed(study, wait)
     _show(study, format)
     return explain(study)
 
@@ -65,14 +60,9 @@ def _numbers(name: str, typed: str | None) -> list[int]:
 
 
 def _show(study: handles.Sweep, format: str) -> None:
-    from hpcflow.reports.content import scaling as chart
-    from hpcflow.results.scaling import recommendation
-    from hpcflow.results.summary import present
-
     frame = study.scaling()
     print_frame(frame, format, hidden={"run", "basis", "recommended"})
-    rows, plot = present(frame), study.path / "scaling.png"
-    print(f"\n{recommendation(rows)}", file=sys.stdout if format == "table" else sys.stderr)
-    if measured := [row for row in rows if "speedup" in row]:
-        chart(measured).save_png(plot)
+    recommendation, plot = scale.conclusion(study, frame)
+    print(f"\n{recommendation}", file=sys.stdout if format == "table" else sys.stderr)
+    if plot:
         print(f"The plot is {shell_path(plot)}", file=sys.stderr)

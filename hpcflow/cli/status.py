@@ -1,9 +1,8 @@
 import json as json_module
 
 from hpcflow.api import handles
+from hpcflow.api.status import progress
 from hpcflow.cli.options import RunName
-from hpcflow.lifecycle.follow import progress_line
-from hpcflow.runs.folder import RunFolder
 
 
 def command(run: RunName = None, /, *, json: bool = False) -> int:
@@ -24,8 +23,8 @@ def command(run: RunName = None, /, *, json: bool = False) -> int:
         print(json_module.dumps(status, indent=2))
     else:
         print(f"{status['run']}: {status['state'].replace('_', ' ')}")
-        attempt = RunFolder(handle.path).latest()[1] if status["state"] == "running" else None
-        for name, value in (status | {"progress": attempt and progress_line(attempt)}).items():
+        so_far = progress(handle) if status["state"] == "running" else None
+        for name, value in (status | {"progress": so_far}).items():
             if isinstance(value, dict):
                 value = ", ".join(f"{count} {state.replace('_', ' ')}" for state, count in value.items())
             if value is not None and name not in ("run", "state", "stale"):

@@ -1,7 +1,6 @@
 from typing import Literal
 
 from hpcflow.cli.frames import print_summary
-from hpcflow.runs.lookup import find, runs_in
 
 
 def command(
@@ -22,4 +21,4 @@ def command(
     format
         Default: table, which shows only the main columns.
     """
-    print_summary([folder for run in runs or [None] for folder in runs_in(find(run))], by, format)
+    print_summary(runs, by, format)

@@ -1,9 +1,8 @@
 from pathlib import Path
 
-from hpcflow.api import sweeping
+from hpcflow.api import sweep
 from hpcflow.cli.options import Arguments, Flags, Out, given
 from hpcflow.cli.waiting import see_through
-from hpcflow.planning.points import parse_grid
 
 
 def command(
@@ -34,8 +33,8 @@ def command(
     wait
         Follow the points to their end and print their summary. Local sweeps always do.
     """
-    axes, options = parse_grid(grid), given(flags)
+    axes, options = sweep.parse_grid(grid), given(flags)
     return see_through(
-        sweeping.sweep(workload, args, grid=axes, settings=settings, parallel=parallel, out=out, wait=False, **options),
+        sweep.sweep(workload, args, grid=axes, settings=settings, parallel=parallel, out=out, wait=False, **options),
         wait,
     )

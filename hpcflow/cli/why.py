@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from hpcflow.api import explaining
+from hpcflow.api import why
 
 
 def command(
@@ -27,6 +27,6 @@ def command(
     json
         Print JSON.
     """
-    diagnosis = explaining.why(run, cluster=cluster)
+    diagnosis = why.why(run, cluster=cluster)
     print(json_module.dumps(dataclasses.asdict(diagnosis), indent=2) if json else diagnosis)
     return {"none": 0, "unknown": 3}.get(diagnosis.cause, 1)

@@ -6,6 +6,7 @@ import shutil
 import signal
 from dataclasses import replace
 
+from hpcflow import places
 from hpcflow.compat.recipes import UNKNOWN
 from hpcflow.diagnosis import Diagnosis, of_log
 from hpcflow.diagnosis.evidence import Evidence, sift
@@ -19,7 +20,6 @@ from hpcflow.logfiles.signatures import Signature
 from hpcflow.runs.folder import Attempt, RunFolder, read_json
 from hpcflow.sites.loader import load_site
 from hpcflow.sites.schema import Site
-from hpcflow.slurm import accounting
 from hpcflow.worker.format import records
 
 _WAITED_SECONDS = 20
@@ -46,7 +46,7 @@ def diagnose_run(folder: RunFolder, result: Outcome, site: Site | None = None) -
 
 def _of_failure(folder: RunFolder, result: Outcome, case: Case) -> Diagnosis:
     attempt, culprit = result.attempt, result.culprit
-    log = folder.job_log(result.job_id or "")
+    log = places.log_of(folder, result.job_id)
     scanned = scan_if_there(log)
     case.facts = dict(scanned.facts)
     evidence = sift(scanned.hits) + _slurms_word(folder, result)
@@ -91,8 +91,8 @@ def _slurms_word(folder: RunFolder, result: Outcome) -> Evidence:
     if result.state == "cancelled":
         return Evidence([Hit(Signature("vague", "cancelled"), f"job {result.job_id} was cancelled")])
     state = result.job and result.job.phase == "ended" and result.job.detail
-    if not state and folder.plan.scheduler == "slurm" and result.job_id:
-        state = accounting.last_state(result.job_id, folder.path)
+    if not state and result.job_id:
+        state = places.scheduler_of(folder).last_word(folder, result.job_id)
     return of_log.slurms_word(state or None)
 
 

@@ -1,12 +1,11 @@
 """Compares a site file with the live cluster."""
 
-import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import timedelta
 
 from hpcflow.discovery.hardware import open_partitions
 from hpcflow.findings import Finding, choose_from, error, note, warning
-from hpcflow.sites.modules import Catalogue
+from hpcflow.sites.modules import Catalogue, missing_modules
 from hpcflow.sites.schema import NodeType, Partition, Site
 from hpcflow.slurm import inventory
 from hpcflow.slurm.inventory import Inventory, Node
@@ -40,15 +39,6 @@ def compare(site: Site, live: Inventory, catalogue: Catalogue) -> Findings:
     account = site.defaults.account
     if account and live.accounts and account.lower() not in live.accounts:
         yield error("account", f"{account} is not an account of yours", choose_from(account, live.accounts))
-
-
-def missing_modules(names: Iterable[str], catalogue: Catalogue) -> Findings:
-    for name in (name for name in names if not catalogue.offers(name)):
-        family = name.partition("/")[0]
-        kin = [other for other in catalogue.modules if other.partition("/")[0].lower() == family.lower()]
-        nearest = difflib.get_close_matches(name, kin or catalogue.modules, n=3, cutoff=0 if kin else 0.7)
-        fix = f"the nearest there: {', '.join(nearest)}" if nearest else f"see: module avail {family}"
-        yield error("modules", f"the module {name} is not on the cluster", fix)
 
 
 def _limits(name: str, listed: Partition, live: inventory.Partition, size: int) -> Findings:

@@ -1,1 +1,1 @@
-"""The one path of a run, a sweep or a scaling study: prepare, create, submit, follow, outcome, resume, cancel."""
+"""The one path of a run, a sweep and a scaling study: prepare, create, submit, follow, outcome, resume, cancel."""

@@ -2,7 +2,6 @@
 
 import collections
 import math
-import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 
@@ -10,26 +9,25 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from hpcflow.backends import state_of
-from hpcflow.backends.state import JobState
+from hpcflow import places
 from hpcflow.findings import warning
 from hpcflow.lifecycle import stalls
-from hpcflow.lifecycle.outcome import Outcome, outcome, outcomes
+from hpcflow.lifecycle.outcome import Outcome, job_state, outcome, outcomes
 from hpcflow.logfiles.tail import Tail, as_last_drawn
+from hpcflow.places.returns import Need
+from hpcflow.places.state import JobState
 from hpcflow.runs.folder import Attempt, RunFolder, read_json
 from hpcflow.runs.lookup import check_still_there
-from hpcflow.runs.mirror import mirror_of, top_of
 from hpcflow.worker.format import records
 
 _FILE_SECONDS = 0.3
 _SETTLING_SECONDS = 3
 _LOOK_SECONDS = 3
 # The controller is shared by everybody on the cluster, so questions to it thin out.
-FIRST_QUESTION_SECONDS, LAST_QUESTION_SECONDS = 5.0, 60.0
-_LAST_FETCH_SECONDS = 15.0
+_FIRST_QUESTION_SECONDS = 5.0
 
 
-def follow(folder: RunFolder, timeout_seconds: float | None, progress: bool) -> Outcome:
+def follow(folder: RunFolder, timeout_seconds: float | None, progress: bool) -> None:
     """Returns when the run has finished, or raises TimeoutError."""
     with _Display(Console(stderr=True, quiet=not progress)) as display:
         lookout = _Lookout(display.console)
@@ -39,11 +37,11 @@ def follow(folder: RunFolder, timeout_seconds: float | None, progress: bool) -> 
             if progress and attempt and not attempt.ended and job.phase == "running" and lookout.due(folder):
                 lookout.tell([stalls.news(folder, outcome(folder, job))])
 
-        return watch(folder, timeout_seconds, show)
+        watch(folder, timeout_seconds, show, Need.RESULTS if progress else Need.STATE)
 
 
 def watch(
-    folder: RunFolder, timeout_seconds: float | None, show: Callable[[Attempt | None, JobState], None]
+    folder: RunFolder, timeout_seconds: float | None, show: Callable[[Attempt | None, JobState], None], need: Need
 ) -> Outcome:
     """Calls `show` a few times a second, and once more at the end."""
     pace, job, seen = _Pace(folder, timeout_seconds), JobState("unknown"), None
@@ -58,7 +56,7 @@ def watch(
             elif attempt and job.phase == "pending":
                 job = JobState("running")
         if pace.due():
-            job = state_of(folder, job_id)
+            job = job_state(folder, job_id, need)
             attempt = folder.latest()[1]
             if ended or job.phase in ("ended", "unknown"):
                 result = outcome(folder, job)
@@ -75,14 +73,15 @@ def follow_all(folders: Sequence[RunFolder], timeout_seconds: float | None, prog
     waiting, finished = list(folders), collections.Counter[str]()
     lookout = _Lookout(console)
     while waiting:
-        check_still_there(top_of(waiting[0]))
+        check_still_there(waiting[0].top)
         was_quiet, quiet = quiet, all((attempt := folder.latest()[1]) and attempt.ended for folder in waiting)
         if quiet and not was_quiet:
             pace.hurry()
         if pace.due():
             results = list(zip(waiting, outcomes(waiting), strict=True))
             if progress and lookout.due(folders[0]):
-                lookout.tell(stalls.news_of_points(waiting, [result for _, result in results]))
+                explained = stalls.with_reasons(waiting, [result for _, result in results], failures=False)
+                lookout.tell(stalls.of_points(waiting, explained))
             finished.update(result.state for _, result in results if result.finished)
             waiting = [folder for folder, result in results if not result.finished]
             counts = finished + collections.Counter(result.state for _, result in results if not result.finished)
@@ -96,7 +95,7 @@ class _Lookout:
     """Tells once of each rank that is frozen or has left early."""
 
     def __init__(self, console: Console) -> None:
-        self._console, self._looked_at, self._told = console, time.monotonic(), set[str]()
+        self._console, self._looked_at, self._told = console, time.monotonic(), set[object]()
 
     def due(self, folder: RunFolder) -> bool:
         """Looking reads a file of every rank's."""
@@ -105,32 +104,33 @@ class _Lookout:
         self._looked_at = time.monotonic()
         return True
 
-    def tell(self, news: Iterable[str | None]) -> None:
-        for text in filter(None, news):
-            if (gist := re.sub(r"[\d.]+ (second|minute|hour|day)s?", "", text)) not in self._told:
+    def tell(self, news: Iterable[stalls.Stall | None]) -> None:
+        for stall in filter(None, news):
+            if (gist := (stall.point, stall.kind, stall.worker)) not in self._told:
                 self._told.add(gist)
                 fix = "if the job is stuck, cancel it; --stall-limit does that by itself"
-                self._console.print(Text(str(warning("job", text, fix))), soft_wrap=True)
+                self._console.print(Text(str(warning("job", stall.text, fix))), soft_wrap=True)
 
 
 class _Pace:
-    """When to ask the back end next."""
+    """When to ask the scheduler next."""
 
     def __init__(self, folder: RunFolder, timeout_seconds: float | None) -> None:
-        self._local = folder.plan.scheduler == "local"
-        # Asking is also what fetches a copy's files.
-        self._longest = _LAST_FETCH_SECONDS if mirror_of(folder) else LAST_QUESTION_SECONDS
+        self._longest = places.scheduler_of(folder).longest_pause_seconds
         self._deadline = math.inf if timeout_seconds is None else time.monotonic() + timeout_seconds
-        self._pause, self._ask_at = FIRST_QUESTION_SECONDS, 0.0
+        self._pause, self._ask_at = _FIRST_QUESTION_SECONDS, 0.0
 
     def hurry(self) -> None:
         """The files show that the job is ending."""
-        self._pause, self._ask_at = FIRST_QUESTION_SECONDS / 2, 0.0
+        self._pause, self._ask_at = _FIRST_QUESTION_SECONDS / 2, 0.0
 
     def due(self) -> bool:
-        if time.monotonic() < self._ask_at and not self._local:
+        if time.monotonic() < self._ask_at:
             return False
-        self._ask_at, self._pause = time.monotonic() + self._pause, min(self._pause * 2, self._longest)
+        self._ask_at, self._pause = (
+            time.monotonic() + min(self._pause, self._longest),
+            min(self._pause * 2, self._longest),
+        )
         return True
 
     def sleep(self) -> None:

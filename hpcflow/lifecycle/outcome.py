@@ -1,4 +1,4 @@
-"""How a run stands, from its workers' own records and, where they leave it open, from the back end."""
+"""How a run stands, from its workers' own records and, where they leave it open, from the scheduler."""
 
 import time
 from collections.abc import Sequence
@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hpcflow.backends import backend_of
-from hpcflow.backends.state import JobState
+from hpcflow import places
+from hpcflow.places.returns import Need
+from hpcflow.places.scheduler import Scheduler
+from hpcflow.places.state import JobState
 from hpcflow.runs.folder import Attempt, RunFolder, read_json
-from hpcflow.runs.mirror import mirror_of
 from hpcflow.worker.format import records
 
 _LAST_WORDS = ("completed", "failed", "stopped", "interrupted")
@@ -33,7 +34,7 @@ class Outcome:
     culprit: Worker | None = None
     cause: str | None = None
     log: Path | None = None  # where to read more about a failure
-    job: JobState | None = None  # the back end's answer, where it was needed
+    job: JobState | None = None  # the scheduler's answer, where it was needed
 
     @property
     def finished(self) -> bool:
@@ -41,15 +42,13 @@ class Outcome:
 
 
 def outcome(folder: RunFolder, job: JobState | None = None) -> Outcome:
-    """`job` is the back end's answer, for a caller that has one already."""
+    """`job` is the scheduler's answer, for a caller that has one already."""
     if job is None:
         return outcomes([folder])[0]
     job_id, attempt = folder.latest()
     ranks = range((attempt and attempt.workers) or folder.plan.workers)
     statuses = [read_json(attempt.worker(rank) / records.STATUS) if attempt else None for rank in ranks]
-    # A cloud sends the rest of the results only after the workers have ended.
-    uploading = folder.plan.cloud is not None and job.phase in ("pending", "running")
-    if not uploading and all(status and status.get("state") == "completed" for status in statuses):
+    if not job.uploading and all(status and status.get("state") == "completed" for status in statuses):
         return Outcome("completed", job_id, attempt, [Worker(r, "completed", None, statuses[r] or {}) for r in ranks])
     if job_id is None and attempt is None:
         return Outcome("not_submitted", None, None, [Worker(rank, "not_started", None, {}) for rank in ranks])
@@ -57,7 +56,7 @@ def outcome(folder: RunFolder, job: JobState | None = None) -> Outcome:
     phase = _phase_by_files(attempt, statuses) if job.phase == "unknown" else job.phase
     # A job that has written its exit code has only moments left, unless it is back in the queue.
     over = phase == "ended" or (phase == "running" and attempt is not None and attempt.ended and not attempt.requeued)
-    over = over and not uploading
+    over = over and not job.uploading
     workers = [_worker(rank, statuses[rank], attempt, over or phase == "pending") for rank in ranks]
     if not over:
         return Outcome(phase, job_id, attempt, workers, cause=job.detail or None, job=job)
@@ -66,30 +65,35 @@ def outcome(folder: RunFolder, job: JobState | None = None) -> Outcome:
         return Outcome("cancelled", job_id, attempt, workers, job=job)
     if attempt and attempt.stalled:
         cause = f"--stall-limit ended it, as {attempt.stalled}"
-        return Outcome("failed", job_id, attempt, workers, None, cause, folder.job_log(job_id or ""), job)
+        return Outcome("failed", job_id, attempt, workers, None, cause, places.log_of(folder, job_id), job)
     workers, culprit = _blame(workers, attempt) if attempt else (workers, None)
     if attempt and culprit:
         log = attempt.worker(culprit.rank) / records.STDERR
         return Outcome("failed", job_id, attempt, workers, culprit, culprit.cause, log, job)
-    log = folder.job_log(job_id or "")
+    log = places.log_of(folder, job_id)
     return Outcome("failed", job_id, attempt, workers, None, _cause_of_job(workers, job, log), log, job)
 
 
-def outcomes(folders: Sequence[RunFolder]) -> list[Outcome]:
-    """With at most one question to each back end."""
+def outcomes(folders: Sequence[RunFolder], need: Need = Need.STATE) -> list[Outcome]:
+    """With one question to each scheduler. Where the files here are a copy, those for the `need` are fetched."""
     results = [outcome(folder, JobState("unknown")) for folder in folders]
-    # Where the files here are a copy, asking also brings them up to date.
-    open_ones = [
-        index
-        for index, (folder, result) in enumerate(zip(folders, results, strict=True))
-        if (result.job_id and result.state != "completed") or mirror_of(folder)
-    ]
-    for backend in {backend_of(folders[index]) for index in open_ones}:
-        indexes = [index for index in open_ones if backend_of(folders[index]) is backend]
+    open_ones: dict[Scheduler, list[int]] = {}
+    for index, (folder, result) in enumerate(zip(folders, results, strict=True)):
+        scheduler = places.scheduler_of(folder)
+        if scheduler.transport.is_copy or (result.job_id and result.state != "completed"):
+            open_ones.setdefault(scheduler, []).append(index)
+    for scheduler, indexes in open_ones.items():
         jobs = [(folders[index], results[index].job_id or "") for index in indexes]
-        for index, job in zip(indexes, backend.states(jobs), strict=True):
+        for index, job in zip(indexes, scheduler.transport.pull(jobs, need, scheduler.states), strict=True):
             results[index] = outcome(folders[index], job)
     return results
+
+
+def job_state(folder: RunFolder, job_id: str | None, need: Need) -> JobState:
+    scheduler = places.scheduler_of(folder)
+    if not (job_id or scheduler.transport.is_copy):
+        return JobState("unknown")
+    return scheduler.transport.pull([(folder, job_id or "")], need, scheduler.states)[0]
 
 
 def _phase_by_files(attempt: Attempt | None, statuses: list[dict[str, Any] | None]) -> str:

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from hpcflow.lifecycle.outcome import Outcome, Worker
+from hpcflow import places
+from hpcflow.lifecycle.outcome import Outcome, Worker, outcomes
+from hpcflow.places.returns import Need
 from hpcflow.runs.folder import Attempt, RunFolder, number
-from hpcflow.runs.mirror import mirror_of
 from hpcflow.slurm.times import in_words
 from hpcflow.worker.format import records
 
@@ -29,6 +30,7 @@ class Stall:
     kind: str
     seconds: float = 0  # for which the others have shown no progress, if it left
     hits: "Sequence[Hit]" = ()  # Horovod's own words
+    point: str | None = None  # of a sweep
 
 
 def find(folder: RunFolder, result: Outcome) -> Stall | None:
@@ -36,23 +38,49 @@ def find(folder: RunFolder, result: Outcome) -> Stall | None:
     if not result.attempt or (result.culprit and result.culprit.state == "failed"):
         return None
     left = _left(result) if folder.plan.task.averages else None  # Otherwise no rank waits for another.
-    return _by_horovod(result.attempt, result) or _idle(result, frozen=True) or left or _idle(result, frozen=False)
+    return (
+        _by_horovod(folder, result.attempt, result) or _idle(result, frozen=True) or left or _idle(result, frozen=False)
+    )
 
 
-def news(folder: RunFolder, result: Outcome) -> str | None:
+def with_reasons(folders: Sequence[RunFolder], results: Sequence[Outcome], failures: bool) -> list[Outcome]:
+    """The same, after fetching the logs of those copies that may have stalled and, if wanted, that have failed."""
+
+    def needs_logs(folder: RunFolder, result: Outcome) -> bool:
+        if result.state == "running" and result.attempt:
+            return _complained_last(folder, result.attempt, result)
+        return failures and result.state == "failed"
+
+    pairs = list(zip(folders, results, strict=True))
+    wanting = [folder for folder, result in pairs if _is_copy(folder) and needs_logs(folder, result)]
+    again = dict(zip(wanting, outcomes(wanting, Need.CAUSE), strict=True))
+    return [again.get(folder, result) for folder, result in pairs]
+
+
+def news(folder: RunFolder, result: Outcome) -> Stall | None:
     """For somebody who is watching a running job."""
-    stall = result.state == "running" and (find(folder, result) or _unheard(folder, result))
-    return stall.text if stall else None
+    return (find(folder, result) or _unheard(folder, result)) if result.state == "running" else None
 
 
-def news_of_points(folders: Sequence[RunFolder], results: Sequence[Outcome]) -> Iterator[str]:
+def of_points(folders: Sequence[RunFolder], results: Sequence[Outcome]) -> Iterator[Stall]:
     for folder, result in zip(folders, results, strict=True):
-        if text := news(folder, result):
-            yield f"in {folder.path.name}, {text}"
+        if stall := news(folder, result):
+            yield replace(stall, text=f"in {folder.path.name}, {stall.text}", point=folder.path.name)
 
 
 def _time(seconds: float) -> str:
     return in_words(timedelta(seconds=seconds))
+
+
+def _is_copy(folder: RunFolder) -> bool:
+    return places.scheduler_of(folder).transport.is_copy
+
+
+def _complained_last(folder: RunFolder, attempt: Attempt, result: Outcome) -> bool:
+    """Whether rank 0 wrote to stderr after training last went on. A copy's files have the times of their fetch."""
+    live = result.state == "running" and not _is_copy(folder)
+    first = records.output_times(attempt.worker(0)) if live else result.workers[0].status
+    return len(result.workers) > 1 and number(first, "stderr_at") > number(first, "output_at")
 
 
 def _alive(result: Outcome) -> list[Worker]:
@@ -60,9 +88,8 @@ def _alive(result: Outcome) -> list[Worker]:
     return [worker for worker in result.workers if worker.state in ("running", *stopped)]
 
 
-def _by_horovod(attempt: Attempt, result: Outcome) -> Stall | None:
-    first = records.output_times(attempt.worker(0)) if result.state == "running" else result.workers[0].status
-    if len(result.workers) == 1 or number(first, "stderr_at") <= number(first, "output_at"):  # Training went on.
+def _by_horovod(folder: RunFolder, attempt: Attempt, result: Outcome) -> Stall | None:
+    if not _complained_last(folder, attempt, result):
         return None
     from hpcflow.logfiles.scanner import scan_if_there
 
@@ -82,7 +109,11 @@ def _idle(result: Outcome, frozen: bool) -> Stall | None:
         return None
     how = f"{'is' if result.state == 'running' else 'was'} suspended, and " if frozen else ""
     text = f"worker {idle[0].rank} {how}used no CPU for its last {number(idle[0].status, 'idle_seconds'):.0f} seconds"
-    return Stall(idle[0].rank if len(idle) < len(result.workers) or len(idle) == 1 else None, text, "idle")
+    return Stall(
+        idle[0].rank if len(idle) < len(result.workers) or len(idle) == 1 else None,
+        text,
+        "frozen" if frozen else "idle",
+    )
 
 
 def _left(result: Outcome) -> Stall | None:
@@ -106,7 +137,7 @@ def _left(result: Outcome) -> Stall | None:
 
 def _unheard(folder: RunFolder, result: Outcome) -> Stall | None:
     """A copy's files may simply be old."""
-    for worker in [] if mirror_of(folder) else _alive(result):
+    for worker in [] if _is_copy(folder) else _alive(result):
         if (silence := time.time() - number(worker.status, "updated")) > _UNHEARD_SECONDS and worker.status.get("pid"):
             text = f"worker {worker.rank} has not been heard from for {_time(silence)}: it or its node may be frozen"
             return Stall(worker.rank, text, "unheard")

@@ -3,7 +3,7 @@
 from hpcflow.findings import InputError
 from hpcflow.options import Options
 from hpcflow.planning.request import Request
-from hpcflow.planning.resources import Offer, Shape, fit
+from hpcflow.planning.resources import Limits, Offer, Shape, fit
 from hpcflow.sites.schema import NodeType, Site
 from hpcflow.slurm.times import format_time
 from hpcflow.worker.format.conventions import warning_seconds
@@ -76,11 +76,11 @@ def directives(
     return {key: str(value) for key, value in asked.items() if value is not None}
 
 
-def for_one_core(options: Options, site: Site, job_name: str) -> dict[str, str]:
+def for_one_core(options: Options, site: Site, scheduler: Limits, job_name: str) -> dict[str, str]:
     """For a small service, such as TensorBoard. Of the user's defaults, those that size a training do not apply."""
     own = options.model_dump(include={"time", "partition"})
     request = Request(workload=job_name, nodes=1, gpus_per_node=0, workers_per_node=1, max_requeues=0, **own)
     named = {"job-name": job_name, "account": options.account or site.defaults.account}
-    shape, offer = fit(request, site)
+    shape, offer = fit(request, site, scheduler)
     small = {"cpus-per-task": "1"} | ({"mem": "4G"} if site.asks_for_memory else {})
     return directives(request, site, shape, offer, named, launcher=None) | small

@@ -1,6 +1,6 @@
 """The Plan: every choice made, as plain data. Nothing else names a resource."""
 
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
@@ -9,7 +9,7 @@ from hpcflow.compat.recipes import Recipe
 from hpcflow.environments.containers import Container
 from hpcflow.environments.environment import Environment
 from hpcflow.findings import Finding
-from hpcflow.kinds import EngineName
+from hpcflow.kinds import EngineName, SchedulerName
 from hpcflow.sites.schema import Cloud, NodeType, Rates
 from hpcflow.tasks.script import Source
 from hpcflow.tasks.task import Task
@@ -26,7 +26,7 @@ class Plan(BaseModel):
     job_name: str
     site: str
     site_title: str
-    scheduler: Literal["slurm", "local", "qarnot", "ovh"]
+    scheduler: SchedulerName
     engine: EngineName
 
     nodes: int
@@ -77,13 +77,3 @@ class Plan(BaseModel):
     @property
     def workers(self) -> int:
         return self.nodes * self.workers_per_node
-
-    @property
-    def machines(self) -> int:
-        """Of a cloud's pool, which starts each input by itself. Otherwise 0."""
-        return self.nodes if self.inputs and self.cloud and self.cloud.pools else 0
-
-    @property
-    def attended(self) -> bool:
-        """Whether it is always waited for, and stopped with its launcher. An open pool is billed."""
-        return self.scheduler == "local" or self.machines > 0

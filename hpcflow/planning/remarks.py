@@ -1,21 +1,21 @@
 """What a Plan says of itself: the reason for each choice, and what the user should know."""
 
-import re
 from collections.abc import Iterator
 
 from hpcflow import secrets
 from hpcflow.findings import Finding, note, warning
+from hpcflow.planning.planner import Planner
 from hpcflow.planning.request import Request
-from hpcflow.planning.resources import Offer, Shape
+from hpcflow.planning.resources import Shape
 from hpcflow.sites.schema import Site
-from hpcflow.slurm.times import format_time
 
 
-def reasons(request: Request, site: Site, shape: Shape, offer: Offer) -> dict[str, str]:
-    def reason(given: object, otherwise: str) -> str:
-        return otherwise if given is None else "asked for"
+def reason(given: object, otherwise: str) -> str:
+    return otherwise if given is None else "asked for"
 
-    found = {
+
+def reasons(request: Request, shape: Shape) -> dict[str, str]:
+    return {
         "nodes": reason(request.nodes, "one by default"),
         "gpus_per_node": reason(
             request.gpus_per_node,
@@ -25,14 +25,9 @@ def reasons(request: Request, site: Site, shape: Shape, offer: Offer) -> dict[st
         "tensorflow": reason(request.tensorflow, "your environment's, the newest for the tf engine, or the site's"),
         "cuda": reason(request.cuda, "as the site's table says, or else as this TensorFlow needs"),
     }
-    if site.scheduler == "slurm":
-        chooser = "the site routes jobs itself; " if site.routes_jobs else ""
-        found["partition"] = reason(request.partition, f"{chooser}{offer.name} fits")
-        found["time"] = reason(request.time, "the site's default")
-    return found
 
 
-def remarks(request: Request, site: Site, shape: Shape, account: str | None) -> Iterator[Finding]:
+def remarks(request: Request, site: Site, shape: Shape, account: str | None, scheduler: Planner) -> Iterator[Finding]:
     if site.note:
         yield note("site", site.note)
     if site.account.required and not account:
@@ -42,19 +37,5 @@ def remarks(request: Request, site: Site, shape: Shape, account: str | None) -> 
         message = f"the argument {argument} looks like a secret, and is stored in job.txt and plan.json as it is"
         yield warning("script", message, "export it, pass it on with --env NAME, and read it from os.environ")
     yield from request.task.remarks(shape.nodes * shape.workers_per_node)
-    if site.scheduler != "slurm":
-        names = (
-            *["time"] * (not site.is_cloud),
-            "account",
-            "partition",
-            "via",
-            "mem",
-            "mail_user",
-            "mail_type",
-            "sbatch",
-        )
-        if unused := [f"--{name.replace('_', '-')}" for name in names if getattr(request, name)]:
-            yield note("site", f"{site.title if site.is_cloud else 'a local run'} ignores {', '.join(unused)}")
-    elif request.time and re.fullmatch(r"\d+:\d+", request.time):
-        message = f"to Slurm, --time {request.time} is minutes and seconds, so the limit is {format_time(shape.time)}"
-        yield warning("limits", message, f"for hours and minutes, use --time {request.time}:00")
+    if unused := [f"--{name.replace('_', '-')}" for name in scheduler.ignores if getattr(request, name)]:
+        yield note("site", f"{scheduler.subject(site.title)} ignores {', '.join(unused)}")

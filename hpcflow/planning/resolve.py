@@ -3,83 +3,54 @@
 import re
 from collections.abc import Iterator
 from datetime import timedelta
+from typing import Any
 
 from hpcflow import engines, environments
 from hpcflow.compat.numbers import Number
-from hpcflow.compat.recipes import MPICH_WHEEL_UNDER_SRUN, pins, recipe_for
-from hpcflow.environments.containers import is_file
+from hpcflow.compat.recipes import Recipe, pins, recipe_for
+from hpcflow.environments.environment import Environment
 from hpcflow.findings import InputError
 from hpcflow.options import Options
-from hpcflow.planning.directives import directives
-from hpcflow.planning.launchers import launcher_for
 from hpcflow.planning.plan import Plan
+from hpcflow.planning.planner import Draft, Planner
 from hpcflow.planning.remarks import reasons, remarks
 from hpcflow.planning.request import Request
 from hpcflow.planning.resources import Shape, fit
-from hpcflow.planning.stacks import choose_stack, modules_for
+from hpcflow.planning.stacks import Choice, choose_stack, modules_for
 from hpcflow.sites.schema import Site
 from hpcflow.slurm.times import parse_seconds
 
+_MINUTE = timedelta(minutes=1)
+_PASSED_ON = ("script", "settings", "inputs", "function", "mounts")  # A Plan holds them just as its Request did.
 
-def resolve(request: Request, site: Site) -> Plan:
-    asked = request.model_dump(include=set(Options.model_fields) - {"ssh"}, exclude_defaults=True, mode="json")
-    if site.is_cloud:
-        _check_cloud(request, site)
-    task = request.task
-    shape, offer = fit(request, site)
+
+def resolve(request: Request, site: Site, scheduler: Planner) -> Plan:
+    """`scheduler` is the site's."""
+    scheduler.check(request, site)
+    task, (shape, offer) = request.task, fit(request, site, scheduler)
     gpus = shape.gpus_per_node > 0
     environment = environments.choose(request, site, gpus)
     if environment.sealed and request.packages:
         raise InputError("environment", "--requirements cannot be installed into an image", "build them into it")
     choice = choose_stack(request, site, environment, offer.node if gpus else None)
-    stack, release = choice.setup.stack, Number(choice.setup.tensorflow)
-    engine_name, engine_reason = engines.choose(
-        request.engine, task, release, choice.known, request.installed, stack.engine
-    )
-    engine = engines.named(engine_name)
-    engine.refuse(task, release if choice.known else None, engine_reason, environment.installs)
-    if choice.known:
-        task.check_tensorflow(request.arguments, release)
-    recipe = environment.recipe(
-        choice.tensorflow,
-        lambda: engine.recipe(recipe_for(choice.tensorflow, stack, gpus), stack, site.mpi, gpus),
-    )
+    engine_name, engine_reason = _engine_for(request, choice, environment)
+    engine, stack = engines.named(engine_name), choice.setup.stack
     mpi = site.mpi if engine.uses_mpi else None
-    modules = (*modules_for(site, stack, mpi, gpus), *request.module)
-    arguments = (*_recipe(request, site, shape), *request.arguments)
-    python = environment.python
-    on_slurm = site.scheduler == "slurm"
-    account = request.account or site.defaults.account
-    job_name = request.job_name or task.job_name
-    kind, launcher = launcher_for(site, mpi, shape, offer, environment.sealed)
-    requeues = (10 if request.max_requeues is None else request.max_requeues) if on_slurm else 0
 
-    variables = site.variables | {
-        "HPCFLOW_WORKERS": str(shape.nodes * shape.workers_per_node),
-        "HPCFLOW_NODE_GPUS": str(shape.gpus_per_node),
-        "HPCFLOW_LAUNCHER": kind,
-        "HPCFLOW_ENGINE": engine.in_worker,
-    }
-    if kind == "srun" and mpi and mpi.from_wheel and mpi.family == "mpich":
-        variables = MPICH_WHEEL_UNDER_SRUN | variables
-    if on_slurm and not shape.gpus_per_node:
-        variables["CUDA_VISIBLE_DEVICES"] = ""  # A node may have GPUs that belong to other jobs.
-    if shape.gpus_per_node and not site.accelerator.cuda:
-        kind_of = {
-            "DEVICE": site.accelerator.device,
-            "DEVICE_PLUGIN": site.accelerator.plugin,
-            "DEVICE_PROBE": site.accelerator.probe,
-        }
-        variables |= {f"HPCFLOW_{name}": value for name, value in kind_of.items() if value}
+    def wanted() -> Recipe:
+        return engine.recipe(recipe_for(choice.tensorflow, stack, gpus), stack, site.mpi, gpus)
+
+    recipe = environment.recipe(choice.tensorflow, wanted)
+    modules = (*modules_for(site, stack, mpi, gpus), *request.module)
+    arguments = (*_sites_arguments(request, site, shape), *request.arguments)
+    job_name, account = request.job_name or task.job_name, request.account or site.defaults.account
+    terms = scheduler.terms(Draft(request, site, shape, offer, mpi, environment.sealed, job_name, account))
+    variables = site.variables | {"HPCFLOW_LAUNCHER": terms.launcher.kind, "HPCFLOW_ENGINE": engine.in_worker}
+    variables |= terms.variables | _for_workers(request, site, shape)
     variables |= environment.variables([*task.program, *arguments])
-    if request.allow_cpu:
-        variables["HPCFLOW_ALLOW_CPU"] = "1"
-    if request.resumable:
-        variables["HPCFLOW_RESUMABLE"] = "1"
-    if request.stall_limit:
-        variables["HPCFLOW_STALL_SECONDS"] = str(parse_seconds(request.stall_limit))
-    named = {"job-name": job_name, "account": account}
-    assignments = [entry.partition("=") for entry in request.env]
+    users = {name: value if equals else None for name, equals, value in (one.partition("=") for one in request.env)}
+    # spawn is inside the environment already. Any other launcher enters it for each rank.
+    python = environment.python if terms.launcher.kind == "spawn" else "python"
     # A requirement must not bring a numpy that our TensorFlow cannot import.
     guarded = pins(choice.tensorflow) if request.packages and environment.installs else []
     return Plan(
@@ -93,64 +64,78 @@ def resolve(request: Request, site: Site) -> Plan:
         nodes=shape.nodes,
         workers_per_node=shape.workers_per_node,
         gpus_per_node=shape.gpus_per_node,
-        time_limit_minutes=shape.time // timedelta(minutes=1) if site.scheduler != "local" else None,
-        longest_minutes=offer.partition.max_time // timedelta(minutes=1) if offer.partition.max_time else None,
+        time_limit_minutes=None if "time" in scheduler.ignores else shape.time // _MINUTE,
+        longest_minutes=offer.partition.max_time // _MINUTE if offer.partition.max_time else None,
         node=offer.node,
         rates=site.rates,
-        directives=directives(request, site, shape, offer, named, launcher=kind) if on_slurm else {},
+        directives=terms.directives,
         modules=modules,
         module_init=site.modules.init,
         variables=variables,
         cache_places=tuple(_cache_places(site, account)),
         recipe=recipe,
-        environment_key=environment.key(recipe, modules, site.name, [*variables, *(one[0] for one in assignments)]),
-        launcher=("env",) if request.inputs and site.cloud.pools else launcher,
-        command=(
-            python if kind == "spawn" else "python",
-            "-m",
-            "hpcflow.worker.supervisor",
-            python,
-            "-m",
-            *task.program,
-            *arguments,
-        ),
-        reasons=reasons(request, site, shape, offer) | {"engine": engine_reason},
-        findings=(*remarks(request, site, shape, account), *choice.findings),
-        script=request.script,
-        settings=request.settings,
-        user_variables={name: value if equals else None for name, equals, value in assignments},
+        environment_key=environment.key(recipe, modules, site.name, [*variables, *users]),
+        launcher=terms.launcher.words,
+        command=(python, "-m", "hpcflow.worker.supervisor", environment.python, "-m", *task.program, *arguments),
+        reasons=reasons(request, shape) | terms.reasons | {"engine": engine_reason},
+        findings=(*remarks(request, site, shape, account, scheduler), *terms.findings, *choice.findings),
+        user_variables=users,
         packages=(*request.packages, *guarded),
-        **environment.stored(),
-        cloud=site.cloud if site.is_cloud else None,
-        inputs=request.inputs,
-        function=request.function,
-        mounts=request.mounts,
-        max_requeues=requeues,
+        cloud=terms.cloud,
+        max_requeues=terms.max_requeues,
         assumed_tensorflow=None if choice.known or environment.sealed else choice.setup.tensorflow,
-        options=asked
-        | {"cluster": request.cluster or site.name, "engine": engine_name}
-        | ({"tensorflow": choice.tensorflow} if choice.known else {}),
+        options=_to_plan_again(request, site, choice, engine_name),
+        **environment.stored(),
+        **{name: getattr(request, name) for name in _PASSED_ON},
     )
 
 
-def _check_cloud(request: Request, site: Site) -> None:
-    if (request.nodes or 1) > 1 and not (request.inputs and site.cloud.pools):
-        message = f"{site.title} gives a job one machine, with no network to others, so it cannot train across nodes"
-        raise InputError("limits", message, "leave out --nodes, and use more GPUs of one")
-    if request.image and is_file(request.image):
-        raise InputError("image", f"{site.title} cannot start an image from a file", "name one in a registry")
-    if request.settings is not None:
-        raise InputError("sweep", f"{site.title} has no job arrays", "start each point with `hpcflow run`")
-    if own := next((name for name in ("venv", "conda", "module", "requirements") if getattr(request, name)), None):
-        raise InputError(
-            "environment", f"{site.title} runs only images, so --{own} has no meaning there", "use --image"
-        )
-    if secret := next((entry for entry in request.env if "=" not in entry), None):
-        message = f"{site.title} would store the value of {secret} with the job"
-        raise InputError("environment", message, f"if it is no secret, give --env {secret}=VALUE")
+def request_of(plan: Plan, changes: dict[str, Any]) -> Request:
+    """The way back, to plan it again with other resources."""
+    options = dict(plan.options)
+    variables = tuple(options.pop("env", ()))  # They were accepted, and are stored already.
+    changes = plan.task.resized(changes, plan.gpus_per_node, plan.workers_per_node)
+    if {"gpus_per_node", "workers_per_node"} & set(changes):  # One follows from the other.
+        options.pop("workers_per_node", None)
+        if options.get("gpus_per_node"):
+            del options["gpus_per_node"]
+    kept = {
+        name: getattr(plan, name) for name in (*_PASSED_ON, "workload", "arguments", "packages", "assumed_tensorflow")
+    }
+    return Request(**options | changes | kept).model_copy(update={"env": variables})
 
 
-def _recipe(request: Request, site: Site, shape: Shape) -> list[str]:
+def _to_plan_again(request: Request, site: Site, choice: Choice, engine: str) -> dict[str, Any]:
+    asked = request.model_dump(include=set(Options.model_fields) - {"ssh"}, exclude_defaults=True, mode="json")
+    known = {"tensorflow": choice.tensorflow} if choice.known else {}
+    return asked | {"cluster": request.cluster or site.name, **known, "engine": engine}
+
+
+def _engine_for(request: Request, choice: Choice, environment: Environment) -> tuple[str, str]:
+    """Refuses a task that the engine or the TensorFlow cannot run."""
+    task, release = request.task, Number(choice.setup.tensorflow)
+    only = choice.setup.stack.engine
+    name, reason = engines.choose(request.engine, task, release, choice.known, request.installed, only)
+    engines.named(name).refuse(task, release if choice.known else None, reason, environment.installs)
+    if choice.known:
+        task.check_tensorflow(request.arguments, release)
+    return name, reason
+
+
+def _for_workers(request: Request, site: Site, shape: Shape) -> dict[str, str]:
+    values = {
+        "WORKERS": str(shape.nodes * shape.workers_per_node),
+        "NODE_GPUS": str(shape.gpus_per_node),
+        "ALLOW_CPU": "1" if request.allow_cpu else None,
+        "RESUMABLE": "1" if request.resumable else None,
+        "STALL_SECONDS": request.stall_limit and str(parse_seconds(request.stall_limit)),
+    }
+    if shape.gpus_per_node and not (accelerator := site.accelerator).cuda:
+        values |= {"DEVICE": accelerator.device, "DEVICE_PLUGIN": accelerator.plugin, "DEVICE_PROBE": accelerator.probe}
+    return {f"HPCFLOW_{name}": value for name, value in values.items() if value}
+
+
+def _sites_arguments(request: Request, site: Site, shape: Shape) -> list[str]:
     """The site's arguments for this many workers, but for those that the user gives."""
     recipes = {int(workers): text for workers, text in site.recipes.get(request.workload, {}).items()}
     size = max((workers for workers in recipes if workers <= shape.nodes * shape.workers_per_node), default=None)

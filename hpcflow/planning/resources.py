@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, Protocol
 
 from hpcflow.findings import InputError, choose_from
 from hpcflow.options import MOST_PER_NODE, memory_mib
@@ -14,6 +14,13 @@ from hpcflow.sites.schema import NodeType, Partition, Site
 from hpcflow.slurm.times import format_time, parse_time
 
 _UNLIMITED = 10**9
+
+
+class Limits(Protocol):
+    """What a job's size depends on, of its scheduler."""
+
+    ignores: tuple[str, ...]  # options
+    most_gpus_unasked: int = MOST_PER_NODE
 
 
 @dataclass(frozen=True)
@@ -61,12 +68,12 @@ class Offer:
         return Shape(nodes, gpus, workers, min(shape.time, self.partition.max_time or shape.time))
 
 
-def fit(request: Request, site: Site) -> tuple[Shape, Offer]:
+def fit(request: Request, site: Site, scheduler: Limits) -> tuple[Shape, Offer]:
     everything = list(offers_of(site))
-    named = _named_partition(request.partition, site)
+    named = _named_partition(request.partition, site, scheduler)
     offers = [offer for offer in everything if (offer.name == named if named else offer.partition.automatic)]
-    shape = _shape(request, site, offers)
-    if request.mem and site.scheduler == "slurm":
+    shape = _shape(request, site, offers, scheduler)
+    if request.mem and "mem" not in scheduler.ignores:
         offers, everything = _with_memory(request.mem, shape, offers, site.title), _roomy(request.mem, everything)
     # A job without GPUs should not take a GPU node from somebody else.
     for offer in sorted(offers, key=lambda offer: offer.node.gpus > 0):
@@ -94,9 +101,9 @@ def _with_memory(size: str, shape: Shape, offers: list[Offer], site_title: str) 
     return _roomy(size, offers)
 
 
-def probe_options(site: Site, partition: str | None) -> dict[str, Any]:
+def probe_options(site: Site, scheduler: Limits, partition: str | None) -> dict[str, Any]:
     """The smallest job that tries every GPU of a node and has two workers for an allreduce."""
-    named = _named_partition(partition, site)
+    named = _named_partition(partition, site, scheduler)
     offers = [o for o in offers_of(site) if o.node.gpus and (o.name == named if named else o.partition.automatic)]
     if not offers:
         where = f"{site.title}'s partition {named}" if named else site.title
@@ -104,13 +111,13 @@ def probe_options(site: Site, partition: str | None) -> dict[str, Any]:
     gpus = offers[0].gpus
     sizes = [offer.nearest(Shape(1 if gpus > 1 else 2, gpus, gpus, timedelta(minutes=10))) for offer in offers]
     shape = next((size for size in sizes if size.nodes * size.gpus_per_node > 1), sizes[0])
-    time = {"time": format_time(shape.time)} if site.scheduler == "slurm" else {}
+    time = {"time": format_time(shape.time)} if "time" not in scheduler.ignores else {}
     return {"job_name": "probe", "nodes": shape.nodes, "gpus_per_node": gpus, "workers_per_node": gpus, **time}
 
 
-def pool_options(site: Site, workers: int | None, given: dict[str, Any]) -> dict[str, Any]:
+def pool_options(site: Site, workers: int | None, options: dict[str, Any]) -> dict[str, Any]:
     """The fewest nodes that share `workers` evenly. A pool uses no GPU unless it is asked to."""
-    gpus, nodes = given.get("gpus_per_node") or 0, given.get("nodes")
+    gpus, nodes = options.get("gpus_per_node") or 0, options.get("nodes")
     if workers is None:
         return {"gpus_per_node": gpus, "workers_per_node": gpus or 1}
     most = gpus or max(offer.cores or MOST_PER_NODE for offer in offers_of(site) if offer.partition.automatic)
@@ -134,20 +141,20 @@ def offers_of(site: Site) -> Iterator[Offer]:
             yield Offer(name, partition, node, min(existing, partition.max_nodes or _UNLIMITED))
 
 
-def _named_partition(asked: str | None, site: Site) -> str | None:
+def _named_partition(asked: str | None, site: Site, scheduler: Limits) -> str | None:
     typed = asked or site.defaults.partition
-    if not typed or site.scheduler == "local":
+    if not typed or "partition" in scheduler.ignores:
         return None
     if typed in site.partitions:
         return typed
     raise InputError("limits", f"{site.title} has no partition {typed!r}", choose_from(typed, site.partitions))
 
 
-def _shape(request: Request, site: Site, offers: list[Offer]) -> Shape:
+def _shape(request: Request, site: Site, offers: list[Offer], scheduler: Limits) -> Shape:
     gpus, workers = request.gpus_per_node, request.workers_per_node
     if gpus is None:
         usual = next((offer.gpus for offer in sorted(offers, key=_is_shared) if offer.gpus), 0)
-        usual = min(usual, 1) if site.is_cloud else usual  # Each is paid for.
+        usual = min(usual, scheduler.most_gpus_unasked)
         gpus = (workers or (1 if request.task.alone else usual)) if usual else 0
         if not workers:
             gpus = max(gpus, min((offer.partition.min_gpus for offer in offers if offer.gpus), default=0))

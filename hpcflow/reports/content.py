@@ -75,10 +75,13 @@ class RunContent:
         cards = (seen.get("nvidia_smi") or {}).get("gpus") or []
         found = {"python": seen.get("python"), **seen.get("packages", {})}
         commit = plan.script and plan.script.git_commit
+        size = plan.nodes, plan.workers_per_node, plan.gpus_per_node
+        if attempt and attempt.nodes and attempt.workers:  # job.txt may have been edited.
+            size = attempt.nodes, math.ceil(attempt.workers / attempt.nodes), attempt.gpus_per_node
         stack = {
             "site": plan.site_title,
             "engine": plan.engine,
-            "size": f"nodes: {plan.nodes}; on each, workers: {plan.workers_per_node}, GPUs: {plan.gpus_per_node}",
+            "size": "nodes: {}; on each, workers: {}, GPUs: {}".format(*size),
             "modules": " ".join(seen.get("modules") or plan.modules),
             **(found if seen else {"tensorflow (planned)": plan.recipe.tensorflow}),
             "GPU": cards and f"{cards[0]['name']}, driver {cards[0]['driver']}",

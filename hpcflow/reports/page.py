@@ -8,27 +8,28 @@ import jinja2
 
 from hpcflow.findings import InputError
 from hpcflow.lifecycle.outcome import outcomes
+from hpcflow.places.returns import Need
 from hpcflow.reports import charts, content
 from hpcflow.results import scaling
 from hpcflow.results.summary import present, summary
 from hpcflow.runs.folder import RunFolder
-from hpcflow.runs.lookup import Found, runs_in
-from hpcflow.runs.sweep import SweepFolder
+from hpcflow.runs.lookup import Found
+from hpcflow.runs.sweep import StudyFolder
 from hpcflow.worker.format import records
 
 MOST_RUNS = 200
 
 
 def write(found: list[Found], out: Path) -> Path:
-    folders = list(dict.fromkeys(folder for one in found for folder in runs_in(one)))
+    folders = list(dict.fromkeys(folder for one in found for folder in one.runs()))
     if len(folders) > MOST_RUNS:
         raise InputError("report", f"a report holds at most {MOST_RUNS} runs", "name fewer, or use: hpcflow summary")
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError("report", f"--out {out} is not the name of an HTML file", "end it with .html")
-    results = outcomes(folders)
+    results = outcomes(folders, Need.PRODUCTS)
     rows = present(summary(folders, "run", results))
     runs = [content.RunContent(*parts) for parts in zip(_names(folders), folders, results, rows, strict=True)]
-    study = found[0] if len(found) == 1 and isinstance(found[0], SweepFolder) and found[0].scales else None
+    study = found[0] if len(found) == 1 and isinstance(found[0], StudyFolder) else None
     sizes = present(scaling.table(study)) if study else []
     measured = [row for row in sizes if "speedup" in row]
     templates = jinja2.Environment(

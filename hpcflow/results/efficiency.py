@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
+from hpcflow import places
 from hpcflow.lifecycle.outcome import Worker
 from hpcflow.options import memory_mib
 from hpcflow.planning.plan import Plan
@@ -43,8 +44,12 @@ def of_worker(worker: Worker) -> Row:
 
 
 def accounted(folders: Sequence[RunFolder]) -> Accounts:
-    on_slurm = [folder for folder in folders if folder.plan.scheduler == "slurm"]
-    return accounting.allocations(str(attempt.job_id) for folder in on_slurm for attempt in folder.attempts())
+    """With one question to each scheduler."""
+    groups: dict[str, list[RunFolder]] = {}
+    for folder in folders:
+        groups.setdefault(folder.plan.scheduler, []).append(folder)
+    each = (places.scheduler_named(name).accounts(own) for name, own in groups.items())
+    return {job_id: held for accounts in each for job_id, held in accounts.items()}
 
 
 def of_run(folder: RunFolder, workers: list[Worker], last: list[Row], accounts: Accounts) -> Row:
@@ -178,7 +183,7 @@ def _on_time(plan: Plan, seconds: float) -> Iterator[str]:
 
 
 def _on_memory(plan: Plan, used_mib: float) -> Iterator[str]:
-    asked = memory_mib(plan.options["mem"]) if plan.directives and "mem" in plan.options else 0
+    asked = memory_mib(plan.options["mem"]) if "mem" in plan.directives and "mem" in plan.options else 0
     if asked and used_mib and not 0.3 * asked <= used_mib <= 0.9 * asked:
         enough = math.ceil(1.5 * used_mib / 1024)
         if enough * 1024 != asked:

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from hpcflow.lifecycle.outcome import outcomes
+from hpcflow.places.returns import Need
 from hpcflow.results.summary import present, summary
 from hpcflow.runs.sweep import SweepFolder
 
@@ -17,16 +18,18 @@ _COPIED = ["state", "examples_per_second", "seconds", "core_hours", "gpu_hours",
 
 def table(study: SweepFolder) -> pd.DataFrame:
     """A row for each size, the smallest first. Speed-up is over the smallest that completed."""
-    folders = sorted(study.points(), key=lambda folder: folder.plan.workers)
-    results = outcomes(folders)
+    folders = sorted(study.members(), key=lambda folder: folder.plan.workers)
+    results = outcomes(folders, Need.RESULTS)
     rows: list[Row] = []
     for folder, result, run in zip(folders, results, present(summary(folders, "run", results)), strict=True):
         epochs = present(summary([folder], "epoch", [result])) if result.state == "completed" else []
-        row = {"run": run["run"], "nodes": folder.plan.nodes, "workers": run["workers"]}
+        nodes = (result.attempt and result.attempt.nodes) or folder.plan.nodes  # job.txt may have been edited.
+        row = {"run": run["run"], "nodes": nodes, "workers": run["workers"]}
         row |= {name: run.get(name) for name in _COPIED}
         rows.append(
             row | {name: _steady(epochs, name) or run.get(name) for name in ("examples_per_second", "epoch_seconds")}
         )
+    rows.sort(key=lambda row: row["workers"])
     done = [row for row in rows if row["state"] == "completed"]
     speeds: dict[str, Callable[[float], float]] = {
         "examples_per_second": float,

@@ -8,6 +8,7 @@ import pandas as pd
 
 from hpcflow.findings import InputError, choose_from
 from hpcflow.lifecycle.outcome import Outcome, Worker, outcomes
+from hpcflow.places.returns import Need
 from hpcflow.results import efficiency
 from hpcflow.results.metrics import History, history
 from hpcflow.runs.folder import RunFolder, read_json
@@ -31,6 +32,7 @@ _FRACTIONS += ["core_hours", "gpu_hours", "cost"]
 
 def summary(folders: Sequence[RunFolder], by: str, results: Sequence[Outcome] | None = None) -> pd.DataFrame:
     """`results` are the folders' outcomes, for a caller that has them already."""
+    results = results or outcomes(folders, Need.PRODUCTS)
     accounts = efficiency.accounted(folders) if by == "run" else {}
     tables: dict[str, Callable[[RunFolder, Outcome], list[Row]]] = {
         "worker": _by_worker,
@@ -43,7 +45,7 @@ def summary(folders: Sequence[RunFolder], by: str, results: Sequence[Outcome] | 
     rows = [
         # A setting keeps its column even if a metric has the same name.
         {"run": folder.path.name, **settings, **{name: value for name, value in row.items() if name not in settings}}
-        for folder, result in zip(folders, results or outcomes(folders), strict=True)
+        for folder, result in zip(folders, results, strict=True)
         for settings in [_settings(folder)]
         for row in tables[by](folder, result)
     ]

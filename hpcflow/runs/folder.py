@@ -3,9 +3,8 @@
 import hashlib
 import os
 import re
-import shlex
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from hpcflow.bash import quoting
-from hpcflow.findings import HpcflowError, InputError
+from hpcflow.findings import HpcflowError, InputError, shell_path
 from hpcflow.planning.plan import FORMAT, Plan
 from hpcflow.worker.format import folders, records
 
 DEFAULT_PARENT = Path("hpcflow-runs")
+PLANNED = ("job.txt", "bookkeeping.sh", "setup.sh", "plan.json")  # The first release wrote no bookkeeping.sh.
 _WORKERS_LIMIT = 10**6
 
 
@@ -34,12 +34,6 @@ def number(record: dict[str, Any], key: str) -> float:
     """0 where a record lacks it, or has been damaged."""
     value = record.get(key)
     return value if isinstance(value, int | float) and abs(value) < 1e18 else 0
-
-
-def shell_path(path: Path) -> str:
-    """For a command that the user is to type."""
-    here = Path.cwd()
-    return shlex.quote(str(path.relative_to(here) if path.is_relative_to(here) else path))
 
 
 def _numbered(folder: Path, prefix: str) -> dict[int, Path]:
@@ -109,8 +103,11 @@ class Attempt:
 
 @dataclass(frozen=True)
 class RunFolder:
+    """As one that is submitted by itself, it answers as a sweep of one point would."""
+
     path: Path
-    data_checked: bool = field(default=False, compare=False)  # a moment ago, so that setup.sh need not read it again
+    parallel = 1
+    alike = True
 
     @property
     def job_script(self) -> Path:
@@ -144,13 +141,22 @@ class RunFolder:
     def shell_path(self) -> str:
         return shell_path(self.path)
 
-    def job_log(self, job_id: str) -> Path:
-        if job_id.startswith("local"):
-            return self.path / "local.out"
-        return self.path / ("cloud.out" if self.plan.cloud else f"slurm-{job_id}.out")
-
     def exists(self) -> bool:
         return os.path.isfile(self.plan_file)
+
+    def members(self) -> "list[RunFolder]":
+        return [self]
+
+    def runs(self) -> "list[RunFolder]":
+        return [self]
+
+    def index_of(self, run: "RunFolder") -> int | None:
+        return None
+
+    @property
+    def top(self) -> Path:
+        """The folder that is locked and copied as a whole: its sweep's, if it is a point."""
+        return self.path if self.plan.settings is None else self.path.parent
 
     @cached_property
     def plan(self) -> Plan:

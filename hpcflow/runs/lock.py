@@ -7,13 +7,12 @@ import os
 from collections.abc import Iterator
 
 from hpcflow.runs.folder import RunFolder
-from hpcflow.runs.mirror import top_of
 
 
 @contextlib.contextmanager
 def exclusively(run: RunFolder) -> Iterator[None]:
     """The lock is on the folder itself, so it leaves no file. Where it does not hold, job.txt's own check does."""
-    folder = top_of(run)  # A sweep's points are submitted together, too.
+    folder = run.top  # A sweep's points are submitted together, too.
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with contextlib.suppress(OSError):

@@ -1,49 +1,24 @@
 """Turns what a user types for RUN into a run folder or a sweep."""
 
-import functools
-import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
-from hpcflow.findings import Finding, HpcflowError, InputError, warning
-from hpcflow.runs.folder import DEFAULT_PARENT, RunFolder, shell_path
-from hpcflow.runs.sweep import SweepFolder
+from hpcflow.findings import HpcflowError, InputError, shell_path
+from hpcflow.runs.folder import DEFAULT_PARENT, RunFolder
+from hpcflow.runs.sweep import StudyFolder, SweepFolder
 
 Found = RunFolder | SweepFolder
 
 
 def at(path: Path) -> Found | None:
-    return next((folder for folder in (RunFolder(path), SweepFolder(path)) if folder.exists()), None)
-
-
-def runs_in(found: Found) -> list[RunFolder]:
-    """Of a sweep, the points that can be read, with a warning for each other."""
-    if isinstance(found, RunFolder):
-        return [found]
-    points = {point: _damage(point) for point in found.points()}
-    readable = [point for point, damage in points.items() if not damage]
-    for damage in filter(None, points.values() if readable else ()):
-        _warn_once(damage)
-    return readable or list(points)
-
-
-@functools.cache
-def _warn_once(damage: Finding) -> None:
-    logging.getLogger("hpcflow").warning("%s", warning("run", f"{damage.message}, so it is left out", damage.fix))
-
-
-def _damage(folder: RunFolder) -> Finding | None:
-    try:
-        _ = folder.plan
-    except InputError as failure:
-        return failure.finding
-    return None
+    return next((folder for folder in (RunFolder(path), StudyFolder(path), SweepFolder(path)) if folder.exists()), None)
 
 
 def _runs_if_known(found: Found) -> list[RunFolder]:
     """While looking among many, one that is damaged must not stand in the way."""
     try:
-        return found.points() if isinstance(found, SweepFolder) else [found]
+        return found.members()
     except InputError:
         return []
 
@@ -90,3 +65,8 @@ def nearby() -> list[Found]:
 def _touched(found: Found) -> tuple[float, Path]:
     paths = [path for folder in _runs_if_known(found) for path in (folder.plan_file, folder.submission_file)]
     return max((path.stat().st_mtime for path in paths if os.path.exists(path)), default=0), found.path
+
+
+def runs_named(names: Sequence[str | os.PathLike[str]]) -> list[RunFolder]:
+    """With none, those of the latest."""
+    return [run for found in (map(find, names) if names else [find(None)]) for run in found.runs()]

@@ -10,8 +10,6 @@ from hpcflow.runs.folder import RunFolder, read_json
 from hpcflow.worker.format import records
 
 RECORD = "remote.json"
-# What a job writes. Nothing else that comes from there may replace a file here.
-_FETCHED = re.compile(r"(point_\d+/)?((attempt_\d+|model|labelled)/.+|[\w-]+\.out|submitted\.json)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -28,17 +26,14 @@ class Mirror:
         records.write_json(self.path / RECORD, self._record() | changes)
 
     def ending_of(self, job_id: str) -> str | None:
-        """How a job ended, once all its files are here. Then nobody need be asked again."""
+        """How a job ended, once that is known. Then its scheduler need not be asked again."""
         ending = (self["ended"] or {}).get(job_id)
         return None if ending is None or self["reply_awaited"] else str(ending)
 
-    def record_endings(self, endings: dict[str, str]) -> None:
-        self.update(ended=(self["ended"] or {}) | endings)
-
-    def store(self, name: str, content: IO[bytes]) -> Path | None:
-        """Keep a fetched file, if it is one that a job writes."""
+    def store(self, name: str, content: IO[bytes], allowed: str) -> Path | None:
+        """Keep a fetched file if the pattern allows it. Nothing else that comes from there may replace a file here."""
         path = PurePosixPath(name)
-        if ".." in path.parts or not _FETCHED.fullmatch(str(path)):
+        if ".." in path.parts or not re.fullmatch(allowed, str(path), re.DOTALL):
             return None
         target = self.path / path
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -47,9 +42,5 @@ class Mirror:
         return target
 
 
-def top_of(folder: RunFolder) -> Path:
-    return folder.path if folder.plan.settings is None else folder.path.parent
-
-
 def mirror_of(folder: RunFolder) -> Mirror | None:
-    return Mirror(top_of(folder)) if (top_of(folder) / RECORD).is_file() else None
+    return Mirror(folder.top) if (folder.top / RECORD).is_file() else None

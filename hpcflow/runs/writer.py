@@ -13,58 +13,22 @@ from pathlib import Path
 
 from hpcflow import interrupts, shipped
 from hpcflow.findings import InputError
-from hpcflow.options import is_one_line
 from hpcflow.planning.plan import Plan
-from hpcflow.planning.setup_script import setup_script
-from hpcflow.runs.folder import DEFAULT_PARENT, RunFolder
+from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.snapshot import Snapshot
 from hpcflow.runs.sweep import SweepFolder
-from hpcflow.scripts import render
 from hpcflow.worker.format import records
 from hpcflow.worker.format.folders import BEING_WRITTEN
 
-_OURS = re.compile(r"\.being-written|runtime|code|point_\d+|job\.txt|setup\.sh|\.[a-z.]+\.[0-9a-f]{8}")
+_OURS = re.compile(r"\.being-written|runtime|code|point_\d+|job\.txt|(setup|bookkeeping)\.sh|\.[a-z.]+\.[0-9a-f]{8}")
 
 
-def create(plan: Plan, out: Path | None, code: Snapshot | None = None) -> RunFolder:
-    with _new_folder(plan, out, code) as path:
-        folder = RunFolder(path)
-        write_plan(folder, plan)
-    return folder
-
-
-def create_sweep(
-    plans: list[Plan], parallel: int, out: Path | None, code: Snapshot | None, scales: bool = False
-) -> SweepFolder:
-    with _new_folder(plans[0], out, code) as path:
-        sweep = SweepFolder(path)
-        for index, plan in enumerate(plans):
-            point = sweep.point(index)
-            point.path.mkdir()
-            for shared in [point.runtime, point.code] if code else [point.runtime]:
-                shared.symlink_to(Path("..", shared.name))
-            write_plan(point, plan)
-        sweep.job_script.write_text(render.sweep_script(plans[0], len(plans), parallel, scales), encoding="utf-8")
-        sweep.record(len(plans), parallel, scales)
-    return sweep
-
-
-def write_plan(folder: RunFolder, plan: Plan) -> None:
-    for path, text in (folder.job_script, render.job_script(plan)), (folder.setup_script, setup_script(plan)):
-        with records.replacing(path) as file:
+def write_plan(folder: RunFolder, plan: Plan, scripts: dict[str, str]) -> None:
+    for name, text in scripts.items():
+        with records.replacing(folder.path / name) as file:
             file.write(text.encode())
     folder.setup_script.chmod(folder.setup_script.stat().st_mode | 0o100)
     records.write_json(folder.plan_file, plan.model_dump(mode="json"))  # Last: this is what makes it a run folder.
-
-
-@contextlib.contextmanager
-def _new_folder(plan: Plan, out: Path | None, code: Snapshot | None) -> Iterator[Path]:
-    """One with the worker package and the user's code."""
-    target = (out or DEFAULT_PARENT).expanduser().absolute()
-    check_path(plan, target)
-    with new_folder(target, None if out else plan.job_name) as path:
-        copy_shared(RunFolder(path), code)
-        yield path
 
 
 @contextlib.contextmanager
@@ -100,14 +64,6 @@ def _was_abandoned(path: Path) -> bool:
     writers = [entry.name.rpartition("-") for entry in (path / BEING_WRITTEN).glob("*")]
     dead = [host == socket.gethostname() and not os.path.exists(f"/proc/{pid}") for host, _, pid in writers]
     return bool(dead) and all(dead) and all(_OURS.fullmatch(entry.name) for entry in path.iterdir())
-
-
-def check_path(plan: Plan, path: Path) -> None:
-    if not is_one_line(str(path)):
-        raise InputError("run", f"the path {str(path)!r} holds a control character", "choose another --out")
-    if plan.scheduler == "slurm" and re.search(r"[%\\]", os.path.realpath(path)):
-        message = f"Slurm reads % and \\ in a log's path as a pattern, so it could not write its log in {path}"
-        raise InputError("run", message, "choose an --out without them")
 
 
 def _claim(path: Path) -> Path:

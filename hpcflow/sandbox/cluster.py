@@ -11,9 +11,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from hpcflow.backends.setup import cache_folder
 from hpcflow.compat.recipes import MPICH_WHEEL_UNDER_SRUN
 from hpcflow.findings import HpcflowError, InputError, warning
+from hpcflow.places.transports.here import cache_folder
 from hpcflow.sandbox import machine, modules, proctrack, slurm_config, software
 from hpcflow.sites.loader import load_site, site_file, site_files
 from hpcflow.sites.schema import Site

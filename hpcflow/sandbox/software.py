@@ -11,10 +11,11 @@ from pathlib import Path
 from filelock import FileLock
 from uv import find_uv_bin
 
-from hpcflow.backends.setup import build_environment, cache_folder
+from hpcflow import places
 from hpcflow.compat.on_site import python_modules
 from hpcflow.compat.recipes import mpi_wheel, tensorflow_requirements, uv_install
 from hpcflow.findings import HpcflowError, warning
+from hpcflow.places.transports.here import build_environment, cache_folder
 from hpcflow.planning.request import Request
 from hpcflow.planning.resolve import resolve
 from hpcflow.sites.loader import load_site
@@ -36,7 +37,7 @@ def local_stack(site: Site) -> tuple[dict[str, Software], Path]:
     """Every Python module is the local worker environment, on an MPI that the site's launcher can start."""
     local = load_site("local")
     local = local.model_copy(update={"mpi": local.mpi.model_copy(update={"family": site.mpi.family})})
-    plan = resolve(Request(workload="mnist"), local)
+    plan = resolve(Request(workload="mnist"), local, places.scheduler_named(local.scheduler))
     environment = build_environment(plan, {"HPCFLOW_CACHE_DIR": str(cache_folder()), "HPCFLOW_ENVIRONMENT": ""})
     python = Software(environment / "bin", {"HPCFLOW_ENVIRONMENT": str(environment)})
     return {name: python for name in python_modules(site) if name}, environment

@@ -1,16 +1,18 @@
 """The modules of this machine, from Lmod or Environment Modules."""
 
+import difflib
 import json
 import os
 import re
 import shlex
 import shutil
 import subprocess
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from hpcflow.findings import HpcflowError
+from hpcflow.findings import Finding, HpcflowError, error
 from hpcflow.sites.schema import MODULE_PATTERN, resolves_to
 
 _SECONDS = 600  # Without a cache, Lmod reads every modulefile.
@@ -85,3 +87,12 @@ def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
 
 def _unlisted(said: str) -> HpcflowError:
     return HpcflowError("modules", f"the modules could not be listed: {said.strip()[-300:]}", "see: module avail")
+
+
+def missing_modules(names: Iterable[str], catalogue: Catalogue) -> Iterator[Finding]:
+    for name in (name for name in names if not catalogue.offers(name)):
+        family = name.partition("/")[0]
+        kin = [other for other in catalogue.modules if other.partition("/")[0].lower() == family.lower()]
+        nearest = difflib.get_close_matches(name, kin or catalogue.modules, n=3, cutoff=0 if kin else 0.7)
+        fix = f"the nearest there: {', '.join(nearest)}" if nearest else f"see: module avail {family}"
+        yield error("modules", f"the module {name} is not on the cluster", fix)

@@ -19,7 +19,7 @@ from pydantic import (
 from pydantic_core import core_schema
 
 from hpcflow.findings import choose_from
-from hpcflow.kinds import EngineName
+from hpcflow.kinds import EngineName, SchedulerName
 from hpcflow.slurm.times import parse_time
 
 
@@ -175,7 +175,7 @@ class Site(Table):
     note: str | None = None
     sources: tuple[str, ...] = ()
     as_of: Month | None = None
-    scheduler: Literal["slurm", "local", "qarnot", "ovh"] = "slurm"
+    scheduler: SchedulerName = "slurm"
     hostnames: tuple[str, ...] = ()
     login_host: Name | None = None
     routes_jobs: bool = False
@@ -223,10 +223,6 @@ class Site(Table):
             _require(node.cores, f"node_types.{name}.cores is missing")
             _require(node.memory_mib or not self.asks_for_memory, f"node_types.{name}.memory_mib is missing")
         return self
-
-    @property
-    def is_cloud(self) -> bool:
-        return self.scheduler not in ("slurm", "local")
 
     @property
     def all_modules(self) -> list[str]:

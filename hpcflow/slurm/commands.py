@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpcflow.findings import HpcflowError, InputError
+from hpcflow.findings import HpcflowError, InputError, Unanswered
 
 # Slurm keeps adding states, so any that is not listed here counts as unfinished.
 _ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "TIMEOUT"}
@@ -18,11 +18,7 @@ _SEPARATOR = "\x1f"  # Paths may hold blanks and bars.
 Caller = Callable[[list[str]], subprocess.CompletedProcess[str]]
 
 
-class ControllerError(HpcflowError):
-    """Slurm did not answer, which says nothing about the job."""
-
-    exit_status = 3
-
+class ControllerError(Unanswered):
     def __init__(self, message: str) -> None:
         super().__init__("slurm", message, "try again when `scontrol ping` says that the controller is up")
 

@@ -4,6 +4,7 @@ Under Horovod that takes the mpiexec which is at hand, as in a container, whose 
 """
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -20,7 +21,9 @@ def through_mpi(count: int, command: List[str]) -> None:
         family, options = "mpich", [*MPICH_HERE, "-disable-auto-cleanup"]
     else:
         family, options = "openmpi", ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-    os.execvpe("mpiexec", ["mpiexec", "-n", str(count), *options, *command], dict(os.environ, HPCFLOW_LAUNCHER=family))
+    # As one word, or mpiexec would take some of the user's arguments for its own.
+    shielded = ["sh", "-c", "exec " + " ".join(map(shlex.quote, command))]
+    os.execvpe("mpiexec", ["mpiexec", "-n", str(count), *options, *shielded], dict(os.environ, HPCFLOW_LAUNCHER=family))
 
 
 def main(count: int, command: List[str]) -> int:

@@ -13,7 +13,7 @@ def test_without_slurm_the_folder_is_written_and_nothing_is_submitted(cli):
     assert result.returncode == 1
     for words in ("nothing was submitted", str(folder), "sbatch job.txt", "hpcflow sandbox --cluster owens"):
         assert words in result.stderr
-    assert sorted(os.listdir(folder)) == ["job.txt", "plan.json", "runtime", "setup.sh"]
+    assert sorted(os.listdir(folder)) == ["bookkeeping.sh", "job.txt", "plan.json", "runtime", "setup.sh"]
 
 
 @pytest.mark.parametrize(

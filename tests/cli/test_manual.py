@@ -68,6 +68,6 @@ def test_no_color_is_honoured_on_a_terminal(no_color, coloured):
     os.close(ours), os.close(theirs)
 
 
-def test_the_readmes_job_script_is_a_real_one(cli):
+def test_the_readmes_job_script_is_a_whole_real_one(cli):
     cli(*shlex.split(re.search(r"`hpcflow (render .*?)`", PAGES[0].read_text())[1]), "--out", "run")
-    assert set(lines(PAGES[0], "bash")) - set(Path("run/job.txt").read_text().splitlines()) == {"..."}
+    assert lines(PAGES[0], "bash") == Path("run/job.txt").read_text().splitlines()

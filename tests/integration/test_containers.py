@@ -21,7 +21,7 @@ def test_mnist_trains_on_two_nodes_under_apptainer(owens, image, tmp_path):
     )
     assert_one_model("run", 2)
     assert record("run", 1, "probe.json")["executable"].startswith("/opt/tf/")
-    shellcheck("run/job.txt", "run/setup.sh")
+    shellcheck("run/job.txt", "run/bookkeeping.sh", "run/setup.sh")
 
 
 def test_an_image_without_gpu_code_is_refused_for_a_gpu_job(laptop, image):
@@ -77,7 +77,8 @@ def test_gaudi_renders_the_published_recipes(cli, nodes, recipe):
         cli("render", "resnet50", "--cluster", "gaudi", "--nodes", nodes, "--synthetic", "--out", "run").returncode == 0
     )
     job, setup = Path("run/job.txt").read_text(), Path("run/setup.sh").read_text()
-    assert f"mpirun -np {8 * nodes} --bind-to core --map-by socket:PE=6" in job
+    assert f"--nodes={nodes}\n#SBATCH --ntasks-per-node=8\n" in job
+    assert 'mpirun -np "$HPCFLOW_WORKERS" --bind-to core --map-by socket:PE=6' in job
     assert f"--optimizer lars --dtype bf16 --batch-size 256 --epochs 40 --learning-rate {recipe} --synthetic" in job
     assert "--runtime=habana" in setup
     assert "cuda" not in (job + setup).lower()

@@ -195,7 +195,8 @@ def test_both_routes_ask_slurm_for_the_same(owens):
         "1G",
         "x",
     )
-    assert launched["submitit"] == launched["sbatch"] >= {"--mpi=pmi2", "--kill-on-bad-exit=1", "--cpus-per-task=28"}
+    assert launched["submitit"] == launched["sbatch"] >= {"--mpi=pmi2", "--kill-on-bad-exit=1"}
+    assert asked["sbatch"]["CPUs/Task"] == "28"
     wanted = {"NumCPUs": "56", "NumTasks": "2", "TimeLimit": "00:45:00", "Account": "pas1", "TresPerNode": "gres:gpu:1"}
     got = {key: asked["sbatch"][key].lower().replace("gres/", "gres:") for key in wanted}
     assert got == wanted

@@ -46,7 +46,7 @@ def test_twenty_points_are_one_array_and_only_the_two_that_failed_run_again(owen
     assert len({path.read_text() for path in Path("s").glob("point_*/work/out/result.txt")}) == 20
     assert sorted(os.listdir("s/point_7/work")) == ["model.h5", "out"]
     assert (Path("model.h5").read_text(), os.listdir("out")) == ("precious", [])
-    shellcheck("s/job.txt", "s/point_0/job.txt", "s/point_0/setup.sh")
+    shellcheck("s/job.txt", "s/point_0/job.txt", "s/point_0/bookkeeping.sh", "s/point_0/setup.sh")
 
 
 def test_a_local_sweep_from_a_frame(laptop):

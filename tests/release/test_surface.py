@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -56,6 +57,11 @@ def test_a_command_line_keeps_its_exit_status_and_json_fields(line):
 def test_what_was_run_with_python_m_still_can_be(program, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2])
     assert importlib.util.find_spec(program)
+
+
+def test_a_job_that_the_release_queued_through_submitit_still_finds_its_task():
+    pickled = b"chpcflow.backends.submitit_task\nTask\n)\x81}Vcommand\n(Vpython\ntsb."
+    assert pickle.loads(pickled).command == ("python",)
 
 
 def test_a_script_imports_the_worker_as_the_docs_show():

@@ -30,7 +30,7 @@ NASTY = st.lists(st.sampled_from(PIECES), min_size=1, max_size=6).map("".join)
 
 
 def assert_shellcheck_passes(*runs):
-    shellcheck(*(run.path / name for run in runs for name in ("job.txt", "setup.sh")))
+    shellcheck(*(run.path / name for run in runs for name in ("job.txt", "bookkeeping.sh", "setup.sh")))
 
 
 def every_job(cluster):
@@ -57,7 +57,7 @@ def every_job(cluster):
 def test_every_script_passes_shellcheck_and_lint(cluster):
     runs = every_job(cluster)
     assert_shellcheck_passes(*runs[:1], *runs[-8:])  # The others differ only in their directives.
-    for script in (run.path / name for run in runs for name in ("job.txt", "setup.sh")):
+    for script in (run.path / name for run in runs for name in ("job.txt", "bookkeeping.sh", "setup.sh")):
         assert hpcflow.lint(script) == hpcflow.lint(script, cluster=cluster) == [], script.read_text()
 
 

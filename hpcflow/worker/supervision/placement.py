@@ -51,8 +51,8 @@ def check_size(joiner: str, size: int) -> None:
     if size != planned_workers():
         raise Problem(
             f"{joiner} joined {size} of this job's workers, but {planned_workers()} were planned",
-            "if you changed the number of tasks, change HPCFLOW_WORKERS in job.txt too; if not, the launcher does not "
-            "suit this MPI: compare mpi.pmi in the site file with `srun --mpi=list`",
+            "unless you gave job.txt's launcher a size of its own, it does not suit this MPI: "
+            "compare mpi.pmi in the site file with `srun --mpi=list`",
         )
 
 

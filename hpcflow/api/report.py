@@ -1,0 +1,16 @@
+"""Writes an HTML report."""
+
+import os
+from pathlib import Path
+
+from hpcflow.api import PathLike
+from hpcflow.runs import lookup
+
+
+def report(*runs: PathLike, out: PathLike | None = None) -> Path:
+    """Write one HTML file about a run, or comparing several, and return its path."""
+    from hpcflow.reports.page import write
+
+    found = [lookup.find(run) for run in runs or [None]]
+    default = found[0].path / "report.html" if len(found) == 1 else Path("report.html")
+    return write(found, Path(os.path.expanduser(out or default)).absolute())

@@ -1,0 +1,54 @@
+"""Runs many settings as one job array."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hpcflow import interrupts, places
+from hpcflow.api import PathLike
+from hpcflow.api.handles import Sweep
+from hpcflow.findings import InputError
+from hpcflow.lifecycle import submit
+from hpcflow.lifecycle.create import Group
+from hpcflow.lifecycle.prepare import prepare, request_for
+from hpcflow.lifecycle.wait import see_through
+from hpcflow.planning import points as sweeps
+from hpcflow.planning.points import parse_grid as parse_grid
+from hpcflow.runs.sweep import SweepFolder
+
+if TYPE_CHECKING:
+    import pandas
+
+
+@interrupts.undone_if_cut_short()
+def sweep(
+    workload: PathLike,
+    args: Sequence[object] = (),
+    *,
+    grid: Mapping[str, Iterable[object]] | None = None,
+    settings: "PathLike | pandas.DataFrame | Sequence[Mapping[str, object]] | None" = None,
+    parallel: int | None = None,
+    out: PathLike | None = None,
+    wait: bool | None = None,
+    **options: Any,
+) -> Sweep:
+    """Run a workload once for each setting, as one job array with at most `parallel` points running."""
+    if parallel is not None and not 1 <= parallel <= sweeps.MOST_POINTS:
+        raise InputError("sweep", f"--parallel is {parallel}", f"give a number from 1 to {sweeps.MOST_POINTS}")
+    points = sweeps.points(_rows(settings), grid or {})
+    request, site = request_for(workload, args, options)
+    changes = [{"settings": one, "arguments": (*request.arguments, *sweeps.as_arguments(one))} for one in points]
+    prepared = prepare([request.model_copy(update=change) for change in changes], site, starts_here=True)
+    group = Group(SweepFolder, parallel or places.scheduler_named(site.scheduler).usual_parallel)
+    found = submit.start(prepared, None if out is None else Path(out), group)
+    see_through(found, wait)
+    return Sweep(found.path)
+
+
+def _rows(settings: Any) -> Sequence[Mapping[str, object]]:
+    if isinstance(settings, str | os.PathLike):
+        return sweeps.read_table(Path(settings).expanduser())
+    if hasattr(settings, "to_dict"):
+        return list(settings.convert_dtypes().astype(object).where(settings.notna(), None).to_dict("records"))
+    return list(settings or [])

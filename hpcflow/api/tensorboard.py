@@ -1,0 +1,55 @@
+"""Serves TensorBoard, here or as a job."""
+
+import importlib
+import logging
+import secrets
+import socket
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from hpcflow import places
+from hpcflow.board import server
+from hpcflow.board.address import Board as Board
+from hpcflow.board.address import reached, route
+from hpcflow.config import with_defaults
+from hpcflow.findings import InputError, warning
+from hpcflow.lifecycle.outcome import outcomes
+from hpcflow.places.returns import Need
+from hpcflow.runs import lookup
+from hpcflow.runs.folder import RunFolder
+from hpcflow.sites.loader import load_site
+
+_AS_A_JOB = {"slurm": "hpcflow.board.on_slurm", "ovh": "hpcflow.board.on_ovh"}  # by scheduler
+
+
+def serve(runs: Sequence[str], port: int, auth: bool, options: dict[str, Any], ready: Callable[[Board], None]) -> None:
+    """Here, until Ctrl-C, unless the options name a cluster."""
+    folders, as_job = lookup.runs_named(runs), options.get("cluster", "local") != "local"
+    if port if as_job else set(options) - {"cluster"}:
+        message = "--port is for serving here, and --time, --account and --partition are for a job"
+        raise InputError("usage", message, "give --cluster for a job, and leave out the others")
+    outcomes([folder for folder in folders if places.scheduler_of(folder).transport.is_copy], Need.RESULTS)
+    if not auth:
+        found = warning("tensorboard", "without a token, whoever reaches its address can read these runs")
+        logging.getLogger("hpcflow").warning("%s", found)
+    if as_job:
+        ready(_as_a_job(folders, auth, options))
+    else:
+        _here(folders, port, auth, ready)
+
+
+def _as_a_job(folders: list[RunFolder], auth: bool, options: dict[str, Any]) -> Board:
+    filled = with_defaults(options)
+    site = load_site(filled.cluster)
+    if site.scheduler not in _AS_A_JOB:
+        message = f"{site.title} can serve no TensorBoard: only Slurm and OVHcloud can take it as a job"
+        raise InputError("tensorboard", message, "leave out --cluster to serve it here")
+    board: Board = importlib.import_module(_AS_A_JOB[site.scheduler]).serve(folders, auth, site, filled)
+    return board
+
+
+def _here(folders: list[RunFolder], port: int, auth: bool, ready: Callable[[Board], None]) -> None:
+    token = secrets.token_urlsafe(24) if auth else None
+    # A site's login name may stand for several nodes, so the tunnel has to go on to this very one.
+    way = route(load_site(with_defaults({}).cluster).login_host, socket.gethostname())
+    server.serve(folders, server.LOOPBACK, port, token, lambda port: ready(reached(port, token, server.LOOPBACK, way)))

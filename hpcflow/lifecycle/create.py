@@ -1,0 +1,75 @@
+"""Plans -> the folder of a run, a sweep or a scaling study."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpcflow import places
+from hpcflow.findings import InputError
+from hpcflow.lifecycle.prepare import Prepared, tell
+from hpcflow.options import is_one_line
+from hpcflow.planning.job_script import scripts
+from hpcflow.planning.plan import Plan
+from hpcflow.runs import writer
+from hpcflow.runs.folder import DEFAULT_PARENT, RunFolder
+from hpcflow.runs.lookup import Found
+from hpcflow.runs.mirror import mirror_of
+from hpcflow.runs.sweep import SweepFolder
+from hpcflow.worker.format import records
+
+
+@dataclass(frozen=True)
+class Group:
+    """How the plans of a sweep or a study are kept together."""
+
+    kind: type[SweepFolder]
+    parallel: int
+
+
+def create(prepared: Prepared, out: Path | None, group: Group | None = None) -> Found:
+    """Whole or not at all."""
+    plan, target = prepared.plans[0], (out or DEFAULT_PARENT).expanduser().absolute()
+    check_path(plan, target)
+    with writer.new_folder(target, None if out else plan.job_name) as path:
+        writer.copy_shared(RunFolder(path), prepared.code)
+        if group:
+            _write_points(group.kind(path), prepared, group.parallel)
+        else:
+            write_plan(RunFolder(path), plan)
+    tell(prepared.findings)
+    return group.kind(path) if group else RunFolder(path)
+
+
+def _write_points(sweep: SweepFolder, prepared: Prepared, parallel: int) -> None:
+    for index, plan in enumerate(prepared.plans):
+        point = sweep.point(index)
+        point.path.mkdir()
+        for shared in [point.runtime, point.code] if prepared.code else [point.runtime]:
+            shared.symlink_to(Path("..", shared.name))
+        write_plan(point, plan)
+    write_sweep_script(sweep, prepared.plans[0], len(prepared.plans), parallel)
+    sweep.record(len(prepared.plans), parallel)
+
+
+def write_plan(folder: RunFolder, plan: Plan) -> None:
+    writer.write_plan(folder, plan, scripts(plan, places.scheduler_named(plan.scheduler)))
+
+
+def write_sweep_script(sweep: SweepFolder, plan: Plan, points: int, parallel: int) -> None:
+    text = places.scheduler_named(plan.scheduler).sweep_script(plan, points, parallel, sweep.alike)
+    with records.replacing(sweep.job_script) as file:
+        file.write(text.encode())
+
+
+def renew_runtime(folder: RunFolder) -> None:
+    """Before its scripts are written anew."""
+    if writer.renew_runtime(folder):
+        logging.getLogger("hpcflow").info("Its runtime/ is now this hpcflow's. The one before is kept beside it.")
+        if mirror := mirror_of(folder):
+            mirror.update(renewed=True)
+
+
+def check_path(plan: Plan, path: Path) -> None:
+    if not is_one_line(str(path)):
+        raise InputError("run", f"the path {str(path)!r} holds a control character", "choose another --out")
+    places.scheduler_named(plan.scheduler).check_path(path)

@@ -1,0 +1,154 @@
+"""Hands folders to their scheduler, so that one command never starts two jobs."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from hpcflow import places
+from hpcflow.config import with_defaults
+from hpcflow.findings import InputError
+from hpcflow.lifecycle import workdir
+from hpcflow.lifecycle.cancel import attend
+from hpcflow.lifecycle.create import Group, check_path, create
+from hpcflow.lifecycle.outcome import outcome, outcomes
+from hpcflow.lifecycle.prepare import Prepared, tell
+from hpcflow.places.submission import Submission
+from hpcflow.runs import lookup
+from hpcflow.runs.folder import RunFolder
+from hpcflow.runs.lock import exclusively
+from hpcflow.runs.lookup import Found
+from hpcflow.runs.mirror import Mirror, mirror_of
+
+_log = logging.getLogger("hpcflow")
+
+
+def start(prepared: Prepared, out: Path | None, group: Group | None = None, after: str | None = None) -> Found:
+    """In a new folder, unless the very same command has left one whose submission may or may not have got through."""
+    if found := _cut_off(prepared, out):
+        tell(prepared.findings)
+    found = found or create(prepared, out, group)
+    _send_through(found, prepared.request.ssh)
+    via = "sbatch" if group else prepared.request.via or "submitit"
+    with turn_at(found):
+        if runs := _unsubmitted(found.members()):
+            submit(Submission(found, runs, via, after, data_checked=True))
+    return found
+
+
+def start_as_it_is(folder: RunFolder, ssh: str | None, after: str | None) -> bool:
+    """False if it has nothing left to do."""
+    with turn_at(folder):
+        repeated = bool(Mirror(folder.path)["unreported"])
+        if not repeated:
+            check_idle([folder])
+            if _has_nothing_left(folder):
+                way = "for new inputs, use hpcflow resume" if folder.plan.task.grows else "to go on, edit its job.txt"
+                _log.info("%s has completed, so nothing was started; %s.", folder.shell_path, way)
+                return False
+        if ssh or not folder.latest()[0]:
+            route(folder, ssh)
+        if not repeated or _unsubmitted([folder]):
+            submit(Submission(folder, [folder], after=after))
+    return True
+
+
+@contextlib.contextmanager
+def turn_at(found: Found) -> Iterator[None]:
+    """For looking at a folder and submitting it. Once the user knows of the job, the same command means a new one."""
+    first = found.runs()[0]
+    with exclusively(first):
+        yield
+    if (mirror := mirror_of(first)) and mirror["unreported"]:
+        mirror.update(unreported=False)
+
+
+def submit(submission: Submission) -> None:
+    scheduler = places.scheduler_of(submission.runs[0])
+    workdir.on_submitting(submission.runs)
+    attend(submission.runs)
+    for part in scheduler.split(submission):
+        job_id, count = scheduler.submit(part), len(part.points)
+        if count:
+            done = f"Submitted {count} point{'s' if count > 1 else ''} as job {job_id}:"
+        else:
+            via = part.runs[0].submission().get("via")
+            done = f"Submitted job {job_id} through {via}:" if via else "Started"
+        _log.info("%s %s", done, part.home.shell_path)
+
+
+def route(found: Found, ssh: str | None) -> None:
+    """Through the login host that is given, or else through the one that the user's config has for its site."""
+    plan = found.runs()[0].plan
+    if places.scheduler_named(plan.scheduler).has_login_node:
+        _send_through(found, with_defaults({"cluster": plan.site, "ssh": ssh}).ssh)
+
+
+def dependency_on(other: Found) -> str | None:
+    """For `after`. None if it has completed already."""
+    if not isinstance(other, RunFolder):
+        raise InputError("usage", f"--after {other.shell_path} is a sweep", "name one run")
+    result = outcome(other)
+    if result.finished and result.state != "completed":
+        message = f"--after {other.shell_path}: that run is {result.state.replace('_', ' ')}, so this would never start"
+        raise InputError("usage", message, f"start it first: hpcflow resume {other.shell_path}")
+    return None if result.finished else places.scheduler_of(other).dependency(other, str(result.job_id))
+
+
+def check_idle(folders: Sequence[RunFolder]) -> None:
+    for folder, result in zip(folders, outcomes(folders), strict=True):
+        check_path(folder.plan, folder.path)
+        if not result.finished and result.job and (result.job.phase != "unknown" or result.job.detail):
+            message = f"{folder.shell_path} is still under way as job {result.job_id}"
+            raise InputError("run", message, "wait for it, or cancel it")
+    check_no_strays(folders)
+
+
+def check_no_strays(folders: Sequence[RunFolder]) -> None:
+    for folder, job_id in places.scheduler_of(folders[0]).strays(folders):
+        message = f"{folder.shell_path} is in the queue already, as job {job_id}"
+        raise InputError("run", message, "wait for it, or cancel it")
+
+
+def _send_through(found: Found, destination: str | None) -> None:
+    if destination:
+        from hpcflow.places.transports import ssh
+
+        ssh.send_through(found.path, destination)
+
+
+def _has_nothing_left(folder: RunFolder) -> bool:
+    """Somebody who edits job.txt, to give it more epochs say, does want it to run."""
+    result = outcome(folder)
+    if result.state != "completed" or not result.attempt or folder.is_edited_since(result.attempt):
+        return False
+    return all(row["state"] == "done" for row in folder.plan.task.items(folder.path, over=True) or ())
+
+
+def _cut_off(prepared: Prepared, out: Path | None) -> Found | None:
+    """Only a connection can be cut."""
+    if not (prepared.request.ssh or places.scheduler_named(prepared.plans[0].scheduler).transport.is_copy):
+        return None
+    candidates = [lookup.at(out.expanduser().absolute())] if out else lookup.nearby()
+    return next((found for found in candidates if found and _is_unreported(found, prepared)), None)
+
+
+def _is_unreported(found: Found, prepared: Prepared) -> bool:
+    mirror, code = Mirror(found.path), prepared.code
+    if not (mirror["unreported"] and (mirror["host"] or "") == (prepared.request.ssh or "").partition(":")[0]):
+        return False
+    try:
+        stored = [folder.plan.model_dump_json() for folder in found.runs()]
+    except InputError:  # Somebody else's damaged folder.
+        return False
+    same_plans = stored == [plan.model_dump_json() for plan in prepared.plans]
+    return same_plans and (code is None or code.is_in(found.path / "code"))
+
+
+def _unsubmitted(folders: list[RunFolder]) -> list[RunFolder]:
+    if not mirror_of(folders[0]):
+        return folders
+    results = outcomes(folders)
+    if known := sorted({result.job_id.partition("_")[0] for result in results if result.job_id}):
+        _log.info("It had been submitted as job %s before the connection was cut.", ", ".join(known))
+    return [folder for folder, result in zip(folders, results, strict=True) if not result.job_id]

@@ -1,0 +1,42 @@
+"""Decides whether a job that has just been submitted is waited for, and what Ctrl-C then does to it."""
+
+import importlib
+import logging
+
+from hpcflow import places
+from hpcflow.findings import InputError
+from hpcflow.lifecycle.cancel import attend
+from hpcflow.lifecycle.outcome import outcomes
+from hpcflow.places.returns import Need
+from hpcflow.runs import lookup
+from hpcflow.runs.folder import RunFolder
+from hpcflow.runs.lookup import Found
+
+
+def see_through(found: Found, wait: bool | None, progress: bool = False, stops_with_us: bool = False) -> bool:
+    """False if it was left to go on. Where `wait` is None, only a job that is attended is waited for."""
+    attended = attend(found.runs(), always=stops_with_us)
+    if not (attended if wait is None else wait):
+        return False
+    try:
+        if progress:
+            importlib.import_module("pandas")  # For the summary, while there is nothing else to do.
+        until_finished(found, None, progress)
+    except KeyboardInterrupt:
+        if not attended:  # One that is will be stopped as this passes up.
+            logging.getLogger("hpcflow").info("The job goes on. To end it: hpcflow cancel %s", found.shell_path)
+        raise
+    except (InputError, OSError):
+        lookup.check_still_there(found.path)
+        raise
+    return True
+
+
+def until_finished(found: Found, timeout_seconds: float | None, progress: bool) -> None:
+    from hpcflow.lifecycle import follow  # Only those who wait pay for its display.
+
+    if isinstance(found, RunFolder):
+        follow.follow(found, timeout_seconds, progress)
+    else:
+        follow.follow_all(found.runs(), timeout_seconds, progress)
+    outcomes([run for run in found.runs() if places.scheduler_of(run).transport.is_copy], Need.PRODUCTS)

@@ -1,0 +1,83 @@
+"""Runs job.txt on this machine."""
+
+import socket
+import subprocess
+import threading
+from collections.abc import Iterator
+from dataclasses import replace
+
+from hpcflow.bash.templates import joined, piece
+from hpcflow.findings import Finding, InputError, warning
+from hpcflow.places.scheduler import Scheduler
+from hpcflow.places.state import Jobs, JobState
+from hpcflow.places.submission import Submission
+from hpcflow.places.transports.here import script_variables
+from hpcflow.planning.plan import Plan
+from hpcflow.planning.planner import Shell
+from hpcflow.worker.format.programs import nvidia_smi
+
+_LOG = "local.out"
+
+
+class Local(Scheduler):
+    job_id = "local-$$"
+    longest_pause_seconds = 0
+
+    def subject(self, site_title: str) -> str:
+        return "a local run"
+
+    def shell(self, plan: Plan) -> Shell:
+        return replace(super().shell(plan), advice=["Start it with `hpcflow run FOLDER`, or `bash job.txt`."])
+
+    def sweep_script(self, plan: Plan, points: int, parallel: int, alike: bool) -> str:
+        what = f"# A sweep of {points} points. Each is a run folder, and its job.txt does the work."
+        return joined(
+            "#!/bin/bash", [what, piece("strict.sh"), piece("local/sweep.sh.j2", last=points - 1, parallel=parallel)]
+        )
+
+    def remarks(self, plan: Plan) -> Iterator[Finding]:
+        unasked = not plan.gpus_per_node and "gpus_per_node" not in plan.options
+        if unasked and (gpus := (nvidia_smi() or {}).get("gpus")):
+            fix = f'give --cluster a file with the lines `extends = "local"` and `node_types.here.gpus = {len(gpus)}`'
+            yield warning("gpu", f"this machine has a {gpus[0]['name']}, but this run will use the CPU", fix)
+
+    def attended(self, plan: Plan) -> bool:
+        return True
+
+    def log_name(self, job_id: str) -> str:
+        return _LOG
+
+    def submit(self, submission: Submission) -> str:
+        if submission.after:
+            raise InputError("usage", "a local run cannot wait for a cluster's job", "start it when that has finished")
+        self.transport.push(submission)
+        return submission.recorded(lambda: _start(submission), host=socket.gethostname())
+
+    def states(self, jobs: Jobs) -> list[JobState]:
+        from hpcflow.places.schedulers import local_jobs  # Only they pay for psutil.
+
+        return local_jobs.states(jobs)
+
+    def cancel(self, jobs: Jobs) -> None:
+        from hpcflow.places.schedulers import local_jobs
+
+        local_jobs.cancel(jobs)
+
+
+def _start(submission: Submission) -> str:
+    # Inside somebody's allocation, these would pass every local worker off as that job's task.
+    variables = {name: value for name, value in script_variables().items() if not name.startswith(("SLURM", "PMI"))}
+    if submission.points:
+        variables["HPCFLOW_POINTS"] = " ".join(map(str, submission.points))
+    with (submission.home.path / _LOG).open("ab") as log:
+        process = subprocess.Popen(
+            ["bash", str(submission.home.job_script)],
+            cwd=submission.home.path,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    threading.Thread(target=process.wait, daemon=True).start()  # Leaves no zombie in a long-lived notebook.
+    return f"local-{process.pid}"

@@ -1,0 +1,92 @@
+"""Slurm, asked on a login host that ssh reaches."""
+
+import hashlib
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from hpcflow.bash import quoting
+from hpcflow.bash.templates import piece
+from hpcflow.places.returns import Need
+from hpcflow.places.schedulers import slurm
+from hpcflow.places.state import Jobs, JobState
+from hpcflow.places.submission import Submission
+from hpcflow.places.transports.here import check_passed_variables, setup_failed
+from hpcflow.places.transports.ssh import Ssh, login_for
+from hpcflow.runs.folder import RunFolder
+from hpcflow.slurm import commands
+
+
+class SlurmOverSsh(slurm.Slurm):
+    transport: Ssh = Ssh()
+    longest_pause_seconds = 15  # Asking is also what fetches its files.
+
+    def is_here(self) -> bool:
+        return False
+
+    def can_submit(self) -> bool:
+        return True
+
+    def strays(self, folders: Sequence[RunFolder]) -> Jobs:
+        return []
+
+    def submit(self, submission: Submission) -> str:
+        first = submission.runs[0]
+        check_passed_variables(first.plan)
+        self.transport.push(submission)
+        mirror, login, there = login_for(first)
+
+        def below(path: Path) -> str:
+            return str(path.relative_to(mirror.path))
+
+        # On ssh's standard input, so that they are on no command line and in no file.
+        passed = [name for name, value in first.plan.user_variables.items() if value is None]
+        exports = "".join(f"export {name}={quoting.word(os.environ[name])}\n" for name in passed)
+        enter = f"cd {there}/{shlex.quote(below(first.path))} || exit 1\n"
+        if not first.plan.options.get("force"):
+            commands.judge_trial(login.script(f"{enter}unset ${{!SBATCH_@}}\nsbatch --test-only job.txt"))
+        # If the connection is cut, the build goes on, and the next try waits for it.
+        building = "set -o pipefail\nbash setup.sh 2>&1 | { cat >&2 || cat > /dev/null; }"
+        if login.script(exports + enter + building, shown=True).returncode:
+            raise setup_failed(RunFolder(mirror.path).shell_path)
+
+        before = {run: len(run.attempts()) for run in submission.runs}
+        earlier = repr([(below(run.path), run.latest()[0]) for run in submission.runs])
+        script = piece(
+            "ssh/submit.sh.j2",
+            folder=there,
+            below=below(submission.home.path),
+            claim=hashlib.sha256(earlier.encode()).hexdigest()[:16],
+            command=["sbatch", "--parsable", *slurm.sbatch_options(submission), "job.txt"],
+            jobs=[(below(run.path), suffix, before[run]) for run, suffix in submission.suffixes.items()],
+        )
+        mirror.update(reply_awaited=True)
+        result = login.script(exports + script)
+        if result.returncode or not (job_id := result.stdout.strip()).isdecimal():
+            raise commands.refusal(result.stderr)
+        for run, suffix in submission.suffixes.items():
+            run.record_submission(job_id + suffix, before[run], via="ssh")
+        mirror.update(reply_awaited=False)
+        return job_id
+
+    def states(self, jobs: Jobs) -> list[JobState]:
+        """The transport asks about one run or sweep at a time."""
+        folders = [folder for folder, _ in jobs]
+        mirror, login, there = login_for(folders[0])
+        if not mirror["uploaded"]:
+            return [JobState("unknown")] * len(jobs)
+        if mirror["reply_awaited"]:  # Then the job is known only there.
+            self.transport.fetch(dict.fromkeys(folders, JobState("unknown")), Need.STATE, last=False)
+        ids = [folder.latest()[0] or "" for folder in folders]
+        known = {job_id: job for job_id, job in commands.jobs(ids, login.call).items() if _belongs(job, there)}
+        return [slurm.state_of(known.get(job_id)) if job_id else JobState("unknown") for job_id in ids]
+
+    def cancel(self, jobs: Jobs) -> None:
+        _, login, there = login_for(jobs[0][0])
+        known = commands.jobs([job_id for _, job_id in jobs], login.call)
+        slurm.stop([job_id for _, job_id in jobs if job_id in known and _belongs(known[job_id], there)], login.call)
+
+
+def _belongs(job: commands.Job, there: str) -> bool:
+    return Path(there).name in job.folder.parts

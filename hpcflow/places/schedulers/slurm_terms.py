@@ -1,0 +1,83 @@
+"""What Slurm adds to a Plan and to its scripts."""
+
+import re
+
+from hpcflow.bash import quoting
+from hpcflow.bash.templates import joined, piece
+from hpcflow.compat.recipes import MPICH_WHEEL_UNDER_SRUN
+from hpcflow.findings import warning
+from hpcflow.planning import launchers
+from hpcflow.planning.directives import directives
+from hpcflow.planning.plan import Plan
+from hpcflow.planning.planner import Draft, Planner, Shell, Terms
+from hpcflow.planning.remarks import reason
+from hpcflow.slurm.times import format_time
+
+_FINDING_THE_FOLDER = [
+    '''[[ -e plan.json ]] || cd "$(dirname "$(squeue --noheader --jobs="${SLURM_JOB_ID:?}" --format=%o)")"''',
+    """[[ -e plan.json ]] || { echo "error: this is no run folder; go there, then: sbatch job.txt" >&2; exit 1; }""",
+]
+_TOO_OFTEN = (
+    '((${SLURM_RESTART_COUNT:-0} <= max_requeues)) || fail "the job was requeued more than $max_requeues times"'
+)
+# From 22.05 to 23.11, srun did not take --cpus-per-task from sbatch.
+_SRUNS_CORES = "[[ -z $SLURM_CPUS_PER_TASK ]] || export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK"
+
+
+def lines(asked: dict[str, str]) -> list[str]:
+    return [quoting.directive(name, value) for name, value in asked.items()]
+
+
+class SlurmTerms(Planner):
+    ignores = ()
+    usual_parallel = 8
+
+    def terms(self, draft: Draft) -> Terms:
+        request, site, mpi, launcher = draft.request, draft.site, draft.mpi, launchers.under_slurm(draft.mpi)
+        variables, findings = dict[str, str](), []
+        if launcher.kind == "srun" and mpi and mpi.from_wheel and mpi.family == "mpich":
+            variables |= {name: site.variables.get(name, value) for name, value in MPICH_WHEEL_UNDER_SRUN.items()}
+        if not draft.shape.gpus_per_node:
+            variables["CUDA_VISIBLE_DEVICES"] = ""  # A node may have GPUs that belong to other jobs.
+        if request.time and re.fullmatch(r"\d+:\d+", request.time):
+            limit = format_time(draft.shape.time)
+            message = f"to Slurm, --time {request.time} is minutes and seconds, so the limit is {limit}"
+            findings.append(warning("limits", message, f"for hours and minutes, use --time {request.time}:00"))
+        chooser = "the site routes jobs itself; " if site.routes_jobs else ""
+        reasons = {
+            "partition": reason(request.partition, f"{chooser}{draft.offer.name} fits"),
+            "time": reason(request.time, "the site's default"),
+        }
+        named = {"job-name": draft.job_name, "account": draft.account}
+        asked = directives(request, site, draft.shape, draft.offer, named, launcher.kind)
+        requeues = 10 if request.max_requeues is None else request.max_requeues
+        return Terms(launcher, asked, variables, reasons, findings, requeues)
+
+    def shell(self, plan: Plan) -> Shell:
+        advice = ["In this folder, run `bash setup.sh` once on the login node, then `sbatch job.txt`."]
+        if "gpus" in plan.directives:
+            advice.append("This site counts --gpus over the whole job, so change it whenever you change --nodes.")
+        gpus = f"${{SLURM_GPUS_ON_NODE:-{plan.gpus_per_node}}}" if plan.gpus_per_node else "0"
+        own = piece("slurm/start.sh.j2", max_requeues=plan.max_requeues, may_grow=int(plan.task.grows), gpus=gpus)
+        before_launch = {"srun": [_SRUNS_CORES], "openmpi": piece("slurm/open_mpi.sh").splitlines()}
+        return Shell(
+            lines(plan.directives),
+            advice,
+            _FINDING_THE_FOLDER,
+            start=joined(own, piece("claim.sh.j2", holding=[])).rstrip(),
+            started=[f'{_TOO_OFTEN} "hpcflow resume"'],
+            before_launch=before_launch.get(plan.variables["HPCFLOW_LAUNCHER"], []),
+            ending=['((!failed)) || requeue "$saved"'],
+        )
+
+    def sweep_script(self, plan: Plan, points: int, parallel: int, alike: bool) -> str:
+        if not alike:
+            what = (
+                "# A scaling study. Its points differ in size, so they are no job array. Submit all with: bash job.txt"
+            )
+            return joined(["#!/bin/bash", what, piece("strict.sh"), piece("slurm/sizes.sh")])
+        array = {"array": f"0-{points - 1}%{parallel}", "output": "slurm-%A.out"}
+        what = f"# A sweep of {points} points. Each is a run folder, and its job.txt does the work."
+        return joined(
+            ["#!/bin/bash", *lines(plan.directives | array)], [what, piece("strict.sh"), piece("slurm/array.sh")]
+        )

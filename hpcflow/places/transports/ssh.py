@@ -1,0 +1,83 @@
+"""Through a login host: the folder is copied there, and what the job writes is fetched back."""
+
+import logging
+import re
+import secrets
+from pathlib import Path
+from typing import IO
+
+from hpcflow.bash.templates import piece
+from hpcflow.findings import InputError
+from hpcflow.places import returns
+from hpcflow.places.returns import Need
+from hpcflow.places.submission import Submission
+from hpcflow.places.transports import connection
+from hpcflow.places.transports.connection import Connection
+from hpcflow.places.transports.copy import Copy, States
+from hpcflow.runs.folder import DEFAULT_PARENT, PLANNED, RunFolder, read_json
+from hpcflow.runs.mirror import Mirror
+from hpcflow.worker.format import records
+
+_CLOCKS_APART_SECONDS = 120  # A file server's and the login node's. The last fetch takes everything.
+_RECEIPT = "submitted.json"  # It is written there, in case the reply to a submission is lost.
+
+
+def send_through(top: Path, destination: str) -> None:
+    """Mark a run folder or sweep as one for `HOST[:FOLDER]`."""
+    host, _, parent = destination.partition(":")
+    connection.remember(host)
+    mirror = Mirror(top)
+    if mirror["host"] is None:
+        name = re.sub(r"[^\w.-]", "-", top.name, flags=re.ASCII)[:60].lstrip("-.")
+        # Another folder of this name may have gone there before.
+        folder = f"{parent.removeprefix('~/').rstrip('/') or DEFAULT_PARENT}/{name}-{secrets.token_hex(3)}"
+        mirror.update(host=host, folder=folder, unreported=True)
+    elif mirror["host"] != host:
+        raise InputError("ssh", f"this run has gone to {mirror['host']} already", "leave out --ssh, or start a new run")
+
+
+def login_for(folder: RunFolder) -> tuple[Mirror, Connection, str]:
+    mirror = Mirror(folder.top)
+    if not re.fullmatch(r"/?\w[\w./+-]*", str(mirror["folder"]), re.ASCII):
+        raise InputError("run", f"{mirror.path / 'remote.json'} is damaged", "copy the run folder again")
+    return mirror, Connection(str(mirror["host"])), str(mirror["folder"])
+
+
+class Ssh(Copy):
+    most = Need.RESULTS
+
+    def push(self, submission: Submission) -> None:
+        mirror, login, there = login_for(submission.runs[0])
+        top = mirror.path
+        paths = [path for name in (*PLANNED, "sweep.json") for path in (*top.glob(name), *top.glob(f"point_*/{name}"))]
+        if not mirror["uploaded"]:
+            logging.getLogger("hpcflow").info("Copying it to %s:%s", login.host, there)
+            links = [path for path in top.glob("point_*/*") if path.is_symlink()]
+            paths = [*top.glob("runtime"), *top.glob("code"), *links, *paths]
+        elif mirror["renewed"]:
+            paths.insert(0, top / "runtime")
+        login.upload(top, [str(path.relative_to(top)) for path in paths], there)
+        mirror.update(uploaded=True, renewed=False)
+
+    def is_done(self, folder: RunFolder) -> bool:
+        attempt = folder.latest()[1]
+        return bool(attempt and not attempt.requeued and records.last_lines(attempt.path / "exit_code", 1) == "0")
+
+    def fetch(self, states: States, need: Need, last: bool) -> None:
+        mirror, login, there = login_for(next(iter(states)))
+        if not mirror["uploaded"]:
+            return
+        wanted = returns.pattern(need, _RECEIPT)
+
+        def store(name: str, content: IO[bytes]) -> None:
+            path = mirror.store(name, content, wanted)
+            receipt = read_json(path) if path and path.name == _RECEIPT else None
+            if path and receipt and receipt.get("job_id") != (run := RunFolder(path.parent)).submission().get("job_id"):
+                run.record_submission(str(receipt.get("job_id")), receipt.get("attempts_before", 0), via="ssh")
+                mirror.update(reply_awaited=False)
+
+        times = mirror["fetched_at"] or {}  # by need, on that machine's clock
+        since = 0 if last or not isinstance(times.get(need.name), int) else times[need.name] - _CLOCKS_APART_SECONDS
+        now = login.download(piece("ssh/fetch.sh.j2", folder=there, since=since, pattern=rf"\./{wanted}"), store)
+        covered = [level.name for level in Need if level <= need]
+        mirror.update(fetched_at=times | dict.fromkeys(covered, int(now) if now.isdecimal() else None))

@@ -1,0 +1,72 @@
+"""Plan -> job.txt, which people read and edit, and bookkeeping.sh, which they need not."""
+
+from hpcflow.bash.templates import joined, piece
+from hpcflow.compat.recipes import UNKNOWN
+from hpcflow.planning import launchers
+from hpcflow.planning import setup_script as setup
+from hpcflow.planning.plan import Plan
+from hpcflow.planning.planner import Planner, Shell
+
+
+def scripts(plan: Plan, scheduler: Planner) -> dict[str, str]:
+    """All those of a run folder, by name."""
+    shell = scheduler.shell(plan)
+    return {
+        "bookkeeping.sh": _bookkeeping(plan, shell),
+        "job.txt": _job(plan, shell),
+        "setup.sh": setup.setup_script(plan),
+    }
+
+
+def prologue(plan: Plan, shell: Shell) -> list[list[str]]:
+    """The paragraphs of job.txt between its directives and its launch line."""
+    variables = {name: value for name, value in plan.variables.items() if name not in launchers.SIZE_VARIABLES}
+    has_a_folder_of_its_own = plan.settings is not None and plan.task.users_code
+    return [
+        [
+            "set -eo pipefail",
+            *shell.opening,
+            *setup.exports(variables),
+            "# shellcheck source=/dev/null",
+            "source ./bookkeeping.sh # Records how the job ends. It defines fail, prepare and wait_for.",
+        ],
+        [
+            *setup.module_load(plan),
+            "prepare # Runs setup.sh, which does nothing if all is there.",
+            *setup.location(plan),
+            *setup.entering(plan),
+            *(["python -m hpcflow.worker.workdir stock"] if has_a_folder_of_its_own else []),
+        ],
+    ]
+
+
+def launch_line(plan: Plan) -> str:
+    launcher = launchers.Launcher(plan.variables["HPCFLOW_LAUNCHER"], plan.launcher)
+    return launchers.line(launcher, plan.command, plan.arguments)
+
+
+def _job(plan: Plan, shell: Shell) -> str:
+    known = plan.recipe.tensorflow != UNKNOWN
+    tensorflow = f"TensorFlow {plan.recipe.tensorflow}" if known else f"the TensorFlow of {plan.environment.called}"
+    what = f"{plan.workload} on {plan.site_title}, with {tensorflow}. Written by hpcflow, and fine to edit."
+    opening, environment = prologue(plan, shell)
+    return joined(
+        ["#!/bin/bash", *shell.directives],
+        [*(f"# {comment}" for comment in (what, *shell.advice)), *opening],
+        environment,
+        [f"{launch_line(plan)} &", "wait_for $! # Unlike wait, this passes on the signals that come meanwhile."],
+    )
+
+
+def _bookkeeping(plan: Plan, shell: Shell) -> str:
+    preparing = [*setup.cache_location(plan), "bash setup.sh", *setup.passed_variables(plan)]
+    text = piece(
+        "bookkeeping.sh.j2",
+        strict=piece("strict.sh"),
+        start=shell.start,
+        ending=shell.ending,
+        on_term=shell.on_term,
+        preparing=[*preparing, *plan.environment.preparation(), *shell.before_launch],
+        last=[*shell.started, *setup.before_modules(plan)],
+    )
+    return f"{text}\n"

@@ -1,1 +1,0 @@
-"""Plan -> job.txt and setup.sh."""
