@@ -9,15 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
-import pictures
 import pytest
-import qarnot_server
-from accounting import slurmdbd
-from containers import build_image
 from hypothesis import HealthCheck, settings
-from login_node import login_node
 from playwright.sync_api import sync_playwright
-from support import ROOT, TOKEN, Shell, start_sandbox
+from support import SUPPORT, TOKEN, Shell, pictures, qarnot_server, start_sandbox
+from support.accounting import slurmdbd
+from support.containers import build_image
+from support.login_node import login_node
 
 from hpcflow.cli import execute
 from hpcflow.sandbox import slurm_config, software
@@ -111,7 +109,7 @@ def nvidia_smi(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
 
     def install(**machine):
-        source = Path(__file__).with_name("nvidia_smi.py").read_text()
+        source = (SUPPORT / "nvidia_smi.py").read_text()
         program.write_text(f"#!{sys.executable}\n{source}\nmain(**{machine!r})\n")
         program.chmod(0o755)
 
@@ -211,14 +209,14 @@ def qarnot_service(image_variables):
 @pytest.fixture
 def qarnot(qarnot_service, laptop):
     qarnot_service.faults.clear()
-    return laptop.changed(**qarnot_service.variables, PYTHONPATH=ROOT / "tests/loopback_only")
+    return laptop.changed(**qarnot_service.variables, PYTHONPATH=SUPPORT / "loopback_only")
 
 
 @pytest.fixture
 def ovh(laptop, image_variables, tmp_path_factory):
     state = tmp_path_factory.mktemp("ovh")
     (state / "image.json").write_text(json.dumps(image_variables))
-    (state / "ovhai").write_text(f'#!/bin/sh\nexec {sys.executable} -SE {ROOT}/tests/ovhai.py "$@"\n')
+    (state / "ovhai").write_text(f'#!/bin/sh\nexec {sys.executable} -SE {SUPPORT}/ovhai.py "$@"\n')
     (state / "ovhai").chmod(0o755)
     shell = laptop.changed(PATH=f"{state}:{laptop.variables['PATH']}", OVHAI_STATE=state, OVH_TOKEN=TOKEN)
     yield shell

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import commands_page
 import pytest
-from manual import EXAMPLES, PAGES, lines
 from support import HPCFLOW
+from support.manual import EXAMPLES, PAGES, lines
 
 import hpcflow
 from hpcflow.cli import _regrouped, app

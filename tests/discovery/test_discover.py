@@ -10,8 +10,8 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from accounting import slurmdbd
 from support import ROOT, SLURM_SITES, Shell, assert_one_model, start_sandbox
+from support.accounting import slurmdbd
 
 import hpcflow
 from hpcflow.sandbox import machine, slurm_config

@@ -2,12 +2,11 @@ import io
 from pathlib import Path
 
 import numpy as np
-import pictures
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
-from support import ROOT
+from support import ROOT, pictures
 
 from hpcflow.worker.images import exif
 

@@ -3,9 +3,9 @@ import json
 import subprocess
 from pathlib import Path
 
-import pictures
 import pytest
 from PIL import Image
+from support import pictures
 
 from hpcflow.worker.format import image_files
 from hpcflow.worker.format.problem import Problem

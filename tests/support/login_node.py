@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from support import Shell, eventually
 
 from hpcflow.sandbox import machine
+from support import Shell, eventually
 
 # With N and `before` or `after` in the file `cut`, the Nth session kills the sshd that serves its connection.
 SESSION = """#!/bin/bash

@@ -4,9 +4,8 @@ import json
 import shutil
 from pathlib import Path
 
-import pictures
 import pytest
-from support import ROOT, assert_goes_on_to_a_third_epoch, assert_one_model, record, start_sandbox
+from support import ROOT, SUPPORT, assert_goes_on_to_a_third_epoch, assert_one_model, pictures, record, start_sandbox
 
 import hpcflow
 
@@ -43,7 +42,7 @@ def test_two_nodes_train_on_the_sites_own_versions(real_owens, tensorflow, pytho
 @pytest.mark.parametrize("tensorflow", ["1.3.0", "1.9.0"])
 def test_oscs_example_runs_unchanged(real_owens, full_mnist, tensorflow):
     shutil.copytree(full_mnist, "data", copy_function=shutil.copyfile)
-    shutil.copy(Path(__file__).with_name("logistic_regression.py"), ".")
+    shutil.copy(SUPPORT / "logistic_regression.py", ".")
     real_owens("hpcflow", "run", "logistic_regression.py", "--tensorflow", tensorflow, "--out", "run", "--wait")
     assert record("run", 0, "status.json")["versions"]["tensorflow"] == tensorflow
     costs = [row["cost"] for row in real_owens.summary("run", "epoch")]

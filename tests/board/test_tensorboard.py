@@ -9,8 +9,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from fabricated import attempt, worker
 from support import eventually, finish
+from support.fabricated import attempt, worker
 
 import hpcflow
 

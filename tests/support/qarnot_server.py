@@ -16,9 +16,9 @@ from pathlib import Path
 
 import boto3
 import botocore.config
-from support import TOKEN, conda_program, eventually
 
 from hpcflow.sandbox import machine
+from support import TOKEN, conda_program, eventually
 
 EMAIL = "user@localhost"
 FINAL = ("Success", "Failure", "Cancelled")

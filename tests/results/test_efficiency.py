@@ -3,7 +3,7 @@ import io
 import json
 
 import pytest
-from fabricated import attempt, worker
+from support.fabricated import attempt, worker
 
 import hpcflow
 

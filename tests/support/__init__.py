@@ -23,7 +23,8 @@ from hpcflow.sandbox.cluster import sandbox
 from hpcflow.sites.loader import load_site, site_files
 from hpcflow.worker.workloads.mnist import reader
 
-ROOT = Path(__file__).resolve().parent.parent
+SUPPORT = Path(__file__).resolve().parent
+ROOT = SUPPORT.parents[1]
 TOKEN = "0123456789abcdef-not-a-real-token"
 HPCFLOW = [sys.executable, "-m", "hpcflow"]
 SLURM_SITES = [name for name in sorted(site_files()) if load_site(name).scheduler == "slurm"]

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 import pytest
-from containers import with_apptainer, with_docker
 from support import assert_one_model, conda_program, record, sample_arrays, shellcheck, write_idx
+from support.containers import with_apptainer, with_docker
 
 import hpcflow
 

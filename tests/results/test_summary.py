@@ -3,7 +3,7 @@ import io
 import time
 
 import pytest
-from fabricated import attempt, worker
+from support.fabricated import attempt, worker
 
 import hpcflow
 

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from manual import PAGES, lines
 from support import ROOT
+from support.manual import PAGES, lines
 from uv import find_uv_bin
 
 pytestmark = pytest.mark.full

@@ -2,15 +2,15 @@
 
 import json
 import random
-from pathlib import Path
 
 import pytest
+from support import SUPPORT
 
 import hpcflow
 
 pytestmark = pytest.mark.usefixtures("laptop")
 full = pytest.mark.full
-SCRIPT = Path(__file__).with_name("training.py")
+SCRIPT = SUPPORT / "keras_training.py"
 STEPS = 12  # of an epoch
 STACKS = {"2.15": {}, "2.22": {"engine": "tf"}}
 SETTINGS = [("2.15", 1, "nothing"), ("2.15", 2, "horovod"), ("2.22", 1, "nothing"), ("2.22", 2, "nothing")]

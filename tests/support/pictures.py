@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
+
 from support import sample_arrays
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")

@@ -10,9 +10,9 @@ from unittest import mock
 import numpy as np
 import psutil
 import pytest
-from containers import with_apptainer
-from private_network import INTERFACE, private_network
 from support import ROOT, eventually, finish, job_of, record, start_sandbox
+from support.containers import with_apptainer
+from support.private_network import INTERFACE, private_network
 
 from hpcflow.sandbox import proctrack, software
 from hpcflow.sites.loader import load_site

@@ -8,12 +8,11 @@ import signal
 import sys
 from pathlib import Path
 
-import pictures
 import pytest
-from containers import with_apptainer, with_docker
-from login_node import login_node
-from manual import EXAMPLES, PAGES, blocks, lines
-from support import ROOT, SLURM_SITES, Shell, eventually, finish, start_sandbox
+from support import ROOT, SLURM_SITES, Shell, eventually, finish, pictures, start_sandbox
+from support.containers import with_apptainer, with_docker
+from support.login_node import login_node
+from support.manual import EXAMPLES, PAGES, blocks, lines
 
 pytestmark = pytest.mark.full
 

@@ -9,9 +9,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import eventually
 
 from hpcflow.sandbox import machine
+from support import eventually
 
 
 @contextlib.contextmanager

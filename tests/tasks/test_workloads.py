@@ -5,10 +5,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pictures
 import pytest
 from PIL import Image
-from support import ROOT, assert_one_model, record
+from support import ROOT, assert_one_model, pictures, record
 
 import hpcflow
 
