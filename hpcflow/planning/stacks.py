@@ -44,7 +44,7 @@ def choose_stack(request: Request, site: Site, environment: Environment, gpu_nod
     setup = on_site.set_up(site, Combination(release, cuda=cuda))
     findings = _relevant(setup, environment, gpu_node)
     if not known:  # What holds whatever the TensorFlow is: that the site has that CUDA, and that the driver runs it.
-        findings = [found for found in findings if cuda and (found in setup.gaps or found.part == "driver")]
+        findings = [found for found in findings if cuda and (found.code == "module-missing" or found.part == "driver")]
         findings.append(_unknown(environment, f"; the site's modules for {setup.tensorflow} are loaded"))
     errors = [found for found in findings if found.severity == "error"]
     if errors and not request.force:
