@@ -14,6 +14,7 @@ from support import SLURM_SITES, Shell, eventually, shellcheck, start_sandbox
 
 import hpcflow
 from hpcflow.bash import quoting
+from hpcflow.shipped import JOBSCRIPTS
 from hpcflow.sites.loader import load_site
 
 PIECES = [
@@ -138,3 +139,83 @@ def test_a_cluster_job_does_not_run_on_a_login_node():
     run = hpcflow.render("mnist", cluster="owens")
     assert "sbatch job.txt" in Shell(dict(os.environ))("bash", "job.txt", cwd=run.path, status=1).stderr
     assert not list(run.path.glob("attempt*"))
+
+
+def commands_of(script):
+    return [line for line in script.read_text().splitlines() if line and not line.startswith("#")]
+
+
+@pytest.mark.parametrize("cluster", ["local", *SLURM_SITES])
+def test_job_txt_has_at_most_15_lines_of_commands_and_one_launches(cli, cluster):
+    scripts = [run.path / "job.txt" for run in every_job(cluster)]
+    own = [] if cluster == "gaudi" else ["--conda", "mine", "--requirements", "requirements.txt"]
+    words = ["--cluster", cluster, "--env", "A=1", "--env", "HOME", "--module", "git", "--resumable", *own]
+    cli(
+        "sweep", "train.py", *words, "--grid", "lr=1,2", "--out", "sweep"
+    )  # The longest. It is written, and not started.
+    for commands in map(commands_of, [*scripts, Path("sweep/point_1/job.txt")]):
+        assert len(commands) <= 15
+        assert [line for line in commands if "hpcflow.worker.supervisor" in line] == commands[-2:-1]
+
+
+@pytest.mark.parametrize("cluster", [name for name in SLURM_SITES if name != "bridges2"])
+def test_only_the_directives_depend_on_the_number_of_nodes(cluster):
+    Path("train.py").write_text("import horovod")
+    two, three = (hpcflow.render("train.py", cluster=cluster, nodes=nodes).path for nodes in (2, 3))
+    for name in "job.txt", "bookkeeping.sh", "setup.sh":
+        assert (two / name).read_text().replace("#SBATCH --nodes=2", "#SBATCH --nodes=3") == (three / name).read_text()
+
+
+def test_a_site_that_counts_gpus_over_the_whole_job_says_so_in_job_txt():
+    script = hpcflow.render("mnist", cluster="bridges2", nodes=2).path / "job.txt"
+    assert "change it whenever you change --nodes" in script.read_text()
+
+
+SIZE = """
+import os, sys
+from mpi4py import MPI
+print(f"size={MPI.COMM_WORLD.size} cores={os.environ['HPCFLOW_CORES']} words={len(sys.argv) - 1}")
+"""
+
+
+@pytest.mark.parametrize(
+    ("launcher", "edit", "options", "nodes", "workers"),
+    [
+        ("srun", None, ["--nodes", "2"], 2, 2),
+        ("srun", ("--nodes=1", "--nodes=2"), [], 2, 2),
+        ("mpiexec", None, ["--nodes", "2", "--ntasks-per-node", "2", "--cpus-per-task", "3"], 2, 4),
+        pytest.param("srun", None, ["--ntasks-per-node", "2", "--cpus-per-task", "3"], 1, 2, marks=pytest.mark.full),
+    ],
+)
+def test_another_size_in_job_txt_or_for_sbatch_is_the_jobs(owens, launcher, edit, options, nodes, workers):
+    Path("train.py").write_text(SIZE)
+    Path("site.toml").write_text(f'extends = "owens"\nmpi.launcher = "{launcher}"')
+    owens("hpcflow", "render", "train.py", "--cluster", "site.toml", "--gpus-per-node", "0", "--out", "run")
+    if edit:
+        Path("run/job.txt").write_text(Path("run/job.txt").read_text().replace(*edit))
+    owens("sbatch", "--wait", *options, "job.txt", cwd="run")
+    rows = owens.summary("run")
+    cores = 3 if "--cpus-per-task" in options else 28
+    assert [(row["state"], row["size"], row["cores"]) for row in rows] == [("completed", workers, cores)] * workers
+    assert len({row["host"] for row in rows}) == nodes
+    assert f"nodes: {nodes}; on each, workers: {workers // nodes}" in hpcflow.report("run").read_text()
+
+
+def test_locally_the_size_is_one_number_and_a_launcher_takes_no_argument_for_its_own(laptop):
+    Path("train.py").write_text(SIZE)
+    script = hpcflow.render("train.py", [":", "", "-n", "5"], out="run").path / "job.txt"
+    script.write_text(script.read_text().replace("HPCFLOW_WORKERS=1", "HPCFLOW_WORKERS=3"))
+    laptop("bash", script)
+    assert [(row["size"], row["words"]) for row in laptop.summary("run")] == [(3, 4)] * 3
+
+
+def test_a_job_txt_without_its_folder_says_so(owens):
+    Path("job.txt").write_text((hpcflow.render("mnist", cluster="owens").path / "job.txt").read_text())
+    owens("sbatch", "--wait", "job.txt", status=1)
+    assert "this is no run folder; go there" in next(Path().glob("slurm-*.out")).read_text()
+
+
+def test_no_template_holds_a_branch():
+    tags = [tag for path in JOBSCRIPTS.rglob("*.j2") for tag in re.findall(r"\{[{%].*?[%}]\}", path.read_text())]
+    assert len(tags) > 40
+    assert [tag for tag in tags if re.search(r"\b(if|set|macro|plan)\b", tag)] == []
