@@ -38,8 +38,15 @@ def _rows(nearby: list[lookup.Found]) -> list[dict[str, Any]]:
     for found, folders in groups.items():
         own, plan = [next(results) for _ in folders], folders[0].plan
         job_id, states = own[0].job_id and own[0].job_id.partition("_")[0], states_of(found, own)
-        points = None if folders == [found] else len(states)
-        values = (found.path.name, plan.workload, plan.site, job_id, overall(states), len(own[0].workers), points)
+        values = (
+            found.path.name,
+            plan.workload,
+            plan.site,
+            job_id,
+            overall(states),
+            len(own[0].workers),
+            found.point_count,
+        )
         rows.append(dict(zip(_RUN_COLUMNS, values, strict=True)))
     return rows
 

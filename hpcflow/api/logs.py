@@ -5,23 +5,19 @@ from collections.abc import Callable
 from hpcflow import places
 from hpcflow.findings import InputError
 from hpcflow.lifecycle.follow import watch
-from hpcflow.lifecycle.outcome import outcomes
+from hpcflow.lifecycle.outcome import fetch
 from hpcflow.logfiles.tail import Tail, as_last_drawn
 from hpcflow.places.returns import Need
-from hpcflow.runs.folder import Attempt, RunFolder
+from hpcflow.runs.folder import Attempt
 from hpcflow.runs.lookup import find
 from hpcflow.worker.format import records
 
 
 def show(run: str | None, worker: int, follow: bool, write: Callable[[str], None]) -> str | None:
     """If the worker has not started, returns the end of the job's own log."""
-    folder, tail = find(run), Tail()
-    if not isinstance(folder, RunFolder):
-        raise InputError(
-            "run", f"{folder.shell_path} is a sweep", f"name a point, such as {folder.point(0).shell_path}"
-        )
-    if places.scheduler_of(folder).transport.is_copy:
-        outcomes([folder], Need.RESULTS)
+    found, tail = find(run), Tail()
+    folder = found.as_run(f"name a point, such as {found.members()[0].shell_path}")
+    fetch([folder], Need.RESULTS)
     attempt = folder.latest()[1]
     workers = (attempt and attempt.workers) or folder.plan.workers
     if not 0 <= worker < workers:

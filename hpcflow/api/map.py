@@ -11,7 +11,7 @@ from hpcflow.api import PathLike
 from hpcflow.api.handles import Run
 from hpcflow.findings import InputError, choose_from
 from hpcflow.lifecycle import submit
-from hpcflow.lifecycle.outcome import outcomes
+from hpcflow.lifecycle.outcome import fetch
 from hpcflow.lifecycle.prepare import Prepared, prepare, request_for, resized
 from hpcflow.lifecycle.resume import go_on_with
 from hpcflow.lifecycle.wait import see_through
@@ -19,7 +19,7 @@ from hpcflow.places.returns import Need
 from hpcflow.planning.resources import pool_options
 from hpcflow.runs import lookup, snapshot
 from hpcflow.runs.folder import RunFolder
-from hpcflow.runs.mirror import Mirror, mirror_of
+from hpcflow.runs.mirror import Mirror
 from hpcflow.tasks.paths import anchored
 
 
@@ -56,8 +56,8 @@ def _model(model: PathLike) -> str:
     if not (os.path.exists(os.path.expanduser(path)) or path.is_absolute() or str(path).startswith("~")):
         path = lookup.find(path).path  # A run's name, or its job's id.
     folder = RunFolder(path.expanduser().absolute())
-    if folder.exists() and mirror_of(folder):  # It may not have been fetched yet.
-        outcomes([folder], Need.PRODUCTS)
+    if folder.exists():  # It may have been trained in a cloud.
+        fetch([folder], Need.PRODUCTS)
     return str(path)
 
 

@@ -37,15 +37,13 @@ def run(
         request, site = request_for(workload, args, options)
         prepared = prepare([request], site, starts_here=True)
         found = submit.start(prepared, None if out is None else Path(out), after=dependency)
-    elif not _start_existing(found, dependency, {"args": args, "out": out, **options}):
+    elif not _start_existing(found.as_run("start it with `resume`"), dependency, {"args": args, "out": out, **options}):
         return Run(found.path)
     see_through(found, wait)
     return Run(found.path)
 
 
-def _start_existing(found: lookup.Found, after: str | None, options: dict[str, Any]) -> bool:
-    if not isinstance(found, RunFolder):
-        raise InputError("run", f"{found.shell_path} is a sweep", "start it with `resume`")
+def _start_existing(found: RunFolder, after: str | None, options: dict[str, Any]) -> bool:
     ssh = options.pop("ssh", None)
     if changes := [name.replace("_", "-") for name, value in options.items() if value]:
         message = f"{found.shell_path} is planned already, so it takes no {', '.join(changes)}"

@@ -7,13 +7,12 @@ import socket
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hpcflow import places
 from hpcflow.board import server
 from hpcflow.board.address import Board as Board
 from hpcflow.board.address import reached, route
 from hpcflow.config import with_defaults
 from hpcflow.findings import InputError, warning
-from hpcflow.lifecycle.outcome import outcomes
+from hpcflow.lifecycle.outcome import fetch
 from hpcflow.places.returns import Need
 from hpcflow.runs import lookup
 from hpcflow.runs.folder import RunFolder
@@ -28,7 +27,7 @@ def serve(runs: Sequence[str], port: int, auth: bool, options: dict[str, Any], r
     if port if as_job else set(options) - {"cluster"}:
         message = "--port is for serving here, and --time, --account and --partition are for a job"
         raise InputError("usage", message, "give --cluster for a job, and leave out the others")
-    outcomes([folder for folder in folders if places.scheduler_of(folder).transport.is_copy], Need.RESULTS)
+    fetch(folders, Need.RESULTS)
     if not auth:
         found = warning("tensorboard", "without a token, whoever reaches its address can read these runs")
         logging.getLogger("hpcflow").warning("%s", found)

@@ -18,37 +18,48 @@ from hpcflow.runs.sweep import SweepFolder
 from hpcflow.worker.format import records
 
 
+class OneRun:
+    via = None
+
+    def write(self, path: Path, prepared: Prepared) -> Found:
+        write_plan(RunFolder(path), prepared.plans[0])
+        return RunFolder(path)
+
+
 @dataclass(frozen=True)
 class Group:
-    """How the plans of a sweep or a study are kept together."""
+    """The plans of a sweep or a study, each in a point's folder."""
 
     kind: type[SweepFolder]
     parallel: int
+    via = "sbatch"  # whatever was asked for
+
+    def write(self, path: Path, prepared: Prepared) -> Found:
+        sweep = self.kind(path)
+        for index, plan in enumerate(prepared.plans):
+            point = sweep.point(index)
+            point.path.mkdir()
+            for shared in [point.runtime, point.code] if prepared.code else [point.runtime]:
+                shared.symlink_to(Path("..", shared.name))
+            write_plan(point, plan)
+        write_sweep_script(sweep, prepared.plans[0], len(prepared.plans), self.parallel)
+        sweep.record(len(prepared.plans), self.parallel)
+        return sweep
 
 
-def create(prepared: Prepared, out: Path | None, group: Group | None = None) -> Found:
+Layout = OneRun | Group
+ONE_RUN = OneRun()
+
+
+def create(prepared: Prepared, out: Path | None, layout: Layout = ONE_RUN) -> Found:
     """Whole or not at all."""
     plan, target = prepared.plans[0], (out or DEFAULT_PARENT).expanduser().absolute()
     check_path(plan, target)
     with writer.new_folder(target, None if out else plan.job_name) as path:
         writer.copy_shared(RunFolder(path), prepared.code)
-        if group:
-            _write_points(group.kind(path), prepared, group.parallel)
-        else:
-            write_plan(RunFolder(path), plan)
+        found = layout.write(path, prepared)
     tell(prepared.findings)
-    return group.kind(path) if group else RunFolder(path)
-
-
-def _write_points(sweep: SweepFolder, prepared: Prepared, parallel: int) -> None:
-    for index, plan in enumerate(prepared.plans):
-        point = sweep.point(index)
-        point.path.mkdir()
-        for shared in [point.runtime, point.code] if prepared.code else [point.runtime]:
-            shared.symlink_to(Path("..", shared.name))
-        write_plan(point, plan)
-    write_sweep_script(sweep, prepared.plans[0], len(prepared.plans), parallel)
-    sweep.record(len(prepared.plans), parallel)
+    return found
 
 
 def write_plan(folder: RunFolder, plan: Plan) -> None:

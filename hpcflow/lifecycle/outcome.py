@@ -91,9 +91,13 @@ def outcomes(folders: Sequence[RunFolder], need: Need = Need.STATE) -> list[Outc
 
 def job_state(folder: RunFolder, job_id: str | None, need: Need) -> JobState:
     scheduler = places.scheduler_of(folder)
-    if not (job_id or scheduler.transport.is_copy):
-        return JobState("unknown")
     return scheduler.transport.pull([(folder, job_id or "")], need, scheduler.states)[0]
+
+
+def fetch(folders: Sequence[RunFolder], need: Need) -> dict[RunFolder, Outcome]:
+    """Brings up to date those that are copies, and gives their outcomes. Nobody is asked about the others."""
+    copies = [folder for folder in folders if places.scheduler_of(folder).transport.is_copy]
+    return dict(zip(copies, outcomes(copies, need), strict=True))
 
 
 def _phase_by_files(attempt: Attempt | None, statuses: list[dict[str, Any] | None]) -> str:

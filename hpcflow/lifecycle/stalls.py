@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from hpcflow import places
-from hpcflow.lifecycle.outcome import Outcome, Worker, outcomes
+from hpcflow.lifecycle.outcome import Outcome, Worker, fetch
 from hpcflow.places.returns import Need
 from hpcflow.runs.folder import Attempt, RunFolder, number
 from hpcflow.slurm.times import in_words
@@ -52,8 +52,7 @@ def with_reasons(folders: Sequence[RunFolder], results: Sequence[Outcome], failu
         return failures and result.state == "failed"
 
     pairs = list(zip(folders, results, strict=True))
-    wanting = [folder for folder, result in pairs if _is_copy(folder) and needs_logs(folder, result)]
-    again = dict(zip(wanting, outcomes(wanting, Need.CAUSE), strict=True))
+    again = fetch([folder for folder, result in pairs if needs_logs(folder, result)], Need.CAUSE)
     return [again.get(folder, result) for folder, result in pairs]
 
 

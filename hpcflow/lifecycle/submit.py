@@ -10,7 +10,7 @@ from hpcflow.config import with_defaults
 from hpcflow.findings import InputError
 from hpcflow.lifecycle import workdir
 from hpcflow.lifecycle.cancel import attend
-from hpcflow.lifecycle.create import Group, check_path, create
+from hpcflow.lifecycle.create import ONE_RUN, Layout, check_path, create
 from hpcflow.lifecycle.outcome import outcome, outcomes
 from hpcflow.lifecycle.prepare import Prepared, tell
 from hpcflow.places.submission import Submission
@@ -23,13 +23,13 @@ from hpcflow.runs.mirror import Mirror, mirror_of
 _log = logging.getLogger("hpcflow")
 
 
-def start(prepared: Prepared, out: Path | None, group: Group | None = None, after: str | None = None) -> Found:
+def start(prepared: Prepared, out: Path | None, layout: Layout = ONE_RUN, after: str | None = None) -> Found:
     """In a new folder, unless the very same command has left one whose submission may or may not have got through."""
     if found := _cut_off(prepared, out):
         tell(prepared.findings)
-    found = found or create(prepared, out, group)
+    found = found or create(prepared, out, layout)
     _send_through(found, prepared.request.ssh)
-    via = "sbatch" if group else prepared.request.via or "submitit"
+    via = layout.via or prepared.request.via or "submitit"
     with turn_at(found):
         if runs := _unsubmitted(found.members()):
             submit(Submission(found, runs, via, after, data_checked=True))
@@ -84,10 +84,9 @@ def route(found: Found, ssh: str | None) -> None:
         _send_through(found, with_defaults({"cluster": plan.site, "ssh": ssh}).ssh)
 
 
-def dependency_on(other: Found) -> str | None:
+def dependency_on(found: Found) -> str | None:
     """For `after`. None if it has completed already."""
-    if not isinstance(other, RunFolder):
-        raise InputError("usage", f"--after {other.shell_path} is a sweep", "name one run")
+    other = found.as_run("name one run", "--after")
     result = outcome(other)
     if result.finished and result.state != "completed":
         message = f"--after {other.shell_path}: that run is {result.state.replace('_', ' ')}, so this would never start"

@@ -3,10 +3,9 @@
 import importlib
 import logging
 
-from hpcflow import places
 from hpcflow.findings import InputError
 from hpcflow.lifecycle.cancel import attend
-from hpcflow.lifecycle.outcome import outcomes
+from hpcflow.lifecycle.outcome import fetch
 from hpcflow.places.returns import Need
 from hpcflow.runs import lookup
 from hpcflow.runs.folder import RunFolder
@@ -39,4 +38,4 @@ def until_finished(found: Found, timeout_seconds: float | None, progress: bool) 
         follow.follow(found, timeout_seconds, progress)
     else:
         follow.follow_all(found.runs(), timeout_seconds, progress)
-    outcomes([run for run in found.runs() if places.scheduler_of(run).transport.is_copy], Need.PRODUCTS)
+    fetch(found.runs(), Need.PRODUCTS)

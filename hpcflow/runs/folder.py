@@ -108,6 +108,7 @@ class RunFolder:
     path: Path
     parallel = 1
     alike = True
+    point_count = None
 
     @property
     def job_script(self) -> Path:
@@ -149,6 +150,9 @@ class RunFolder:
 
     def runs(self) -> "list[RunFolder]":
         return [self]
+
+    def as_run(self, fix: str, named_by: str = "") -> "RunFolder":
+        return self
 
     def index_of(self, run: "RunFolder") -> int | None:
         return None

@@ -30,6 +30,10 @@ class SweepFolder:
     def parallel(self) -> int:
         return self._count("parallel")
 
+    @property
+    def point_count(self) -> int:
+        return self._count("points")
+
     def exists(self) -> bool:
         return os.path.isfile(self.path / "sweep.json") and (self.path / "point_0").is_dir()
 
@@ -37,7 +41,7 @@ class SweepFolder:
         return RunFolder(self.path / f"point_{index}")
 
     def members(self) -> list[RunFolder]:
-        return [self.point(index) for index in range(self._count("points"))]
+        return [self.point(index) for index in range(self.point_count)]
 
     def runs(self) -> list[RunFolder]:
         """The points that can be read, with a warning for each other."""
@@ -46,6 +50,10 @@ class SweepFolder:
         for damage in filter(None, points.values() if readable else ()):
             _warn_once(damage)
         return readable or list(points)
+
+    def as_run(self, fix: str, named_by: str = "") -> RunFolder:
+        """For what takes one run only."""
+        raise InputError("usage" if named_by else "run", f"{named_by} {self.shell_path} is a sweep".lstrip(), fix)
 
     def index_of(self, run: RunFolder) -> int | None:
         return int(run.path.name.removeprefix("point_"))

@@ -44,7 +44,9 @@ class Here(Transport):
             raise _missing_module(folder.plan) or setup_failed(submission.home.shell_path)
 
     def pull(self, jobs: Jobs, need: Need, ask: Ask) -> list[JobState]:
-        return ask(jobs)
+        submitted = [job for job in jobs if job[1]]
+        known = dict(zip(submitted, ask(submitted), strict=True)) if submitted else {}
+        return [known.get(job, JobState("unknown")) for job in jobs]
 
 
 def setup_failed(shell_path: str) -> HpcflowError:
