@@ -83,7 +83,7 @@ def cache_location(plan: Plan) -> list[str]:
 
 
 def location(plan: Plan) -> list[str]:
-    extras = ['extras=$(requirements_over "$environment")'] if plan.packages else []
+    extras = ['extras=$(requirements_over "$environment") # where --requirements is installed'] if plan.packages else []
     return [*plan.environment.location(plan.environment_key), *extras]
 
 

@@ -15,6 +15,7 @@ from hpcflow.places.submission import Submission
 from hpcflow.places.transports.here import check_passed_variables, setup_failed
 from hpcflow.places.transports.ssh import Ssh, login_for
 from hpcflow.runs.folder import RunFolder
+from hpcflow.runs.mirror import Mirror
 from hpcflow.slurm import commands
 
 
@@ -73,9 +74,9 @@ class SlurmOverSsh(slurm.Slurm):
     def states(self, jobs: Jobs) -> list[JobState]:
         """The transport asks about one run or sweep at a time."""
         folders = [folder for folder, _ in jobs]
-        mirror, login, there = login_for(folders[0])
-        if not mirror["uploaded"]:
+        if not Mirror(folders[0].top)["uploaded"]:
             return [JobState("unknown")] * len(jobs)
+        mirror, login, there = login_for(folders[0])
         if mirror["reply_awaited"]:  # Then the job is known only there.
             self.transport.fetch(dict.fromkeys(folders, JobState("unknown")), Need.STATE, last=False)
         ids = [folder.latest()[0] or "" for folder in folders]

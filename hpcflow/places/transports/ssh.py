@@ -64,9 +64,10 @@ class Ssh(Copy):
         return bool(attempt and not attempt.requeued and records.last_lines(attempt.path / "exit_code", 1) == "0")
 
     def fetch(self, states: States, need: Need, last: bool) -> None:
-        mirror, login, there = login_for(next(iter(states)))
-        if not mirror["uploaded"]:
+        first = next(iter(states))
+        if not Mirror(first.top)["uploaded"]:
             return
+        mirror, login, there = login_for(first)
         wanted = returns.pattern(need, _RECEIPT)
 
         def store(name: str, content: IO[bytes]) -> None:
