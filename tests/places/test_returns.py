@@ -25,6 +25,7 @@ PLACES = {
     "qarnot": ["--cluster", "qarnot"],
     "ovh": ["--cluster", "ovh"],
 }
+everywhere = pytest.mark.parametrize("place", ["login", "ovh", pytest.param("qarnot", marks=pytest.mark.full)])
 OF_STATE = {"attempt.json", "exit_code", "status.json"}
 
 
@@ -44,7 +45,7 @@ def ended(request, place, *arguments):
     return shell
 
 
-@pytest.mark.parametrize("place", PLACES)
+@everywhere
 def test_each_question_fetches_only_its_own_files(request, place):
     shell = ended(request, place)
     assert "completed" in shell("hpcflow", "status").stdout
@@ -56,7 +57,8 @@ def test_each_question_fetches_only_its_own_files(request, place):
     assert ("weights" in here()) == (place != "login")
 
 
-@pytest.mark.parametrize("place", ["login", *(pytest.param(one, marks=pytest.mark.full) for one in ("qarnot", "ovh"))])
+@everywhere
+@pytest.mark.full
 def test_the_status_of_a_failure_also_fetches_its_logs(request, place):
     shell = ended(request, place, "fail")
     assert here() <= OF_STATE | {"first_to_end"}
