@@ -60,8 +60,7 @@ class _Handle:
 
     def wait(self, timeout: float | None = None, *, progress: bool = False) -> Self:
         """Block until all of it has finished, well or badly. Raises TimeoutError after `timeout` seconds."""
-        lookup.check_still_there(self.path)
-        until_finished(self._found(), timeout, progress)
+        until_finished(lookup.check_still_there(self.path), timeout, progress)
         return self
 
     def cancel(self) -> None:

@@ -11,11 +11,11 @@ from hpcflow.runs.folder import RunFolder
 
 def followed(started: Run | Sweep, wait: bool) -> bool:
     """False if it was left to its queue."""
-    return see_through(lookup.find(started), wait or None, progress=True)
+    return see_through(lookup.check_still_there(started.path), wait or None, progress=True)
 
 
 def failure(started: Run | Sweep) -> Finding | None:
-    found = lookup.find(started)
+    found = lookup.check_still_there(started.path)
     results = outcomes(runs := found.runs(), Need.CAUSE)
     failed = [result for result in results if result.state in ("failed", "cancelled")]
     if not failed:

@@ -14,9 +14,18 @@ from hpcflow.runs.lookup import Found
 
 def see_through(found: Found, wait: bool | None, progress: bool = False, stops_with_us: bool = False) -> bool:
     """False if it was left to go on. Where `wait` is None, only a job that is attended is waited for."""
-    attended = attend(found.runs(), always=stops_with_us)
-    if not (attended if wait is None else wait):
-        return False
+    try:
+        attended = attend(found.runs(), always=stops_with_us)
+        if not (attended if wait is None else wait):
+            return False
+        _wait(found, attended, progress)
+    except (InputError, OSError):
+        lookup.check_still_there(found.path)
+        raise
+    return True
+
+
+def _wait(found: Found, attended: bool, progress: bool) -> None:
     try:
         if progress:
             importlib.import_module("pandas")  # For the summary, while there is nothing else to do.
@@ -25,10 +34,6 @@ def see_through(found: Found, wait: bool | None, progress: bool = False, stops_w
         if not attended:  # One that is will be stopped as this passes up.
             logging.getLogger("hpcflow").info("The job goes on. To end it: hpcflow cancel %s", found.shell_path)
         raise
-    except (InputError, OSError):
-        lookup.check_still_there(found.path)
-        raise
-    return True
 
 
 def until_finished(found: Found, timeout_seconds: float | None, progress: bool) -> None:

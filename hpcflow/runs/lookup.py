@@ -23,12 +23,13 @@ def _runs_if_known(found: Found) -> list[RunFolder]:
         return []
 
 
-def check_still_there(path: Path) -> None:
+def check_still_there(path: Path) -> Found:
     """For whoever is following a job."""
-    if not at(path):
-        message = f"{shell_path(path)} has been moved or deleted, so its job can no longer be followed"
-        fix = "a job whose folder was deleted stops by itself; for one that was moved: hpcflow status NEW_PLACE"
-        raise HpcflowError("run", message, fix)
+    if found := at(path):
+        return found
+    message = f"{shell_path(path)} has been moved or deleted, so its job can no longer be followed"
+    fix = "a job whose folder was deleted stops by itself; for one that was moved: hpcflow status NEW_PLACE"
+    raise HpcflowError("run", message, fix)
 
 
 def find(run: str | os.PathLike[str] | None) -> Found:
@@ -49,7 +50,7 @@ def find(run: str | os.PathLike[str] | None) -> Found:
                 return folder
             if any(job_id.startswith(f"{run}_") for job_id in ids):  # The whole array.
                 return found
-    message = f"{run} is neither a run folder nor the job id of a run in {Path.cwd()}"
+    message = f"{os.fspath(run)} is neither a run folder nor the job id of a run in {Path.cwd()}"
     raise InputError("run", message, "name a folder that holds a plan.json")
 
 

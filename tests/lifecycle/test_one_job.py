@@ -13,6 +13,7 @@ import pytest
 from support import eventually, finish, job_of, record
 
 import hpcflow
+from hpcflow.api import waiting
 
 full = pytest.mark.full
 SLEEPER = "import time; print('up'); time.sleep(600)"
@@ -181,6 +182,19 @@ def test_a_job_whose_folder_is_deleted_stops(laptop):
     assert "has been moved or deleted" in finish(process, status=1).stderr
     eventually(lambda: gone(worker, *Path("children").read_text().split()), 20)
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("step", [lambda run: waiting.followed(run, True), waiting.failure], ids=["follow", "explain"])
+def test_a_folder_that_goes_between_a_commands_steps_is_said_to_be_gone(tmp_path, step):
+    with pytest.raises(hpcflow.HpcflowError, match="has been moved or deleted") as caught:
+        step(hpcflow.Run(tmp_path / "run"))
+    assert caught.value.exit_status == 1
+
+
+def test_a_handle_with_no_folder_is_named_by_its_path(tmp_path):
+    with pytest.raises(hpcflow.HpcflowError) as caught:
+        hpcflow.open_run(hpcflow.Run(tmp_path / "run"))
+    assert caught.value.finding.message.startswith(f"{tmp_path / 'run'} is neither")
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP], ids=lambda number: number.name)
