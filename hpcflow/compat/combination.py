@@ -37,6 +37,10 @@ class Combination:
     keras: Number | None = None
     own_build: OwnBuild | None = None
     installed_build: Build | None = None  # read from an installation, which overrules the table
+    nightly: bool = False
+    #: As hpcflow's jobs have it: what is installed beside TensorFlow, and the CUDA wheels on the library path.
+    pins: tuple[str, ...] = ()
+    sets_library_path: bool = False
 
     @property
     def build(self) -> Build | None:
@@ -49,6 +53,8 @@ class Combination:
         """What to give pip."""
         assert self.tensorflow
         version = f"{self.tensorflow}.*" if len(self.tensorflow) == 2 else self.tensorflow
+        if self.package == "and-cuda" and version == (2, 15, 0):  # Its extra wants a TensorRT that PyPI lacks.
+            version = "2.15.0.post1"
         return f"{package_name(self.tensorflow, self.package)}=={version}"
 
 
@@ -71,7 +77,12 @@ def as_typed(typed: dict[str, str]) -> Combination:
         python=given.get("python"),
         horovod=given.get("horovod"),
         keras=given.get("keras"),
+        nightly=is_nightly(typed.get("tensorflow", "")),
     )
+
+
+def is_nightly(text: str) -> bool:
+    return bool(re.search(r"(?i)nightly|\d[._-]?dev", text))
 
 
 def _package(typed: str, version: Number) -> Package:

@@ -13,6 +13,11 @@ class Gpu:
     capability: Number | None  # None if it is not in the table
     runs_cuda: bool = True
 
+    @property
+    def on_arm(self) -> bool:
+        """NVIDIA's superchips and Jetsons have an Arm processor, and any other name may say so."""
+        return bool(re.search(r"(?i)(?<![a-z])(gh200|gb[123]0|grace|jetson|orin|tegra|arm(64)?\b|aarch64)", self.name))
+
     def __str__(self) -> str:
         return f"{self.name} (compute capability {self.capability})" if self.capability else self.name
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from hpcflow.compat import gpus, numbers, on_site, solver, tables
-from hpcflow.compat.combination import Combination
+from hpcflow.compat.combination import Combination, is_nightly
 from hpcflow.compat.gpus import Gpu
 from hpcflow.compat.installation import DRIVER_LIBRARY, installed_build
 from hpcflow.compat.numbers import Number
@@ -35,6 +35,10 @@ def check_observed(seen: Observed, site: Site | None = None) -> CudaReport:
         return CudaReport(findings, {"machine": facts})
 
     installed = _installed(seen, machine)
+    if installed.package == "cpu" and seen.get("processor") == "aarch64":
+        message = f"TensorFlow {installed.tensorflow} has no GPU code here, like all its wheels for Arm processors"
+        findings.append(error("gpu", message, "use NVIDIA's TensorFlow container, or the site's own build", code="arm"))
+        return CudaReport(findings, {"machine": facts})
     for combination in [replace(installed, gpu=card) for card in cards] or [installed]:
         judged = judge(combination)
         if verdict(judged) is False:
@@ -50,7 +54,7 @@ def check_observed(seen: Observed, site: Site | None = None) -> CudaReport:
     if installed.package != "cpu" and installed.build:
         facts["missing_libraries"] = missing = _missing(seen, installed.build)
         findings += _libraries(seen, installed, missing, site)
-        findings += _xla(seen, installed)
+        findings += [*_xla(seen, installed), *_nvml(seen, installed)]
     elif installed.package != "cpu":
         findings.append(doubt("cuda", "which libraries this TensorFlow loads could not be read from its files"))
     return CudaReport(list(dict.fromkeys(findings)), {"machine": facts})
@@ -162,7 +166,9 @@ def _installed(seen: Observed, machine: Combination) -> Combination:
     if not described["cuda_build"]:
         return replace(machine, tensorflow=version, package="cpu")
     build = installed_build(version, described)
-    return replace(machine, tensorflow=version, installed_build=build, cudnn=_cudnn(seen, build) if build else None)
+    nightly = is_nightly(" ".join([described["version"], *described.get("packages", [])]))
+    cudnn = _cudnn(seen, build) if build else None
+    return replace(machine, tensorflow=version, installed_build=build, cudnn=cudnn, nightly=nightly)
 
 
 def _with_horovod(seen: Observed, installed: Combination) -> Combination:
@@ -225,6 +231,15 @@ def _site_fix(site: Site | None, installed: Combination) -> str | None:
     )
     working = on_site.alternative(site, here, nodes)
     return on_site.fix_in_words(site, here, working) if working else None
+
+
+def _nvml(seen: Observed, installed: Combination) -> Iterator[Finding]:
+    """The probe of an older run folder did not look for it."""
+    assert installed.tensorflow
+    if seen.get("nvml") is False and DRIVER_LIBRARY in seen["libraries"] and installed.tensorflow >= tables.FIRST_TO_NEED_NVML:
+        message = f"TensorFlow {installed.tensorflow} cannot find libnvidia-ml.so.1, and then sees no GPU without a word"
+        fix = "add its folder to LD_LIBRARY_PATH; in a container, use --nv, or NVIDIA_DRIVER_CAPABILITIES=compute,utility"
+        yield error("driver", message, fix, code="driver-library-missing")
 
 
 def _xla(seen: Observed, installed: Combination) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from hpcflow.compat import gpus, tables
 from hpcflow.compat.combination import Combination, OwnBuild
 from hpcflow.compat.numbers import Number
 from hpcflow.compat.report import CudaReport, with_fix
-from hpcflow.compat.rules import doubt, judge, verdict
+from hpcflow.compat.rules import WHEELS_ON_THE_PATH, doubt, judge, takes_any_cudnn, verdict
 from hpcflow.findings import Finding, error, warning
 from hpcflow.sites.schema import NodeType, Site, Stack
 
@@ -33,8 +33,14 @@ class Setup:
     @property
     def commands(self) -> str:
         modules = " ".join(filter(None, [self.stack.python_module, *self.stack.cuda_modules, *self.stack.modules]))
-        install = f"pip install '{self.versions.requirement}'" if self.stack.build == "wheel" else None
-        return " && ".join(filter(None, [modules and f"module load {modules}", install]))
+        steps = [f"module load {modules}"] if modules else []
+        if self.stack.build == "wheel":
+            steps.append("pip install " + " ".join(f"'{one}'" for one in (self.versions.requirement, *self.versions.pins)))
+        elif self.stack.build == "wheelhouse":
+            steps.append(f"pip install --no-index tensorflow=={self.tensorflow}")
+        if self.versions.package == "and-cuda" and tables.wheel_fault(Number(self.tensorflow)):
+            steps.append(WHEELS_ON_THE_PATH)
+        return " && ".join(steps)
 
     def findings(self, nodes: list[NodeType]) -> list[Finding]:
         found = list(self.gaps)
@@ -64,6 +70,10 @@ def set_up(site: Site, asked: Combination) -> Setup:
     if asked.python and not listed and asked.python.minor != Number(stack.python).minor:
         gaps.append(error("python", f"{site.title} has no module for Python {asked.python}", code="module-missing"))
 
+    if stack.build == "wheel" and site.stacks[site.defaults.tensorflow].build == "wheelhouse":
+        message = f"{site.title}'s pip takes only its own wheels, and TensorFlow {tensorflow} is not known to be one"
+        gaps.append(doubt("python", message, 'if it is, add a stack with build = "wheelhouse" to the site file'))
+
     cuda_modules = modules_of(site, "cuda")
     if asked.cuda:
         module = next((name for name, number in reversed(cuda_modules.items()) if number.starts_with(asked.cuda)), None)
@@ -87,13 +97,23 @@ def set_up(site: Site, asked: Combination) -> Setup:
             )
 
     cuda, cudnn = (_loaded(stack, kind) for kind in ("cuda", "cudnn"))
-    versions = replace(versions, cuda=cuda or asked.cuda, cudnn=asked.cudnn or cudnn)
+    versions = replace(versions, cuda=cuda or asked.cuda, cudnn=asked.cudnn or cudnn, sets_library_path=True)
+    cards = [asked.gpu.capability] if asked.gpu else capabilities_of(site)
+    # A GPU that is not known may be old too. One environment serves all the site's.
+    if takes_any_cudnn(versions) and any(not card or card < tables.OLDEST_GPU_OF_NEW_CUDNN for card in cards):
+        versions = replace(versions, pins=(tables.CUDNN_PIN,))
     if build and stack.build == "wheel" and cuda and not versions.cudnn:
         message = (
             f"TensorFlow {tensorflow} needs cuDNN {build.cudnn}, and none is known to come with {site.title}'s CUDA"
         )
         gaps.append(warning("cudnn", message, "look for one with `module spider cudnn`, and name it in the site file"))
     return Setup(str(tensorflow), stack, versions, tuple(gaps))
+
+
+def capabilities_of(site: Site) -> list[Number | None]:
+    """Of each kind of GPU node. None where the site file does not tell."""
+    models = [node.gpu_model for node in site.node_types.values() if node.gpus]
+    return [gpus.identify(model).capability if model else None for model in models]
 
 
 def version_of(module: str, kind: str) -> Number | None:

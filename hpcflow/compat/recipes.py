@@ -10,7 +10,8 @@ from pydantic import BaseModel, ConfigDict
 from hpcflow.compat import tables
 from hpcflow.compat.combination import Combination
 from hpcflow.compat.numbers import Number
-from hpcflow.sites.schema import Mpi, Stack
+from hpcflow.compat.on_site import Setup
+from hpcflow.sites.schema import Mpi
 
 # Through UCX, MPICH's wheel announces its address in lines that are at times too long for Slurm's PMI2, which hangs.
 MPICH_WHEEL_UNDER_SRUN = {"MPIR_CVAR_CH4_NETMOD": "ofi"}
@@ -36,6 +37,9 @@ class Recipe(BaseModel):
     horovod: str | None
     horovod_variables: dict[str, str]
     nccl_switch: str | None = None  # the variable that has Horovod built with NCCL, where there are GPUs
+    toolkits: tuple[str, ...] = ()  # modules whose nvcc may build it, the best first. No job loads them.
+    gpu_code: tuple[str, ...] = ()  # the GPUs that it is built for, such as 70. Empty means all that nvcc knows.
+    wheelhouse: bool = False  # The packages come from the site's own wheels, and not from an index.
 
     @property
     def with_cmake(self) -> bool:
@@ -45,6 +49,13 @@ class Recipe(BaseModel):
     @property
     def with_ninja(self) -> bool:
         return self.python_from == "uv" and self.with_cmake
+
+    @property
+    def gigabytes(self) -> int:
+        """Of disk, while it is built. TensorFlow 2.22 with its CUDA takes 7.4, and 2.15.1 takes 4.6."""
+        if any("[and-cuda]" in name for name in self.packages):
+            return 10
+        return 1 if self.inherits_packages else 3
 
     def key(self, modules: tuple[str, ...], site: str) -> str:
         # Clusters that share a disk can have different software under the same module names.
@@ -58,16 +69,23 @@ def uv_install(python: str) -> list[str]:
     return ["pip", "install", *([] if python.split(".")[:2] == ["3", "6"] else ["--compile-bytecode"])]
 
 
-def recipe_for(tensorflow: str, stack: Stack, gpus: bool) -> Recipe:
+def recipe_for(setup: Setup, gpus: bool) -> Recipe:
     """With TensorFlow alone. An engine adds what it needs."""
+    tensorflow, stack = setup.tensorflow, setup.stack
     python, own_cuda = row("python", stack.python), not (stack.cuda_modules or stack.cuda)
+    packages = []
+    if stack.build == "wheel":
+        packages = [*tensorflow_requirements(tensorflow, gpus, own_cuda), *(setup.versions.pins if gpus else ())]
+    elif stack.build == "wheelhouse":
+        packages = [f"tensorflow=={tensorflow}", *pins(tensorflow)]
     return Recipe(
         tensorflow=tensorflow,
         python=stack.python,
         python_from="module" if stack.python_module else "uv",
-        inherits_packages=stack.build != "wheel",
+        inherits_packages=stack.build not in ("wheel", "wheelhouse"),
         pip=python["pip"],
-        packages=tuple(tensorflow_requirements(tensorflow, gpus, own_cuda)) if stack.build == "wheel" else (),
+        packages=tuple(packages),
+        wheelhouse=stack.build == "wheelhouse",
         tools=tuple(python["tools"][:1]),
         **_NO_ENGINE,
     )

@@ -1,6 +1,7 @@
 """The rules: each is a small function from a Combination to findings. solver.py supplies the errors' fixes."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from hpcflow.compat import tables
 from hpcflow.compat.combination import Combination
@@ -10,6 +11,10 @@ from hpcflow.findings import Finding, error, note, warning
 
 Findings = Iterator[Finding]
 _NEWER_TABLES = "upgrade hpcflow, or try it with: hpcflow check-cuda --cluster NAME --probe"
+WHEELS_ON_THE_PATH = (
+    "export LD_LIBRARY_PATH=$(python -c 'import glob, nvidia; "
+    """print(*glob.glob(nvidia.__path__[0] + "/*/lib"), sep=":")'):$LD_LIBRARY_PATH"""
+)
 
 
 class Doubt(Finding):
@@ -30,7 +35,18 @@ def verdict(findings: Iterable[Finding]) -> bool | None:
 def judge(combination: Combination) -> list[Finding]:
     # Nothing else matters to a package that has no GPU code.
     rules = _ALWAYS if combination.package in ("cpu", "stub") else (*_ALWAYS, *_FOR_GPUS)
-    return [finding for rule in rules for finding in rule(combination)]
+    findings = [finding for rule in rules for finding in rule(combination)]
+    return _of_a_nightly(combination, findings) if combination.nightly else findings
+
+
+def _of_a_nightly(c: Combination, findings: list[Finding]) -> list[Finding]:
+    """It lies between two releases, so only what is wrong with both is sure to be wrong with it."""
+    before = [release for release in tables.builds() if c.tensorflow and release < c.tensorflow.minor]
+    if before and not c.installed_build:
+        wrong = {f.part for f in judge(replace(c, tensorflow=before[-1], nightly=False)) if f.severity == "error"}
+        findings = [f if f.severity != "error" or f.part in wrong else doubt(f.part, f.message) for f in findings]
+    message = f"this {_name(c)} is a nightly build, and hpcflow's tables describe only releases"
+    return [*findings, doubt("cuda", message, "use a release, or try it with: hpcflow check-cuda --probe")]
 
 
 def _name(c: Combination) -> str:
@@ -69,6 +85,30 @@ def _python_has_a_wheel(c: Combination) -> Findings:
             f"{_name(c)} has wheels for Python {span(c.build.pythons)}, not for {c.python.minor}",
             code="python-mismatch",
         )
+
+
+def _extra_installs(c: Combination) -> Findings:
+    if c.package == "and-cuda" and c.tensorflow and c.tensorflow.minor == (2, 14) and c.python and c.python >= (3, 11):
+        message = f"{_name(c)}'s [and-cuda] needs TensorRT 8.5.3.1, which has no wheel for Python {c.python.minor}"
+        yield error("python", message, code="python-mismatch")
+
+
+def _finds_its_wheels(c: Combination) -> Findings:
+    fault = tables.wheel_fault(c.tensorflow) if c.tensorflow and c.package == "and-cuda" else None
+    if not fault:
+        return
+    message = f"{_name(c)} does not find {fault['misses']} among its own CUDA wheels"
+    if c.sets_library_path:
+        yield warning("cuda", f"{message}, unless they are on LD_LIBRARY_PATH, where hpcflow's jobs put them")
+    else:
+        fix = f"use TensorFlow {fault['instead']}, or: {WHEELS_ON_THE_PATH}"
+        yield error("cuda", f"{message}, so {consequence(c)}", fix, code="library-missing")
+
+
+def _has_a_wheel_for_the_processor(c: Combination) -> Findings:
+    if c.gpu and c.gpu.on_arm and c.tensorflow and not (c.own_build or c.installed_build):
+        message = f"the {c.gpu.name} sits beside an Arm processor, and TensorFlow's wheels for Arm have no GPU code"
+        yield error("gpu", message, "use NVIDIA's TensorFlow container (--image), or the site's own build", code="arm")
 
 
 def _horovod_fits(c: Combination) -> Findings:
@@ -207,10 +247,17 @@ def _cudnn_is_new_enough(c: Combination) -> Findings:
 
 
 def _cudnn_keeps_the_gpu(c: Combination) -> Findings:
-    open_ended = _brings_cuda(c) and c.tensorflow is not None and c.tensorflow >= (2, 20) and not c.cudnn
-    if c.gpu and c.gpu.capability and c.gpu.capability < (7, 5) and (open_ended or (c.cudnn and c.cudnn >= (9, 11))):
-        message = f"cuDNN from about 9.11 has dropped GPUs as old as the {c.gpu.name} (unverified)"
-        yield warning("cudnn", message, "install 'nvidia-cudnn-cu12<9.11'")
+    if not (c.gpu and c.gpu.capability and c.gpu.capability < tables.OLDEST_GPU_OF_NEW_CUDNN):
+        return
+    newest = takes_any_cudnn(c) and not c.cudnn and tables.CUDNN_PIN not in c.pins
+    if newest or (c.cudnn and c.cudnn >= tables.CUDNN_DROPS_OLD_GPUS):
+        which = f"cuDNN {c.cudnn}" if c.cudnn else f"the cuDNN that pip takes for {_name(c)}"
+        message = f"{which} has no code for {c.gpu}, so every convolution would fail"
+        yield error("cudnn", message, f"pip install '{tables.CUDNN_PIN}'", code="cudnn-too-new")
+
+
+def takes_any_cudnn(c: Combination) -> bool:
+    return c.package == "and-cuda" and c.tensorflow is not None and c.tensorflow >= tables.FIRST_WITH_ANY_CUDNN
 
 
 def _toolkit_in_use(c: Combination) -> Toolkit | None:
@@ -275,12 +322,16 @@ def _gpu_has_code(c: Combination) -> Findings:
             yield error("gpu", message, code="gpu-too-new") if row["verdict"] == "no" else doubt("gpu", message)
             return
     message = f"{_name(c)} has no machine code for {c.gpu}, so the driver spends minutes compiling it at the start"
-    yield warning("gpu", message, "set CUDA_CACHE_MAXSIZE=2147483648 to keep the result")
+    fix = "keep the result with CUDA_CACHE_MAXSIZE=2147483648, as hpcflow's jobs do"
+    yield Finding("gpu", "warning", message, fix, code="no-machine-code")
 
 
 _ALWAYS: tuple[Callable[[Combination], Findings], ...] = (_package_has_gpu_code, _python_has_a_wheel, _horovod_fits)
 _FOR_GPUS: tuple[Callable[[Combination], Findings], ...] = (
     _release_is_known,
+    _extra_installs,
+    _finds_its_wheels,
+    _has_a_wheel_for_the_processor,
     _toolkit_is_known,
     _toolkit_has_the_libraries,
     _site_vouches_for_toolkit,

@@ -14,6 +14,12 @@ FIRST_WITH_STUB = Number("2.12")  # from it, tensorflow-gpu only says to switch
 FIRST_TO_LOAD_LATE = Number("1.14")  # before it, a missing library fails the import
 FIRST_TO_TAKE_NEWER_CUDNN = Number("1.8")
 FIRST_TO_NEED_PTXAS = Number("2.11")  # whose optimizers use XLA (unverified)
+FIRST_WITH_ANY_CUDNN = Number("2.20")  # Its extra takes the newest cuDNN 9 that there is.
+FIRST_TO_NEED_NVML = Number("2.22")
+FIRST_WITH_KERAS_3 = Number("2.16")
+# From this cuDNN on, there is no code for GPUs below this compute capability.
+CUDNN_DROPS_OLD_GPUS, OLDEST_GPU_OF_NEW_CUDNN = Number("9.11"), Number("7.5")
+CUDNN_PIN = f"nvidia-cudnn-cu12<{CUDNN_DROPS_OLD_GPUS}"
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ class Toolkit:
     shipped_driver: Number | None
     oldest_gpu: Number
     newest_gpu: Number
+    newest_gcc: int  # that its nvcc takes
     libraries: tuple[str, ...]
 
 
@@ -82,6 +89,7 @@ def toolkits() -> dict[Number, Toolkit]:
             shipped_driver=Number(row["shipped_driver"]) if row["shipped_driver"] else None,
             oldest_gpu=Number(row["oldest_gpu"]),
             newest_gpu=Number(row["newest_gpu"]),
+            newest_gcc=int(row["newest_gcc"]),
             libraries=_library_names(row["libraries"]),
         )
         for row in rows("cuda")
@@ -109,6 +117,12 @@ def releases_apart(one: Number, other: Number) -> float:
     """How many minor releases lie between. Of two that are equally far, the newer counts as nearer."""
     steps = sum(release < other.minor for release in builds()) - sum(release < one.minor for release in builds())
     return abs(steps - 0.25)
+
+
+def wheel_fault(tensorflow: Number) -> dict[str, str] | None:
+    """Of an [and-cuda] that does not find its own libraries. Without a third number, pip takes the last release."""
+    faulty = (row for row in rows("wheel_faults") if str(tensorflow) in row["tensorflow"].split())
+    return next(faulty, None)
 
 
 def horovod_row(tensorflow: Number) -> dict[str, str]:

@@ -22,9 +22,12 @@ def wants_newest(asked: str | None, task: Task, sites_default: Number) -> bool:
 
 
 def choose(
-    asked: str | None, task: Task, tensorflow: Number, known: bool, installed: dict[str, str] | None, only: str | None
+    asked: str | None, task: Task, tensorflow: Number, known: bool, installed: dict[str, str] | None, only: str | None, sites: str | None
 ) -> tuple[str, str]:
-    """The name, and the reason for it. Unless it is `known`, the TensorFlow is assumed. `only` is the image's one."""
+    """The name, and the reason for it. Unless it is `known`, the TensorFlow is assumed. 
+
+    `only` is the image's one, and `sites` the site's default.
+    """
     if only == "tf" and "horovod" in (asked, task.uses):
         raise InputError("horovod", "the site's image has no Horovod", "name one that has, with --image")
     if only:
@@ -33,6 +36,8 @@ def choose(
         return asked, "asked for"
     if task.uses and task.averages:
         return ("tf", "the script uses tf.distribute") if task.uses == "tf" else ("horovod", "the script uses MPI")
+    if sites and (tensorflow >= tf.FIRST_RELEASE if sites == "tf" else not horovod.obstacle(tensorflow)):
+        return sites, "the site's default"
     assumed = None if known else "the site's usual one, since the TensorFlow is unknown"
     if obstacle := horovod.obstacle(tensorflow):
         return "tf", assumed or obstacle

@@ -45,25 +45,34 @@ class Horovod(Engine):
     def steps(self, recipe: Recipe) -> Steps:
         helpers = {}
         if recipe.nccl_switch:
-            helpers["find_nccl"] = piece("horovod/find_nccl.sh.j2", switch=recipe.nccl_switch)
+            values = {"switch": recipe.nccl_switch, "toolkits": recipe.toolkits, "gpu_code": ",".join(recipe.gpu_code)}
+            helpers["find_nccl"] = piece("horovod/find_nccl.sh.j2", **values)
         if recipe.with_cmake:
             helpers["mend_source"] = piece("horovod/mend_source.sh")
-        commands = [
-            "# What is compiled here belongs to this TensorFlow and this MPI, so no cache may keep it.",
-            _mpi4py(recipe),
-            "export " + " ".join(f"HOROVOD_{name}=1" for name in _SWITCHES.split()),
-            *(
-                f'export {name}="${{{name}:+${name} }}"{quoting.word(value)}'
-                for name, value in recipe.horovod_variables.items()
-            ),
-            *helpers,
-            *_compiling(recipe),
-            'step "checking the result" check_horovod',
+        functions = [
+            *helpers.values(),
+            _function("check_compilers", _checks(recipe)),
+            _function("build_mpi4py", _mpi4py(recipe)),
+            _function("build_horovod", [*_variables(recipe), *helpers, *_compiling(recipe)]),
+            piece("horovod/check.sh"),
         ]
-        return Steps([*helpers.values(), piece("horovod/check.sh")], _checks(recipe), commands)
+        checking = 'step "checking the result" check_horovod'
+        if not (recipe.inherits_packages or recipe.wheelhouse):
+            return Steps(functions, ["check_compilers"], ["build_mpi4py", "build_horovod", checking])
+        commands = [
+            "find_sites_own",
+            "[[ -n $own_mpi4py && -n $own_horovod ]] || check_compilers",
+            "[[ -n $own_mpi4py ]] || build_mpi4py",
+            "[[ -n $own_horovod ]] || build_horovod",
+        ]
+        return Steps([piece("horovod/sites_own.sh"), *functions], [], [*commands, checking])
 
     def imports(self, task: Task) -> list[str]:
         return [name for name, needed in {"horovod": task.averages, "mpi4py": task.joins}.items() if needed]
+
+
+def _function(name: str, lines: list[str]) -> str:
+    return "\n".join([f"{name}() {{", *(f"    {line}" for line in lines), "}"])
 
 
 def _checks(recipe: Recipe) -> list[str]:
@@ -87,12 +96,31 @@ def _checks(recipe: Recipe) -> list[str]:
     return lines
 
 
-def _mpi4py(recipe: Recipe) -> str:
+def _mpi4py(recipe: Recipe) -> list[str]:
     wanted = quoting.words(recipe.mpi4py)
     if not recipe.mpi4py_from_source:
-        return f'kept "installing mpi4py" add {wanted}'
+        return [f'kept "installing mpi4py" add {wanted}']
     anew = "--reinstall" if recipe.python_from == "uv" else "--ignore-installed"
-    return f'kept "compiling mpi4py" add --no-cache-dir --no-deps {anew} --no-binary mpi4py {wanted}'
+    return [
+        "# On a Cray, only cc links the library without which MPI aborts on a GPU node.",
+        '[[ -z $CRAYPE_VERSION ]] || export MPICC="${MPICC:-cc -shared}"',
+        "# What is compiled here belongs to this MPI, so no cache may keep it.",
+        f'kept "compiling mpi4py" add --no-cache-dir --no-deps {anew} --no-binary mpi4py {wanted}',
+    ]
+
+
+def _variables(recipe: Recipe) -> list[str]:
+    lines = ["export " + " ".join(f"HOROVOD_{name}=1" for name in _SWITCHES.split())]
+    lines += [
+        f'export {name}="${{{name}:+${name} }}"{quoting.word(value)}'
+        for name, value in recipe.horovod_variables.items()
+    ]
+    if recipe.python_from == "module" or recipe.mpi4py_from_source:
+        lines += [
+            "# Left to itself it runs eight compilers, and a login node kills those who take that much.",
+            "export MAKEFLAGS=${MAKEFLAGS:--j2} CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-2}",
+        ]
+    return lines
 
 
 def _compiling(recipe: Recipe) -> list[str]:

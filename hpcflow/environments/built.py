@@ -41,6 +41,7 @@ class Built(Environment):
         steps += ['step "importing TensorFlow" python -c "import tensorflow"', *engine.commands]
         return [
             installer,
+            piece("setup/room.sh.j2", gigabytes=recipe.gigabytes),
             *engine.functions,
             piece("setup/built.sh.j2", python=recipe.python, checks=checks, steps=steps),
         ]
@@ -51,4 +52,7 @@ def _installing(recipe: Recipe) -> list[str]:
         "packages" if recipe.inherits_packages else f"TensorFlow {recipe.tensorflow}": recipe.packages,
         "build tools": (*recipe.tools, "ninja") if recipe.with_ninja else recipe.tools,
     }
-    return [f'kept "installing {what}" add {quoting.words(names)}' for what, names in lists.items() if names]
+    add = "add --no-index" if recipe.wheelhouse else "add"
+    if recipe.wheelhouse:  # Its CMake is a module, and the wheel of that name is empty.
+        lists["build tools"] = tuple(name for name in recipe.tools if not name.startswith("cmake"))
+    return [f'kept "installing {what}" {add} {quoting.words(names)}' for what, names in lists.items() if names]

@@ -2,6 +2,7 @@
 
 from hpcflow.findings import InputError
 from hpcflow.options import Options
+from hpcflow.planning.landing import is_routed
 from hpcflow.planning.request import Request
 from hpcflow.planning.resources import Limits, Offer, Shape, fit
 from hpcflow.sites.schema import NodeType, Site
@@ -45,7 +46,7 @@ def directives(
 ) -> dict[str, str]:
     """A job with a `launcher` is warned of its time limit. Only srun's tasks are ours; otherwise the shell is told."""
     warning = f"{'' if launcher == 'srun' else 'B:'}USR2@{warning_seconds(shape.time.total_seconds())}"
-    routed = site.routes_jobs and not (request.partition or site.defaults.partition)
+    routed = is_routed(request, site)
     asked: dict[str, object] = {
         **named,
         "partition": None if routed or offer.partition.request else offer.name,

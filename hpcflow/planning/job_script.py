@@ -59,14 +59,25 @@ def _job(plan: Plan, shell: Shell) -> str:
 
 
 def _bookkeeping(plan: Plan, shell: Shell) -> str:
-    preparing = [*setup.cache_location(plan), "bash setup.sh", *setup.passed_variables(plan)]
+    remembering, restoring = _against_modules(plan)
+    preparing = [*restoring, *setup.cache_location(plan), "bash setup.sh", *setup.passed_variables(plan)]
     text = piece(
         "bookkeeping.sh.j2",
         strict=piece("strict.sh"),
         start=shell.start,
         ending=shell.ending,
         on_term=shell.on_term,
+        waiting=shell.waiting,
         preparing=[*preparing, *plan.environment.preparation(), *shell.before_launch],
-        last=[*shell.started, *setup.before_modules(plan)],
+        last=[*shell.started, *remembering, *setup.before_modules(plan)],
     )
     return f"{text}\n"
+
+
+def _against_modules(plan: Plan) -> tuple[list[str], list[str]]:
+    """Lines for before and after them, since a module may set a variable that the site file is there to correct."""
+    names = [name for name in plan.variables if not (name.startswith("HPCFLOW_") or name.endswith("PATH"))]
+    if not (names and plan.modules):
+        return [], []
+    values = " ".join(f'${{{name}+"{name}=${name}"}}' for name in names)
+    return [f"as_given=({values})"], ['for pair in "${as_given[@]}"; do export "${pair?}"; done']

@@ -53,6 +53,7 @@ class Shell:
     start: str  # It sets $job and the size, if `opening` has not, and makes attempt_$n with its attempt.json.
     started: list[str] = field(default_factory=list)  # A failure of these is recorded as the attempt's.
     before_launch: list[str] = field(default_factory=list)
+    waiting: list[str] = field(default_factory=list)  # once the launcher, $1, has been started
     ending: list[str] = field(default_factory=list)  # They see $failed and $saved.
     on_term: str = "pass_on stop"
 

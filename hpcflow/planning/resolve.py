@@ -1,22 +1,27 @@
 """Request + Site -> Plan. Touches no process, and no file but the package's own tables."""
 
+import contextlib
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
 from hpcflow import engines, environments
+from hpcflow.compat import nvcc
 from hpcflow.compat.numbers import Number
 from hpcflow.compat.recipes import Recipe, pins, recipe_for
+from hpcflow.compat.rules import verdict
 from hpcflow.environments.environment import Environment
-from hpcflow.findings import InputError
+from hpcflow.findings import Finding, HpcflowError, InputError, note, warning
 from hpcflow.options import Options
+from hpcflow.planning import landing
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.planner import Draft, Planner
 from hpcflow.planning.remarks import reasons, remarks
 from hpcflow.planning.request import Request
-from hpcflow.planning.resources import Shape, fit
-from hpcflow.planning.stacks import Choice, choose_stack, modules_for
+from hpcflow.planning.resources import Offer, Shape, fit
+from hpcflow.planning.stacks import Choice, choose_stack, modules_for, on_another_node
 from hpcflow.sites.schema import Site
 from hpcflow.slurm.times import parse_seconds
 
@@ -32,19 +37,25 @@ def resolve(request: Request, site: Site, scheduler: Planner) -> Plan:
     environment = environments.choose(request, site, gpus)
     if environment.sealed and request.packages:
         raise InputError("environment", "--requirements cannot be installed into an image", "build them into it")
-    choice = choose_stack(request, site, environment, offer.node if gpus else None)
-    engine_name, engine_reason = _engine_for(request, choice, environment)
+    offer, choice = _offer_and_stack(request, site, environment, shape, offer)
+    pin, on_other_nodes = _pinned(request, site, environment, shape, offer, choice) if gpus else (None, [])
+    engine_name, engine_reason = _engine_for(request, site, choice, environment)
     engine, stack = engines.named(engine_name), choice.setup.stack
     mpi = site.mpi if engine.uses_mpi else None
 
     def wanted() -> Recipe:
-        return engine.recipe(recipe_for(choice.tensorflow, stack, gpus), stack, site.mpi, gpus)
+        made = engine.recipe(recipe_for(choice.setup, gpus), stack, site.mpi, gpus)
+        return made.model_copy(update=nvcc.settings(site, choice.setup)) if made.nccl_switch else made
 
     recipe = environment.recipe(choice.tensorflow, wanted)
     modules = (*modules_for(site, stack, mpi, gpus), *request.module)
     arguments = (*_sites_arguments(request, site, shape), *request.arguments)
     job_name, account = request.job_name or task.job_name, request.account or site.defaults.account
-    terms = scheduler.terms(Draft(request, site, shape, offer, mpi, environment.sealed, job_name, account))
+    draft = Draft(request, site, shape, offer, mpi, environment.sealed, job_name, account)
+    terms = scheduler.terms(_with_pin(draft, pin) if pin else draft)
+    findings = [*remarks(request, site, shape, account, scheduler), *terms.findings, *choice.findings, *on_other_nodes]
+    if recipe.nccl_switch and shape.nodes * shape.workers_per_node > 1:
+        findings += nvcc.remarks(site, choice.setup)
     variables = site.variables | {"HPCFLOW_LAUNCHER": terms.launcher.kind, "HPCFLOW_ENGINE": engine.in_worker}
     variables |= terms.variables | _for_workers(request, site, shape)
     variables |= environment.variables([*task.program, *arguments])
@@ -78,7 +89,7 @@ def resolve(request: Request, site: Site, scheduler: Planner) -> Plan:
         launcher=terms.launcher.words,
         command=(python, "-m", "hpcflow.worker.supervisor", environment.python, "-m", *task.program, *arguments),
         reasons=reasons(request, shape) | terms.reasons | {"engine": engine_reason},
-        findings=(*remarks(request, site, shape, account, scheduler), *terms.findings, *choice.findings),
+        findings=tuple(dict.fromkeys(findings)),
         user_variables=users,
         packages=(*request.packages, *guarded),
         cloud=terms.cloud,
@@ -111,11 +122,48 @@ def _to_plan_again(request: Request, site: Site, choice: Choice, engine: str) ->
     return asked | {"cluster": request.cluster or site.name, **known, "engine": engine}
 
 
-def _engine_for(request: Request, choice: Choice, environment: Environment) -> tuple[str, str]:
+def _offer_and_stack(
+    request: Request, site: Site, environment: Environment, shape: Shape, first: Offer
+) -> tuple[Offer, Choice]:
+    """Where the first nodes that fit cannot run the stack, others may."""
+    workers = shape.nodes * shape.workers_per_node
+    try:
+        return first, choose_stack(request, site, environment, first.node if shape.gpus_per_node else None, workers)
+    except HpcflowError:
+        for offer in landing.other_offers(request, site, shape, first) if shape.gpus_per_node else ():
+            with contextlib.suppress(HpcflowError):
+                return offer, choose_stack(request, site, environment, offer.node, workers)
+        raise
+
+
+def _pinned(
+    request: Request, site: Site, environment: Environment, shape: Shape, offer: Offer, choice: Choice
+) -> tuple[landing.Pin | None, list[Finding]]:
+    """What keeps the job off the nodes that cannot run its stack, and what is to be said of the others."""
+    others = [node for node in landing.nodes_for(request, site, shape, offer) if node != offer.node]
+    judged = {node: on_another_node(choice, environment, node) for node in others}
+    unfit = [node for node, found in judged.items() if verdict(found) is False]
+    if not unfit:
+        return None, [one for found in judged.values() for one in found]
+    clash = next(found for found in judged[unfit[0]] if found.severity == "error")
+    if request.force:
+        return None, [warning(clash.part, f"on some of the nodes, {clash.message} (going on, as forced)")]
+    if pin := landing.pin(request, site, offer, unfit):
+        return pin, [note(clash.part, f"the job asks for {pin.in_words}, since on others {clash.message}")]
+    fix = "name a --partition without them, give them a gres_type or features in the site file, or use --force"
+    raise HpcflowError(clash.part, f"the job could land on nodes where {clash.message}", fix)
+
+
+def _with_pin(draft: Draft, pin: landing.Pin) -> Draft:
+    request = draft.request.model_copy(update={"sbatch": (*draft.request.sbatch, *pin.sbatch)})
+    return replace(draft, request=request, site=draft.site.model_copy(update={"gpu_request": pin.gpu_request}))
+
+
+def _engine_for(request: Request, site: Site, choice: Choice, environment: Environment) -> tuple[str, str]:
     """Refuses a task that the engine or the TensorFlow cannot run."""
     task, release = request.task, Number(choice.setup.tensorflow)
     only = choice.setup.stack.engine
-    name, reason = engines.choose(request.engine, task, release, choice.known, request.installed, only)
+    name, reason = engines.choose(request.engine, task, release, choice.known, request.installed, only, site.defaults.engine)
     engines.named(name).refuse(task, release if choice.known else None, reason, environment.installs)
     if choice.known:
         task.check_tensorflow(request.arguments, release)

@@ -55,13 +55,15 @@ def exports(variables: dict[str, str]) -> list[str]:
 
 def before_modules(plan: Plan) -> list[str]:
     passes_its_own = plan.user_variables.get("PYTHONPATH", "") is None
-    lines = ["unset PYTHONHOME" if passes_its_own else "unset PYTHONHOME PYTHONPATH"]
+    lines = ["unset PYTHONHOME" if passes_its_own or plan.modules else "unset PYTHONHOME PYTHONPATH"]
     if plan.modules and plan.module_init:
         failing = 'fail "there is no module command" "use a login node of the cluster"'
         lines += [
             "# shellcheck source=/dev/null",
             f'type module &> /dev/null || source "{plan.module_init}" || {failing}',
         ]
+    if plan.modules and not passes_its_own:
+        lines.append(piece("setup/python_path.sh.j2", python=".".join(plan.recipe.python.split(".")[:2])))
     if plan.packages:
         digest = f'$(echo "$1" {quoting.words(plan.packages)} | sha256sum | cut -c 1-10)'
         lines.append(f'requirements_over() {{ echo "$HPCFLOW_CACHE_DIR/environments/extras-{digest}"; }}')

@@ -30,7 +30,9 @@ class Choice:
         return self.setup.tensorflow if self.known else UNKNOWN
 
 
-def choose_stack(request: Request, site: Site, environment: Environment, gpu_node: NodeType | None) -> Choice:
+def choose_stack(
+    request: Request, site: Site, environment: Environment, gpu_node: NodeType | None, workers: int
+) -> Choice:
     """Refuses a clash, unless forced. `gpu_node` is None for a job without GPUs."""
     installed = request.installed or {}
     typed = environment.tensorflow(request.tensorflow, next((installed[n] for n in _PACKAGES if n in installed), None))
@@ -40,7 +42,7 @@ def choose_stack(request: Request, site: Site, environment: Environment, gpu_nod
         return Choice(Setup(str(release), stack, Combination(release)), known, [] if known else [_unknown(environment)])
     cuda = numbers.parse("cuda", request.cuda) if request.cuda else None
     typed = typed or request.assumed_tensorflow
-    release = _named(typed, request, site) if typed else _default(request, site, environment, gpu_node)
+    release = _named(typed, request, site) if typed else _default(request, site, environment, gpu_node, workers)
     setup = on_site.set_up(site, Combination(release, cuda=cuda))
     findings = _relevant(setup, environment, gpu_node)
     if not known:  # What holds whatever the TensorFlow is: that the site has that CUDA, and that the driver runs it.
@@ -52,7 +54,23 @@ def choose_stack(request: Request, site: Site, environment: Environment, gpu_nod
         raise HpcflowError(errors[0].part, "; ".join(found.message for found in errors), f"{fix}\n       or --force")
     forced = [warning(found.part, f"{found.message} (going on, as forced)") for found in errors]
     rest = [Finding(f.part, f.severity, f.message, f.fix, code=f.code) for f in findings if f not in errors]
+    if known and request.task.needs_keras_2 and workers > 1:
+        rest += _on_keras_3(request, release)
     return Choice(setup, known, forced + rest)
+
+
+def on_another_node(choice: Choice, environment: Environment, node: NodeType) -> list[Finding]:
+    """What the hardware of a node has against a stack that was chosen for another."""
+    judged = _relevant(choice.setup, environment, node) if choice.known and not environment.stack() else []
+    return [Finding(f.part, f.severity, f.message, f.fix, code=f.code) for f in judged if f.part != "python"]
+
+
+def _on_keras_3(request: Request, release: Number) -> list[Finding]:
+    if release < tables.FIRST_WITH_KERAS_3 or any(one.startswith("TF_USE_LEGACY_KERAS") for one in request.env):
+        return []
+    message = f"TensorFlow {release} brings Keras 3, whose `fit` fails under a strategy of several workers"
+    fix = "use --tensorflow 2.15.1; or add tf-keras to --requirements, with --env TF_USE_LEGACY_KERAS=1"
+    return [warning("tensorflow", message, fix)]
 
 
 def modules_for(site: Site, stack: Stack, mpi: Mpi | None, gpus: bool) -> tuple[str, ...]:
@@ -61,7 +79,10 @@ def modules_for(site: Site, stack: Stack, mpi: Mpi | None, gpus: bool) -> tuple[
     if stack.image:  # The image has its own MPI, and needs the site's only to be launched by it.
         launching = mpi.modules if mpi and mpi.launcher != "srun" else ()
         return tuple(dict.fromkeys([*site.modules.first, *launching, *site.containers.modules]))
-    names = [*site.modules.first, *(mpi.modules if mpi else ()), stack.python_module, *cuda, *stack.modules]
+    python, own_mpi = [stack.python_module], list(mpi.modules if mpi else ())
+    # A conda may have an mpicc of its own, which must not come first. Another Python may need the MPI's compiler.
+    in_order = [*python, *own_mpi] if re.search("(?i)conda|forge", stack.python_module or "") else [*own_mpi, *python]
+    names = [*site.modules.first, *in_order, *cuda, *stack.modules]
     return tuple(dict.fromkeys(filter(None, names)))
 
 
@@ -89,12 +110,26 @@ def _relevant(setup: Setup, environment: Environment, gpu_node: NodeType | None)
     return [found for found in setup.findings([gpu_node] if gpu_node else []) if found.part in matter]
 
 
-def _default(request: Request, site: Site, environment: Environment, gpu_node: NodeType | None) -> Number:
-    default = Number(site.defaults.tensorflow)
-    if not engines.wants_newest(request.engine, request.task, default):
-        return default
-    setups = (on_site.set_up(site, Combination(release)) for release in reversed(tables.builds()))
-    return next((Number(s.tensorflow) for s in setups if verdict(_relevant(s, environment, gpu_node))), default)
+def _default(request: Request, site: Site, environment: Environment, gpu_node: NodeType | None, workers: int) -> Number:
+    default, task = Number(site.defaults.tensorflow), request.task
+
+    def findings(release: Number) -> list[Finding]:
+        return _relevant(on_site.set_up(site, Combination(release)), environment, gpu_node)
+
+    def compiles_at_start(release: Number) -> bool:
+        return any(found.code == "no-machine-code" for found in findings(release))
+
+    releases = list(reversed(tables.builds()))
+    if task.needs_keras_2 and workers > 1:
+        releases = [release for release in releases if release < tables.FIRST_WITH_KERAS_3]
+    if not engines.wants_newest(request.engine, task, default):
+        # A built-in workload runs on any release, so it need not wait for the driver to compile the default.
+        free = environment.installs and task.takes_any_release and not (request.engine or site.defaults.engine)
+        if not (free and not request.cuda and compiles_at_start(default)):
+            return default
+        releases = [release for release in releases if not compiles_at_start(release)]
+    working = next((release for release in releases if verdict(findings(release))), None)
+    return Number(on_site.set_up(site, Combination(working)).tensorflow) if working else default
 
 
 def _named(typed: str, request: Request, site: Site) -> Number:

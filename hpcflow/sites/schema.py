@@ -149,7 +149,7 @@ class Rates(Table):
 
 
 class Stack(Table):
-    build: Literal["site", "conda", "wheel", "image"]
+    build: Literal["site", "conda", "wheel", "wheelhouse", "image"]
     image: Line | None = None
     engine: EngineName | None = None
     python: Release
@@ -166,6 +166,7 @@ class Defaults(Table):
     time: TimeLimit = timedelta(hours=1)
     account: Name | None = None
     partition: Name | None = None
+    engine: EngineName | None = None
 
 
 class Site(Table):

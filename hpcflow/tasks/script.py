@@ -18,6 +18,7 @@ class Source(BaseModel):
 
     entry: str  # its name in code/
     distributes_with: Library | None
+    fits: bool = False  # It calls a `fit`, as Keras's.
     git_commit: str | None = None
     git_dirty: bool | None = None
 
@@ -30,6 +31,7 @@ class Script(Task):
         self.name, self.job_name = source.entry, source.entry[:-3]
         self.program = ("hpcflow.worker.script", f"code/{source.entry}")
         self.uses, self.alone = source.distributes_with, source.distributes_with is None
+        self.needs_keras_2 = source.fits and self.uses == "tf"
 
     def checked(self, arguments: Sequence[str]) -> tuple[str, ...]:
         """Its paths need no change, since it runs in the folder that it was submitted from."""

@@ -19,6 +19,8 @@ class Task(Protocol):
     #: The user's code runs in a folder of the user's, may drive several GPUs, and logs in a way of its own.
     users_code: bool = False
     uses: Library | None = None  # what the user's code distributes with
+    needs_keras_2: bool = False  # on several workers: Keras 3's `fit` fails under a multi-worker strategy
+    takes_any_release: bool = False  # of TensorFlow, so that it can be given the one that suits the GPUs best
     alone: bool = False  # Its ranks never meet, so by default there is one.
     #: What it needs of an engine: to average gradients, and to have hpcflow's own code join the ranks.
     averages: bool = True

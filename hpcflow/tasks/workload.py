@@ -17,6 +17,7 @@ class Workload(Task):
     def __init__(self, name: str) -> None:
         self.name = self.job_name = name
         self.program = (f"{workloads.__name__}.{name}",)
+        self.takes_any_release = name != "probe"  # That one is there to try the site's default.
 
     @property
     def _row(self) -> workloads.Row:

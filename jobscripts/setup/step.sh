@@ -3,7 +3,7 @@ step() {
     local description=$1 started=$SECONDS lines
     shift
     printf '  %s ... ' "$description" >&2
-    echo "== $description" >> "$log" || fail "cannot write $log" "make room, or set HPCFLOW_CACHE_DIR to a folder with 5 GB free"
+    echo "== $description" >> "$log" || fail "cannot write $log" "make room, or set HPCFLOW_CACHE_DIR to a folder with 10 GB free"
     lines=$(wc -l < "$log")
     if "$@" >> "$log" 2>&1; then
         echo "$((SECONDS - started)) s" >&2
@@ -21,7 +21,7 @@ because() { fail "$description failed $1 (see $log)${line:+: $line}" "$2"; }
 explain() {
     local line
     if found 'No space left on device|Disk quota exceeded' || ! echo >> "$log"; then
-        because "since the disk or its quota is full" "make room, or set HPCFLOW_CACHE_DIR and TMPDIR to folders with 5 GB free"
+        because "since the disk or its quota is full" "make room, or set HPCFLOW_CACHE_DIR and TMPDIR to folders with 10 GB free"
     elif found 'Killed signal terminated|compiler error: Killed|memory exhausted|Cannot allocate memory|out of memory allocating|MemoryError'; then
         because "since memory ran out" "try again with MAKEFLAGS=-j1 CMAKE_BUILD_PARALLEL_LEVEL=1, or where more memory is allowed"
     elif found 'Could not resolve|name resolution|Name or service not known|dns error|Network is unreachable|Connection (refused|reset)|timed out|ProxyError|certificate|error sending request|Failed to fetch'; then
@@ -29,6 +29,10 @@ explain() {
         because "since a download did not work" "check the network; behind a proxy, set HTTPS_PROXY and SSL_CERT_FILE"
     elif found 'fatal error: Python\.h'; then
         because "since this Python has no headers" "install them (python3-dev or python3-devel), or use another Python"
+    elif found 'CPU time limit exceeded|fork: (retry: )?Resource temporarily|vfork: Resource temporarily'; then
+        because "at a limit of this login node" "try again with MAKEFLAGS=-j1, or in an interactive job"
+    elif found "version .[A-Z]+_[0-9.]+. not found" && [[ ! $line =~ GLIBCXX|CXXABI ]]; then
+        because "since two copies of a library clash" "put the MPI's lib folder first on LD_LIBRARY_PATH, or use another MPI module"
     elif found ':[0-9]+: (fatal )?error: |: undefined reference to|ld: cannot find'; then
         because "in the compiler, $("${CXX:-c++}" --version 2>&1 | sed -n 1p)" "use GCC 11 to 14: set CC and CXX, or on a cluster load a gcc module"
     elif found '(GLIBCXX|CXXABI)_[0-9.]+. not found'; then

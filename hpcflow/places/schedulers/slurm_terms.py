@@ -5,12 +5,13 @@ import re
 from hpcflow.bash import quoting
 from hpcflow.bash.templates import joined, piece
 from hpcflow.compat.recipes import MPICH_WHEEL_UNDER_SRUN
-from hpcflow.findings import warning
+from hpcflow.findings import Finding, warning
 from hpcflow.planning import launchers
 from hpcflow.planning.directives import directives
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.planner import Draft, Planner, Shell, Terms
 from hpcflow.planning.remarks import reason
+from hpcflow.sites.schema import Site
 from hpcflow.slurm.times import format_time
 
 _FINDING_THE_FOLDER = [
@@ -28,13 +29,24 @@ def lines(asked: dict[str, str]) -> list[str]:
     return [quoting.directive(name, value) for name, value in asked.items()]
 
 
+def _counting_gpus_by_node(site: Site, findings: list[Finding]) -> Site:
+    """Open MPI starts its daemons as a step on all nodes but one, and Slurm refuses that the whole job's --gpus."""
+    if "{total}" not in site.gpu_request.get("gpus", ""):
+        return site
+    forms = {key: form for key, form in site.gpu_request.items() if key != "gpus"}
+    forms["gpus-per-node"] = site.gpu_request["gpus"].replace("{total}", "{per_node}")
+    message = "Open MPI's mpiexec cannot start in a job that asks with --gpus, so this one asks with --gpus-per-node"
+    findings.append(warning("site", message, "change gpu_request in the site file"))
+    return site.model_copy(update={"gpu_request": forms})
+
+
 class SlurmTerms(Planner):
     ignores = ()
     usual_parallel = 8
 
     def terms(self, draft: Draft) -> Terms:
         request, site, mpi, launcher = draft.request, draft.site, draft.mpi, launchers.under_slurm(draft.mpi)
-        variables, findings = dict[str, str](), []
+        variables, findings = dict[str, str](), list[Finding]()
         if launcher.kind == "srun" and mpi and mpi.from_wheel and mpi.family == "mpich":
             variables |= {name: site.variables.get(name, value) for name, value in MPICH_WHEEL_UNDER_SRUN.items()}
         if not draft.shape.gpus_per_node:
@@ -43,6 +55,8 @@ class SlurmTerms(Planner):
             limit = format_time(draft.shape.time)
             message = f"to Slurm, --time {request.time} is minutes and seconds, so the limit is {limit}"
             findings.append(warning("limits", message, f"for hours and minutes, use --time {request.time}:00"))
+        if launcher.kind == "openmpi" and draft.shape.nodes > 1 and draft.shape.gpus_per_node:
+            site = _counting_gpus_by_node(site, findings)
         chooser = "the site routes jobs itself; " if site.routes_jobs else ""
         reasons = {
             "partition": reason(request.partition, f"{chooser}{draft.offer.name} fits"),
@@ -64,9 +78,10 @@ class SlurmTerms(Planner):
             lines(plan.directives),
             advice,
             _FINDING_THE_FOLDER,
-            start=joined(own, piece("claim.sh.j2", holding=[])).rstrip(),
+            start=joined(own, piece("slurm/watch_start.sh"), piece("claim.sh.j2", holding=[])).rstrip(),
             started=[f'{_TOO_OFTEN} "hpcflow resume"'],
             before_launch=before_launch.get(plan.variables["HPCFLOW_LAUNCHER"], []),
+            waiting=['watch_start "$1" &'],
             ending=['((!failed)) || requeue "$saved"'],
         )
 

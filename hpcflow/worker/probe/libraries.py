@@ -10,7 +10,7 @@ from typing import Any, Dict, Iterator, List, Optional, Tuple
 from hpcflow.worker.format import programs
 from hpcflow.worker.probe import elf, packages
 
-_WANTED = re.compile(r"lib(cu(da|dart|blas|blasLt|fft|rand|solver|sparse|dnn)|nvJitLink)\.so\.[\d.]+$")
+_WANTED = re.compile(r"lib(cu(da|dart|blas|blasLt|fft|rand|solver|sparse|dnn)|nvJitLink|nvidia-ml)\.so\.[\d.]+$")
 _DEFAULT_FOLDERS = ["/lib64", "/usr/lib64", "/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu", "/lib", "/usr/lib"]
 
 
