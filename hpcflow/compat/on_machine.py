@@ -236,9 +236,17 @@ def _site_fix(site: Site | None, installed: Combination) -> str | None:
 def _nvml(seen: Observed, installed: Combination) -> Iterator[Finding]:
     """The probe of an older run folder did not look for it."""
     assert installed.tensorflow
-    if seen.get("nvml") is False and DRIVER_LIBRARY in seen["libraries"] and installed.tensorflow >= tables.FIRST_TO_NEED_NVML:
-        message = f"TensorFlow {installed.tensorflow} cannot find libnvidia-ml.so.1, and then sees no GPU without a word"
-        fix = "add its folder to LD_LIBRARY_PATH; in a container, use --nv, or NVIDIA_DRIVER_CAPABILITIES=compute,utility"
+    if (
+        seen.get("nvml") is False
+        and DRIVER_LIBRARY in seen["libraries"]
+        and installed.tensorflow >= tables.FIRST_TO_NEED_NVML
+    ):
+        message = (
+            f"TensorFlow {installed.tensorflow} cannot find libnvidia-ml.so.1, and then sees no GPU without a word"
+        )
+        fix = (
+            "add its folder to LD_LIBRARY_PATH; in a container, use --nv, or NVIDIA_DRIVER_CAPABILITIES=compute,utility"
+        )
         yield error("driver", message, fix, code="driver-library-missing")
 
 

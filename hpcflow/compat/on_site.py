@@ -35,7 +35,9 @@ class Setup:
         modules = " ".join(filter(None, [self.stack.python_module, *self.stack.cuda_modules, *self.stack.modules]))
         steps = [f"module load {modules}"] if modules else []
         if self.stack.build == "wheel":
-            steps.append("pip install " + " ".join(f"'{one}'" for one in (self.versions.requirement, *self.versions.pins)))
+            steps.append(
+                "pip install " + " ".join(f"'{one}'" for one in (self.versions.requirement, *self.versions.pins))
+            )
         elif self.stack.build == "wheelhouse":
             steps.append(f"pip install --no-index tensorflow=={self.tensorflow}")
         if self.versions.package == "and-cuda" and tables.wheel_fault(Number(self.tensorflow)):

@@ -22,9 +22,15 @@ def wants_newest(asked: str | None, task: Task, sites_default: Number) -> bool:
 
 
 def choose(
-    asked: str | None, task: Task, tensorflow: Number, known: bool, installed: dict[str, str] | None, only: str | None, sites: str | None
+    asked: str | None,
+    task: Task,
+    tensorflow: Number,
+    known: bool,
+    installed: dict[str, str] | None,
+    only: str | None,
+    sites: str | None,
 ) -> tuple[str, str]:
-    """The name, and the reason for it. Unless it is `known`, the TensorFlow is assumed. 
+    """The name, and the reason for it. Unless it is `known`, the TensorFlow is assumed.
 
     `only` is the image's one, and `sites` the site's default.
     """

@@ -163,7 +163,9 @@ def _engine_for(request: Request, site: Site, choice: Choice, environment: Envir
     """Refuses a task that the engine or the TensorFlow cannot run."""
     task, release = request.task, Number(choice.setup.tensorflow)
     only = choice.setup.stack.engine
-    name, reason = engines.choose(request.engine, task, release, choice.known, request.installed, only, site.defaults.engine)
+    name, reason = engines.choose(
+        request.engine, task, release, choice.known, request.installed, only, site.defaults.engine
+    )
     engines.named(name).refuse(task, release if choice.known else None, reason, environment.installs)
     if choice.known:
         task.check_tensorflow(request.arguments, release)

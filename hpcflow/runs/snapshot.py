@@ -71,7 +71,8 @@ def take(typed: str) -> Snapshot:
     kind = next((kind for kind, sign in _SIGNS.items() if re.search(sign, reached)), None)
     commit = _git(path.parent, "rev-parse", "--verify", "HEAD")
     dirty = bool(_git(path.parent, "status", "--porcelain", "--untracked-files=no")) if commit else None
-    script = Source(entry=path.name, distributes_with=kind, git_commit=commit, git_dirty=dirty)
+    fits = b".fit(" in reached
+    script = Source(entry=path.name, distributes_with=kind, fits=fits, git_commit=commit, git_dirty=dirty)
     return Snapshot(path.parent, files, script, findings)
 
 

@@ -39,6 +39,8 @@ def _settle_device(picks_its_gpu: bool) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpus[placement.local_rank() % len(gpus)]
     # In a process of its own, so that the script still finds TensorFlow unimported and its GPUs unclaimed.
     variables = dict(os.environ, TF_CPP_MIN_LOG_LEVEL="1")
+    shown = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(gpus)).split(",")
+    variables["CUDA_VISIBLE_DEVICES"] = shown[placement.local_rank() % len(shown)]  # A card may admit one process.
     answer = subprocess.run([sys.executable, "-c", _GPU_QUESTION], stdout=subprocess.PIPE, env=variables)
     if answer.returncode:
         raise Problem(
@@ -47,7 +49,7 @@ def _settle_device(picks_its_gpu: bool) -> None:
     version, found = answer.stdout.decode().split()[-2:]
     if found != "True":
         placement.without_gpu(version)
-    records.add_training_facts(device="GPU" if found == "True" else "CPU")
+    records.add_training_facts(device=placement.truthfully("GPU") if found == "True" else "CPU")
 
 
 def _without_our_frames(failure: BaseException, script: str) -> BaseException:
@@ -80,6 +82,7 @@ def enter(words: List[str], picks_its_gpu: bool = True) -> str:
 def main(words: List[str]) -> None:
     script = enter(words)
     if placement.planned_workers() > 1:
+        engines.chosen().prepare_script()
         threading.Thread(target=engines.chosen().watch_script, daemon=True).start()
     if interruption.resumable() or watchdog.limit_seconds():
         hook.add_callback_to_every_fit(checkpoint=interruption.resumable())

@@ -23,7 +23,16 @@ from hpcflow.worker import engines, probe
 from hpcflow.worker.format import processes, records
 from hpcflow.worker.format.problem import Problem
 from hpcflow.worker.probe import packages
-from hpcflow.worker.supervision import accelerator, decoy, interruption, placement, tuning, watchdog
+from hpcflow.worker.supervision import (
+    accelerator,
+    decoy,
+    gpu_libraries,
+    interruption,
+    joining,
+    placement,
+    tuning,
+    watchdog,
+)
 from hpcflow.worker.supervision.orders import Orders
 from hpcflow.worker.supervision.traces import Traces
 from hpcflow.worker.supervision.usage import Sampler
@@ -37,6 +46,7 @@ class Supervisor:
         self.orders = Orders(self.folder)
         self.sampler: Optional[Sampler] = None
         self.stalled: Optional[str] = None
+        self.not_joined: Optional[Problem] = None
         self.status: Dict[str, Any] = {
             "worker": self.rank,
             "host": placement.host(),
@@ -67,12 +77,18 @@ class Supervisor:
         with (self.folder / records.STDOUT).open("rb") as output:
             self._watch(child, output)
         processes.end_descendants()
+        if self.not_joined:
+            with contextlib.suppress(OSError), (self.folder / records.STDERR).open("a") as errors:
+                errors.write(f"{self.not_joined}\n")
+            return self._finish(1, f"error: {self.not_joined.message}")
         if child.returncode == -signal.SIGTERM and not self.orders.ending:
             time.sleep(0.3)  # When a whole step is stopped, the child's signal may arrive before ours.
         return self._finish(child.returncode)
 
     def _examine(self) -> None:
         try:
+            if placement.planned_gpus_per_node():
+                os.environ.update(gpu_libraries.variables(self.attempt.parent))
             records.write_json(self.folder / records.PROBE, dict(probe.observe(), accelerator=accelerator.probe()))
         except Exception as failure:  # No oddity of a node's should cost a job that has waited hours for it.
             sys.stderr.write(f"hpcflow: worker {self.rank} could not examine its node: {failure!r}\n")
@@ -97,6 +113,7 @@ class Supervisor:
     def _watch(self, child: "subprocess.Popen[bytes]", output: IO[bytes]) -> None:
         traces, limit = Traces(child.pid, self.folder), watchdog.limit_seconds()
         guard = watchdog.Watchdog(self.folder, limit) if limit else None
+        start = joining.Timer(self.folder)
         while child.returncode is None:
             traces.look()
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -112,6 +129,10 @@ class Supervisor:
                 processes.reap(but=child.pid)
                 if guard and not self.orders.ending:
                     self._end_if_stalled(guard.verdict(traces.logs, bool(self.status.get("frozen"))))
+                if not (self.not_joined or self.orders.ending):
+                    self.not_joined = start.verdict()
+                if self.not_joined:
+                    child.kill()
                 self.orders.read_files()
                 self.orders.heed_peers()
                 self.orders.pass_on(child)

@@ -57,7 +57,7 @@ def device_of(framework: "Framework", allow_cpu: bool) -> str:
 
     if placement.planned_gpus_per_node() and framework.gpu is None:
         placement.without_gpu(tf.__version__, allow_cpu)
-    return "CPU" if framework.gpu is None else f"{accelerator.device()}:{framework.gpu}"
+    return "CPU" if framework.gpu is None else placement.truthfully(f"{accelerator.device()}:{framework.gpu}")
 
 
 @contextlib.contextmanager

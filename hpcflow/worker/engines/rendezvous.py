@@ -1,8 +1,11 @@
 """Makes TF_CONFIG: each supervisor finds a free port on its node, and they meet in the attempt's folder."""
 
+import contextlib
+import fcntl
 import json
 import os
 import socket
+import struct
 import time
 from pathlib import Path
 from typing import Any, Callable, Dict, List
@@ -12,6 +15,7 @@ from hpcflow.worker.format.problem import Problem
 from hpcflow.worker.supervision import placement
 
 _TIMEOUT_SECONDS = 300
+_GET_ADDRESS = 0x8915  # SIOCGIFADDR
 _ADDRESS, _CLUSTER = "address.json", "cluster.json"
 
 
@@ -20,7 +24,7 @@ def meet(attempt: Path, told_to_stop: Callable[[], bool]) -> Dict[str, str]:
     rank, under_srun = placement.rank(), placement.launcher() == "srun"
     if under_srun:
         placement.check_size("srun", int(os.environ["SLURM_NTASKS"]))
-    host = socket.gethostname() if under_srun else "127.0.0.1"
+    host = _own_address() if under_srun else "127.0.0.1"
     deadline = time.monotonic() + _TIMEOUT_SECONDS
 
     def awaited(path: Path) -> Dict[str, Any]:
@@ -42,6 +46,18 @@ def meet(attempt: Path, told_to_stop: Callable[[], bool]) -> Dict[str, str]:
     config = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": rank}}
     hosts = sorted({address.partition(":")[0] for address in addresses})
     return {"TF_CONFIG": json.dumps(config), "no_grpc_proxy": ",".join(hosts)}  # gRPC would obey http_proxy.
+
+
+def _own_address() -> str:
+    """A node's name often stands for its slow network, so an interface that is named for NCCL serves here too."""
+    wanted = os.environ.get("NCCL_SOCKET_IFNAME", "")
+    for start in wanted.lstrip("=").split(",") if wanted and not wanted.startswith("^") else ():
+        for _, name in socket.if_nameindex():
+            if name == start or (name.startswith(start) and not wanted.startswith("=")):
+                with contextlib.suppress(OSError), socket.socket() as asker:  # It may have no address.
+                    answer = fcntl.ioctl(asker, _GET_ADDRESS, struct.pack("256s", name.encode()))
+                    return socket.inet_ntoa(answer[20:24])
+    return socket.gethostname()
 
 
 def members(attempt: Path) -> List[Dict[str, Any]]:

@@ -1,15 +1,19 @@
 """Horovod: MPI starts the ranks and joins them."""
 
+import functools
 import os
 import sys
 import time
 from pathlib import Path
 from typing import Any, Callable, Dict, List
 
+from hpcflow.worker import imports
+from hpcflow.worker.engines import transport
 from hpcflow.worker.engines.collectives import Collectives
 from hpcflow.worker.engines.world import World, leaving_at_once_on_failure
+from hpcflow.worker.format import records
 from hpcflow.worker.format.problem import Problem
-from hpcflow.worker.supervision import placement
+from hpcflow.worker.supervision import joining, placement
 
 USES_MPI = PICKS_ITS_GPU = True
 _SMALL_MODEL = 10**6  # weights, for which waiting on each allreduce takes longer than sending them
@@ -20,12 +24,36 @@ def meet(attempt: Path, told_to_stop: Callable[[], bool]) -> Dict[str, str]:
 
 
 def join() -> World:
-    from mpi4py import MPI  # Importing it initialises MPI.
+    with joining.waiting_for("MPI"):
+        from mpi4py import MPI  # Importing it initialises MPI.
 
-    everyone = MPI.COMM_WORLD
-    placement.check_size("MPI", everyone.size)
-    members = everyone.allgather({"worker": everyone.rank, "host": placement.host(), "pid": os.getpid()})
+        everyone = MPI.COMM_WORLD
+        placement.check_size("MPI", everyone.size)
+        members = everyone.allgather({"worker": everyone.rank, "host": placement.host(), "pid": os.getpid()})
     return World(everyone.rank, everyone.size, members)
+
+
+def prepare_script() -> None:
+    def wrap(module: Any) -> None:
+        init = module.HorovodBasics.init
+
+        @functools.wraps(init)
+        def timed_init(basics: Any, *arguments: Any, **named: Any) -> Any:
+            with joining.waiting_for("MPI"):
+                result = init(basics, *arguments, **named)
+            _record(basics, on_gpu=records.training_facts().get("device") == "GPU")
+            return result
+
+        module.HorovodBasics.init = timed_init
+
+    imports.watch(r"horovod\.common\.basics", wrap)
+    imports.watch(r"mpi4py\.MPI", before=lambda: joining.begin("MPI"), after=lambda _: joining.end())
+
+
+def _record(horovod: Any, on_gpu: bool) -> None:
+    if hasattr(horovod, "nccl_built"):  # Before 0.18 it does not say.
+        records.add_training_facts(nccl_built=bool(horovod.nccl_built()))
+        transport.record(on_gpu, bool(horovod.nccl_built()), otherwise="MPI")
 
 
 def watch_script() -> None:
@@ -47,7 +75,8 @@ def start(world: World, cores: int) -> Collectives:
 
     from hpcflow.worker.training import frameworks
 
-    hvd.init()
+    with joining.waiting_for("MPI"):
+        hvd.init()
     if hvd.size() != world.size:
         raise Problem(
             f"Horovod joined {hvd.size()} workers, but mpi4py joined {world.size}",
@@ -73,4 +102,6 @@ def start(world: World, cores: int) -> Collectives:
             # The releases spell a summing allreduce in different ways.
             return tf.reduce_sum(hvd.allgather(tf.expand_dims(values, 0)), 0)
 
-    return Horovod(world, frameworks.start(hvd.local_rank(), cores))
+    framework = frameworks.start(hvd.local_rank(), cores)
+    _record(hvd, on_gpu=framework.gpu is not None)
+    return Horovod(world, framework)

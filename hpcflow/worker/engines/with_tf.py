@@ -1,12 +1,15 @@
 """TensorFlow's own MultiWorkerMirroredStrategy: the supervisors meet in the run folder, and make TF_CONFIG."""
 
+import functools
+import os
 from typing import Any, Callable, List
 
-from hpcflow.worker.engines import rendezvous
+from hpcflow.worker import imports
+from hpcflow.worker.engines import rendezvous, transport
 from hpcflow.worker.engines.collectives import Collectives
 from hpcflow.worker.engines.world import World
 from hpcflow.worker.format import records
-from hpcflow.worker.supervision import placement
+from hpcflow.worker.supervision import accelerator, joining, placement
 
 USES_MPI = PICKS_ITS_GPU = False
 meet = rendezvous.meet
@@ -15,6 +18,27 @@ meet = rendezvous.meet
 def join() -> World:
     members = rendezvous.members(records.output_folder().parent)
     return World(placement.rank(), len(members), members)
+
+
+def prepare_script() -> None:
+    """A script's own choice of transport stands: NCCL needs its collectives in one order, which not every script keeps."""
+
+    def wrap(module: Any) -> None:
+        init = module.CollectiveAllReduceExtended.__init__
+
+        @functools.wraps(init)
+        def timed_init(extended: Any, *arguments: Any, **named: Any) -> None:
+            with joining.waiting_for("TensorFlow"):
+                init(extended, *arguments, **named)
+            options = getattr(extended, "_communication_options", None)
+            asked = options.implementation if options else getattr(extended, "_communication", None)
+            if asked is not None:
+                on_gpu = records.training_facts().get("device") == "GPU"
+                transport.record(on_gpu, asked.name == "NCCL", otherwise="gRPC")
+
+        module.CollectiveAllReduceExtended.__init__ = timed_init
+
+    imports.watch(r"tensorflow(_core)?\.python\.distribute\.collective_all_reduce_strategy", wrap)
 
 
 def watch_script() -> None:
@@ -27,7 +51,13 @@ def start(world: World, cores: int) -> Collectives:
     from hpcflow.worker.training import frameworks
 
     framework = frameworks.start(placement.local_rank(), cores)
-    strategy = tf.distribute.MultiWorkerMirroredStrategy()  # Reads the TF_CONFIG that the supervisor made.
+    on_gpu, kinds = framework.gpu is not None, tf.distribute.experimental.CommunicationImplementation
+    # Left to itself, TensorFlow sends gradients through host memory and gRPC, even between the GPUs of one node.
+    with_nccl = on_gpu and accelerator.device() == "GPU" and os.environ.get("HPCFLOW_NCCL") != "0"
+    options = tf.distribute.experimental.CommunicationOptions(implementation=kinds.NCCL if with_nccl else kinds.AUTO)
+    with joining.waiting_for("TensorFlow"):  # It reads the TF_CONFIG that the supervisor made.
+        strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+    transport.record(on_gpu, with_nccl, otherwise="gRPC")
     placement.check_size("TensorFlow", strategy.num_replicas_in_sync)
 
     class Strategy(Collectives):

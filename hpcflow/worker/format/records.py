@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import threading
 import time
 from pathlib import Path
 from typing import IO, Any, Dict, Iterator, Optional
@@ -32,6 +33,7 @@ DATASET = "dataset.json"  # beside the TFRecords that `hpcflow data tfrecords` w
 UNASKED = "logged by"  # marks metrics that --resumable logged, and the script did not
 
 HEARTBEAT_SECONDS = 30
+_FACTS_LOCK = threading.RLock()
 
 
 def worker_folder(attempt: Path, rank: int) -> Path:
@@ -111,7 +113,8 @@ def training_facts() -> Dict[str, Any]:
 
 
 def add_training_facts(**facts: Any) -> None:
-    write_json(output_folder() / TRAINING, dict(training_facts(), **facts))
+    with _FACTS_LOCK:
+        write_json(output_folder() / TRAINING, dict(training_facts(), **facts))
 
 
 def append_metrics(folder: Path, values: Dict[str, Any]) -> None:

@@ -47,6 +47,15 @@ def planned_gpus_per_node() -> int:
     return int(os.environ["HPCFLOW_NODE_GPUS"])
 
 
+def gpus_are_pretend() -> bool:
+    """As in the sandbox, where a rank claims a card and then computes on the CPU."""
+    return bool(os.environ.get("HPCFLOW_PRETEND_GPUS"))
+
+
+def truthfully(device: str) -> str:
+    return f"pretend {device}" if gpus_are_pretend() else device
+
+
 def check_size(joiner: str, size: int) -> None:
     if size != planned_workers():
         raise Problem(

@@ -25,6 +25,7 @@ def tuned(variables: Mapping[str, str]) -> Dict[str, str]:
     }
     if placement.planned_gpus_per_node():
         defaults["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
+        defaults["CUDA_CACHE_MAXSIZE"] = str(2**31)  # Code compiled for a newer GPU would not fit, and be made anew.
         configured = "NCCL_CONF_FILE" in variables or any(os.path.exists(os.path.expanduser(f)) for f in _NCCL_FILES)
         if int(variables.get("SLURM_NNODES", 1)) > 1 and not configured:
             defaults["NCCL_SOCKET_IFNAME"] = _network()

@@ -1,5 +1,6 @@
 """One rank of the probe. Its supervisor has examined the node already."""
 
+import time
 from typing import Any, Callable, Dict
 
 import numpy as np
@@ -7,7 +8,9 @@ import numpy as np
 from hpcflow.worker.engines import collectives, world
 from hpcflow.worker.format import records
 from hpcflow.worker.format.conventions import cpu_allowed
-from hpcflow.worker.supervision import accelerator
+from hpcflow.worker.supervision import accelerator, placement
+
+_TIMED_BYTES, _TIMED_ROUNDS = 2**24, 5
 
 
 def _convolution(engine: Any) -> bool:
@@ -15,7 +18,8 @@ def _convolution(engine: Any) -> bool:
     import tensorflow as tf
 
     def convolve(images: Any) -> Any:
-        with tf.device("/cpu:0" if engine.framework.gpu is None else f"/device:{accelerator.device()}:0"):
+        on_cpu = engine.framework.gpu is None or placement.gpus_are_pretend()
+        with tf.device("/cpu:0" if on_cpu else f"/device:{accelerator.device()}:0"):
             return tf.nn.conv2d(images, tf.ones([3, 3, 8, 8]), [1, 1, 1, 1], "VALID")
 
     result = engine.framework.compile(convolve, (tf.float32, [2, 16, 16, 8]))(np.ones([2, 16, 16, 8], "float32"))
@@ -29,6 +33,21 @@ def _allreduce(engine: Any) -> bool:
     return bool(np.allclose(average(np.full(1024, engine.world.rank, "float32")), (engine.world.size - 1) / 2))
 
 
+def _megabytes_per_second(engine: Any) -> float:
+    """Of gradients averaged. They are made on the device and stay there, as a training's do."""
+    import tensorflow as tf
+
+    def average(value: Any) -> Any:
+        return tf.reduce_mean(engine.average([tf.fill([_TIMED_BYTES // 4], value)])[0])
+
+    compiled = engine.compile(average, (tf.float32, []))
+    float(compiled(np.float32(0)))
+    began = time.monotonic()
+    for number in range(_TIMED_ROUNDS):
+        float(compiled(np.float32(number)))
+    return round(_TIMED_ROUNDS * _TIMED_BYTES / 1e6 / (time.monotonic() - began), 1)
+
+
 def main() -> None:
     everyone = world.join()
     engine = collectives.start(everyone, allow_cpu=True)  # A missing GPU is one of the probe's answers.
@@ -37,9 +56,11 @@ def main() -> None:
     for name, check in checks.items():
         # Written first, because a wrong cuDNN can abort the process.
         facts["checks"][name] = None
-        records.write_json(records.output_folder() / records.TRAINING, facts)
+        records.add_training_facts(**facts)
         facts["checks"][name] = check(engine)
-    records.write_json(records.output_folder() / records.TRAINING, facts)
+    records.add_training_facts(**facts)
+    if everyone.size > 1:
+        records.add_training_facts(allreduce_mb_per_second=_megabytes_per_second(engine))
 
 
 if __name__ == "__main__":
