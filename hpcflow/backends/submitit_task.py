@@ -10,6 +10,7 @@ from pathlib import Path
 
 from hpcflow.worker.format import processes, records
 
+JOBS_LIBRARY_PATH = "HPCFLOW_JOB_LIBRARY_PATH"  # while this Python runs with the launcher's
 _FILES = {signal.SIGTERM: records.STOP, signal.SIGUSR2: records.WARNED}
 
 
@@ -18,6 +19,9 @@ class Task:
     command: tuple[str, ...]
 
     def __call__(self) -> None:
+        if (jobs_own := os.environ.pop(JOBS_LIBRARY_PATH, None)) is not None:
+            os.environ.pop("LD_LIBRARY_PATH", None)
+            os.environ.update({"LD_LIBRARY_PATH": jobs_own} if jobs_own else {})
         heard: set[signal.Signals] = set()
         for number in _FILES:  # submitit's own handlers would requeue the job without waiting for it to save.
             signal.signal(number, lambda received, _: heard.add(signal.Signals(received)))

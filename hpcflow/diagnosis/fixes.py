@@ -178,6 +178,12 @@ def _node(case: Case) -> str | None:
 def _mpi(case: Case) -> str | None:
     if "not enough slots" in case.said:
         return "ask Slurm for as many tasks as mpirun starts, with --ntasks-per-node equal to the GPUs of a node"
+    if "GTL library" in case.said:
+        return 'export MPICH_GPU_SUPPORT_ENABLED=0, or build mpi4py with MPICC="cc -shared"'
+    if "had ended" in case.said:
+        return "have every rank start MPI or its strategy, before any leaves"
+    if re.search("did not join the ranks|started no worker", case.said):
+        return "run `hpcflow doctor`, which tries the other ways to start and connect the ranks"
     if case.run:
         return "set mpi.pmi in the site file to the plugin of `srun --mpi=list` that this MPI speaks, and run again"
     mpi = case.site and case.site.mpi

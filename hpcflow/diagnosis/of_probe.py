@@ -27,7 +27,10 @@ def judge_probe(result: Outcome, site: Site) -> CudaReport:
         report = result.attempt and examine_worker(result.attempt, worker.rank, site)
         tried = (result.attempt and read_json(result.attempt.worker(worker.rank) / records.TRAINING)) or {}
         on_gpu = tried.get("device") not in (None, "CPU")
-        worked = on_gpu and all(tried["checks"].values())
+        claimed_only = str(tried.get("device")).startswith("pretend")
+        worked = on_gpu and not claimed_only and "checks" in tried and all(tried["checks"].values())
+        if claimed_only:
+            findings.append(doubt("gpu", "the sandbox's GPUs are pretend, so the probe shows nothing of real ones"))
         pretend |= bool(tried.get("cpu_allowed")) and not on_gpu
         # What has been seen to work outweighs what the tables expect.
         findings += [_softened(found) if worked else found for found in (report.findings if report else [])]

@@ -42,14 +42,23 @@ def kinds_of_node(live: Inventory) -> dict[str, list[Node]]:
     """Nodes that are alike but for a little memory."""
     visible, groups = {partition.name for partition in open_partitions(live)}, collections.defaultdict(list)
     for node in (node for node in live.nodes if visible & set(node.partitions)):
-        groups[node.gpus, node.cores, node.threads_per_core, round(node.memory_mib / 4096)].append(node)
+        groups[node.gpus, node.cores, node.threads_per_core, round(node.memory_mib / 4096), _on_arm(node)].append(node)
     kinds: dict[str, list[Node]] = {}
     for nodes in groups.values():
         first = nodes[0]
         cards = "-".join(f"{count}x{kind if is_name(kind) else 'gpu'}" for kind, count in first.gpus) or "cpu"
-        name = f"{cards}-{first.cores}c-{round(first.memory_mib / 1024)}g"
+        name = f"{cards}-{first.cores}c-{round(first.memory_mib / 1024)}g{'-arm' * _on_arm(first)}"
         kinds[name + f"-{first.threads_per_core}t" * (name in kinds)] = nodes
     return kinds
+
+
+def _on_arm(node: Node) -> bool:
+    return node.processor == "aarch64"
+
+
+def _model(name: str, node: Node) -> str:
+    """The rules learn of an Arm processor from the GPU's name."""
+    return f"{name} (Arm)" if _on_arm(node) and not gpus.identify(name).on_arm else name
 
 
 def describe(live: Inventory, draft: Draft) -> None:
@@ -71,10 +80,20 @@ def describe(live: Inventory, draft: Draft) -> None:
         draft.say("with the type, so that a job gets the GPU that its stack was checked against", "gpu_request")
     else:
         draft.values["gpu_request"] = {"gpus-per-node": "{per_node}"}
-    per_cpu = live.settings.get("DefMemPerCPU", "")
-    if per_cpu.isdecimal() and int(per_cpu) < 1024:
+    if stingy := next(filter(None, (_too_little_memory(live, one) for one in open_partitions(live))), None):
         draft.values["asks_for_memory"] = True
-        draft.say(f"the default is only {per_cpu}M for each core", "asks_for_memory")
+        draft.say(stingy, "asks_for_memory")
+
+
+def _too_little_memory(live: Inventory, partition: Partition) -> str | None:
+    """Less than a gigabyte for each core of a whole node."""
+    per, mib = partition.memory or inventory.default_memory(live.settings) or ("", 0)
+    nodes = [node for node in live.nodes if partition.name in node.partitions]
+    wanted = 1024 if per == "CPU" else max(min(1024 * node.cores, node.memory_mib // 2) for node in nodes)
+    where = f" in {partition.name}" if partition.memory else ""
+    return (
+        f"the default{where} is only {mib}M for each {'core' if per == 'CPU' else 'node'}" if 0 < mib < wanted else None
+    )
 
 
 def _node_type(name: str, nodes: list[Node], draft: Draft) -> dict[str, Any]:
@@ -92,7 +111,7 @@ def _node_type(name: str, nodes: list[Node], draft: Draft) -> dict[str, Any]:
     kind = first.gpus[0][0]
     values |= {"gres_type": kind} if is_name(kind) else {}
     if model := next((text for text in filter(None, [kind, *features]) if gpus.identify(text).capability), None):
-        values["gpu_model"] = model
+        values["gpu_model"] = _model(model, first)
         draft.say("from Slurm's name for it", "node_types", name, "gpu_model")
     draft.say(f"unknown: {'' if model else 'gpu_model and '}driver. --probe finds out.", "node_types", name)
     return values
@@ -129,7 +148,7 @@ def probe(live: Inventory, draft: Draft, account: str | None) -> None:
         card = not isinstance(answer, str) and re.search(r"(?m)^([ -~]+), (\d+(?:\.\d+)+)$", answer[1])
         said = draft.comments["node_types", name]
         if card:
-            draft.values["node_types"][name] |= {"gpu_model": card[1], "driver": card[2]}
+            draft.values["node_types"][name] |= {"gpu_model": _model(card[1], kinds[name][0]), "driver": card[2]}
             draft.comments.pop(("node_types", name, "gpu_model"), None)
             said[:] = [f"gpu_model and driver are what nvidia-smi said on {answer[0]}"]
         else:

@@ -42,6 +42,9 @@ def describe(catalogue: Catalogue, plugins: list[str], default_plugin: str, draf
     if first:
         draft.say("of the hierarchy's branches, the one with the most to offer", "modules", "first")
     draft.values["mpi"] = _mpi(mpi, plugins, default_plugin, draft)
+    if mpi and mpi.startswith("cray-mpich"):
+        draft.values.setdefault("variables", {})["MPICH_GPU_SUPPORT_ENABLED"] = "0"
+        draft.say("NCCL carries what is on the GPUs, and with this on, MPI aborts unless cc linked it", "variables")
     _stacks(_examined(catalogue, first, relevant), draft)
 
 

@@ -27,11 +27,16 @@ class Submission:
         """What follows an array's id, in that of each run."""
         return dict(zip(self.runs, [f"_{index}" for index in self.points] or [""], strict=True))
 
-    def recorded(self, start: Callable[[], str], numbered: bool = False, **more: Any) -> str:
-        """Calls `start`, and notes in each run the job id that it returns, with the run's suffix if `numbered`."""
+    def recorded(self, start: Callable[[], str | tuple[str, str | None]], numbered: bool = False, **more: Any) -> str:
+        """Calls `start`, and notes in each run the job id that it returns, with the run's suffix if `numbered`.
+
+        It may return the name of the job's cluster too.
+        """
         attempts_before = {run: len(run.attempts()) for run in self.runs}
         with interrupts.held():  # A job that is not recorded could not be found again.
-            job_id = start()
+            started = start()
+            job_id, cluster = (started, None) if isinstance(started, str) else started
+            more |= {"cluster": cluster} if cluster else {}
             for run, suffix in self.suffixes.items():
                 run.record_submission(job_id + suffix if numbered else job_id, attempts_before[run], **more)
         return job_id

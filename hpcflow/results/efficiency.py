@@ -19,6 +19,10 @@ from hpcflow.worker.format import records
 Row = dict[str, Any]
 Accounts = dict[str, list[accounting.Allocation]]
 _MEANINGFUL_SECONDS = 60  # Before that, start-up outweighs everything.
+_TO_USE_NCCL = {
+    "MPI": "build Horovod with it (`hpcflow doctor` says what is missing)",
+    "gRPC": "give the strategy communication_options with NCCL, and leave HPCFLOW_NCCL unset",
+}
 
 
 @dataclass(frozen=True)
@@ -152,6 +156,8 @@ def advice(plan: Plan, run: Row) -> Iterator[str]:
     """`run` is its row of the summary."""
     if plan.gpus_per_node and "CPU" in (run["device"] or ""):
         yield "GPUs were allocated, but training was on the CPU: see `hpcflow why`"
+    if run["device"] == "GPU" and (cure := _TO_USE_NCCL.get(run.get("transport") or "")):
+        yield f"the GPUs exchanged gradients through host memory, by {run['transport']}, and NCCL is faster: {cure}"
     if run["state"] != "completed":
         return
     yield from _on_time(plan, number(run, "job_seconds"))

@@ -140,6 +140,7 @@ def _by_run(folder: RunFolder, result: Outcome, accounts: efficiency.Accounts) -
         "peak_memory_mib": max(_numbers(result.workers, "peak_memory_mib"), default=None),
         **efficiency.of_run(folder, result.workers, [logged.last for logged in histories], accounts),
         "data": _distinct(str(training.get("data", "")) for training in trainings),
+        "transport": _distinct(str(training.get("transport", "")) for training in trainings),
         "failed_worker": result.culprit and result.culprit.rank,
         "note": result.cause,
     }

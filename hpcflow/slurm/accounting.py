@@ -30,13 +30,14 @@ class Allocation:
         return os.path.realpath(self.folder) in (os.path.realpath(folder), os.path.realpath(folder.parent))
 
 
-def allocations(job_ids: Iterable[str]) -> dict[str, list[Allocation]]:
+def allocations(job_ids: Iterable[str], cluster: str | None = None) -> dict[str, list[Allocation]]:
     """In one question. Empty where there is no accounting, or it does not answer."""
     wanted = ",".join(sorted({job_id for job_id in job_ids if commands.is_job_id(job_id)}))
     found: dict[str, list[Allocation]] = {}
     if not (wanted and shutil.which("sacct") and commands.available()):
         return found
     command = ["sacct", f"--jobs={wanted}", "--allocations", "--duplicates", "--noheader", "--parsable2"]
+    command += [f"--clusters={cluster}"] if cluster else []
     with contextlib.suppress(commands.ControllerError):
         lines = commands.call(
             [*command, f"--format={_FIELDS}"], seconds=20, variables={"SLURM_TIME_FORMAT": "%s"}
@@ -52,13 +53,13 @@ def allocations(job_ids: Iterable[str]) -> dict[str, list[Allocation]]:
     return found
 
 
-def last_state(job_id: str, folder: Path) -> str | None:
+def last_state(job_id: str, folder: Path, cluster: str | None = None) -> str | None:
     """Of a job that ran in `folder`: from the controller while it remembers, and then from accounting."""
     if not (commands.available() and commands.is_job_id(job_id)):
         return None
     with contextlib.suppress(commands.ControllerError):
-        job = commands.jobs([job_id]).get(job_id)
+        job = commands.jobs([job_id], commands.on_cluster(cluster)).get(job_id)
         if job and job.ended and os.path.realpath(job.folder) == os.path.realpath(folder):
             return job.state
-    own = [allocation for allocation in allocations([job_id]).get(job_id, []) if allocation.ran_in(folder)]
+    own = [one for one in allocations([job_id], cluster).get(job_id, []) if one.ran_in(folder)]
     return own[-1].state if own else None

@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from hpcflow.findings import HpcflowError, InputError, Unanswered
 
@@ -37,6 +38,24 @@ class Job:
         return self.state in _ENDED or self.state == "PREEMPTED"
 
 
+class Submitted(NamedTuple):
+    job_id: str
+    cluster: str | None  # named where the job was sent to one of several behind this login
+
+
+def on_cluster(cluster: str | None, through: Caller | None = None) -> Caller:
+    """Has squeue and scancel ask that cluster. "" is this machine's own, and None whichever $SLURM_CLUSTERS names."""
+
+    def ask(command: list[str]) -> subprocess.CompletedProcess[str]:
+        if cluster:
+            command = [command[0], f"--clusters={cluster}", *command[1:]]
+        elif cluster == "" and not through and "SLURM_CLUSTERS" in os.environ:
+            command = ["env", "-u", "SLURM_CLUSTERS", *command]
+        return (through or call)(command)
+
+    return ask
+
+
 def is_job_id(text: str) -> bool:
     return bool(re.fullmatch(r"[0-9]+(_[0-9]+)?", text))
 
@@ -57,6 +76,7 @@ def _finds_a_configuration() -> bool:
 def sbatch_command(directives: Container[str]) -> list[str]:
     """sbatch, without the variables that would overrule a script's directives or leak in from an enclosing job."""
     kept = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"}
+    kept |= set() if "clusters" in directives else {"SLURM_CLUSTERS", "SBATCH_CLUSTERS"}
     kept |= {f"SBATCH_{name.upper()}" for name in ("account", "qos", "reservation") if name not in directives}
     prefixes = ("SBATCH_", "SLURM_", "SLURMD_", "SRUN_", "PMI_", "PMIX_RANK")
     dropped = [name for name in os.environ if name.startswith(prefixes) and name not in kept]
@@ -72,13 +92,13 @@ def refusal(stderr: str) -> HpcflowError:
     )
 
 
-def submit(script: Path, options: Sequence[str] = (), variables: dict[str, str] | None = None) -> str:
-    """Submit a script from inside its own folder, and return the job's id."""
+def submit(script: Path, options: Sequence[str] = (), variables: dict[str, str] | None = None) -> Submitted:
+    """Submit a script from inside its own folder."""
     result = call([*_sbatch_for(script), "--parsable", *options, script.name], script.parent, variables=variables)
-    job_id = re.search(r"(?m)^(\d+)(?:;.*)?$", result.stdout)
+    job_id = re.search(r"(?m)^(\d+)(?:;(\S*).*)?$", result.stdout)
     if result.returncode or not job_id:
         raise refusal(result.stderr or result.stdout)
-    return job_id.group(1)
+    return Submitted(job_id[1], job_id[2])
 
 
 def trial(script: Path) -> None:

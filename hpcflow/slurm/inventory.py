@@ -2,7 +2,6 @@
 
 import getpass
 import re
-import shutil
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -19,6 +18,7 @@ class Node:
     gpus: tuple[tuple[str | None, int], ...]  # each type with its count
     features: tuple[str, ...]
     partitions: tuple[str, ...]
+    processor: str | None = None  # such as x86_64
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Partition:
     min_nodes: int
     max_nodes: int | None
     closed: str | None  # why this user's jobs would not start in it
+    memory: tuple[str, int] | None = None  # what a job gets unasked, if it has a rule of its own: CPU or Node, and MiB
 
 
 @dataclass(frozen=True)
@@ -42,41 +43,40 @@ class Inventory:
     mpi_plugins: list[str]
 
 
-def take() -> Inventory:
-    settings = dict(re.findall(r"(?m)^(\w+) *= *(.*?) *$", _answer("scontrol", "show", "config")))
-    user = f"user={getpass.getuser()}"
-    accounts = sorted({row[0] for row in _listed("assoc", user, "format=Account")}) or None
-    default = next((row[0] for row in _listed("user", user.replace("user=", "name="), "format=DefaultAccount")), None)
-    limits = {row[0]: row[1:] for row in _listed("qos", "format=Name,MaxWall,MaxTRES")}
-    said = commands.call(["srun", "--mpi=list"])
+def take(through: commands.Caller | None = None) -> Inventory:
+    """`through` asks another machine than this one."""
+    call = through or commands.call
+
+    def answer(*command: str) -> str:
+        result = call(list(command))
+        if result.returncode:
+            raise commands.ControllerError(f"Slurm's controller did not answer: {' '.join(result.stderr.split())}")
+        return result.stdout
+
+    def listed(*words: str) -> list[list[str]]:
+        """Empty where there is no accounting."""
+        result = call(["env", "sacctmgr", "--noheader", "--parsable2", "show", *words])
+        return [] if result.returncode else [line.split("|") for line in result.stdout.splitlines() if line]
+
+    settings = dict(re.findall(r"(?m)^(\w+) *= *(.*?) *$", answer("scontrol", "show", "config")))
+    user = f"user={answer('id', '-un').strip() if through else getpass.getuser()}"
+    accounts = sorted({row[0] for row in listed("assoc", user, "format=Account")}) or None
+    default = next((row[0] for row in listed("user", user.replace("user=", "name="), "format=DefaultAccount")), None)
+    limits = {row[0]: row[1:] for row in listed("qos", "format=Name,MaxWall,MaxTRES")}
+    said = call(["srun", "--mpi=list"])
     plugins = re.findall(r"(?m)^(?:srun:)?\s*(\w+)\s*$", said.stdout + said.stderr)
     plugins += re.findall(r"\bpmix_v\d+", said.stdout + said.stderr)
     return Inventory(
         settings,
-        [node(fields) for fields in records(_answer("scontrol", "--oneliner", "show", "nodes"), "NodeName")],
+        [node(fields) for fields in records(answer("scontrol", "--oneliner", "show", "nodes"), "NodeName")],
         [
             partition(fields, accounts, limits)
-            for fields in records(_answer("scontrol", "--oneliner", "--all", "show", "partitions"), "PartitionName")
+            for fields in records(answer("scontrol", "--oneliner", "--all", "show", "partitions"), "PartitionName")
         ],
         accounts,
         default or None,
         list(dict.fromkeys(plugins)),
     )
-
-
-def _answer(*command: str) -> str:
-    result = commands.call(list(command))
-    if result.returncode:
-        raise commands.ControllerError(f"Slurm's controller did not answer: {' '.join(result.stderr.split())}")
-    return result.stdout
-
-
-def _listed(*words: str) -> list[list[str]]:
-    """Empty where there is no accounting."""
-    if not shutil.which("sacctmgr"):
-        return []
-    result = commands.call(["sacctmgr", "--noheader", "--parsable2", "show", *words])
-    return [] if result.returncode else [line.split("|") for line in result.stdout.splitlines() if line]
 
 
 def records(text: str, first_key: str) -> list[dict[str, str]]:
@@ -113,6 +113,7 @@ def node(fields: dict[str, str]) -> Node:
         gpus=tuple((kind, count) for kind, count in gpus.items() if count),
         features=_names(fields.get("AvailableFeatures")),
         partitions=_names(fields.get("Partitions")),
+        processor=fields.get("Arch"),
     )
 
 
@@ -140,7 +141,13 @@ def partition(fields: dict[str, str], accounts: list[str] | None, qos_limits: di
         min_nodes=max(1, _count(fields.get("MinNodes"))),
         max_nodes=min(filter(None, map(_count, counts)), default=None),
         closed=next((reason for reason, holds in reasons.items() if holds), None),
+        memory=default_memory(fields),
     )
+
+
+def default_memory(fields: dict[str, str]) -> tuple[str, int] | None:
+    """Of a partition's fields, or of the cluster's settings. UNLIMITED and 0 set no rule."""
+    return next(((per, mib) for per in ("CPU", "Node") if (mib := _count(fields.get(f"DefMemPer{per}")))), None)
 
 
 def ask_gpus(partition: Partition, options: list[str], wait_seconds: int) -> tuple[str, str] | str:

@@ -64,7 +64,7 @@ class Slurm(SlurmTerms, Scheduler):
                 commands.trial(first.job_script)
             self.transport.push(submission)
 
-        def start() -> str:
+        def start() -> commands.Submitted:
             if via == "submitit":
                 from hpcflow.places.schedulers import via_submitit
 
@@ -75,23 +75,25 @@ class Slurm(SlurmTerms, Scheduler):
 
     def states(self, jobs: Jobs) -> list[JobState]:
         try:
-            known = _ask(jobs) if commands.available() else None
+            known = ask(jobs) if commands.available() else None
         except commands.ControllerError as failure:
             return [JobState("unknown", failure.finding.message)] * len(jobs)
         if known is None:
             return [JobState("unknown")] * len(jobs)
-        return [_state(folder, job_id, known.get(job_id)) for folder, job_id in jobs]
+        return [_state(folder, job_id, job) for (folder, job_id), job in zip(jobs, known, strict=True)]
 
     def cancel(self, jobs: Jobs) -> None:
         if not commands.available():
             raise HpcflowError("slurm", "there is no Slurm on this machine", f"on the cluster: scancel {jobs[0][1]}")
-        known = _ask(jobs)
-        for folder, job_id in jobs:
-            if (job := known.get(job_id)) and not job.ended and not _belongs(job, job_id, folder):
+        ours = []
+        for (folder, job_id), job in zip(jobs, ask(jobs), strict=True):
+            if job and _belongs(job, job_id, folder):
+                ours.append((folder, job_id))
+            elif job and not job.ended:
                 message = f"job {job_id} was not cancelled: on this cluster it belongs to {job.folder}"
                 fix = "if this folder is a copy, cancel that one; or use its own cluster"
                 raise HpcflowError("slurm", message, fix)
-        stop([job_id for folder, job_id in jobs if job_id in known and _belongs(known[job_id], job_id, folder)])
+        stop(ours)
 
     def strays(self, folders: Sequence[RunFolder]) -> Jobs:
         """Nothing where Slurm does not answer: job.txt checks again when it starts."""
@@ -108,10 +110,15 @@ class Slurm(SlurmTerms, Scheduler):
         return f"slurm-{job_id}.out"
 
     def last_word(self, folder: RunFolder, job_id: str) -> str | None:
-        return accounting.last_state(job_id, folder.path)
+        return accounting.last_state(job_id, folder.path, cluster_of(folder, job_id))
 
     def accounts(self, folders: Sequence[RunFolder]) -> dict[str, list[accounting.Allocation]]:
-        return accounting.allocations(str(attempt.job_id) for folder in folders for attempt in folder.attempts())
+        jobs = [(folder, str(attempt.job_id)) for folder in folders for attempt in folder.attempts()]
+        found: dict[str, list[accounting.Allocation]] = {}
+        for cluster, job_ids in _by_cluster(jobs).items():
+            for job_id, held in accounting.allocations(job_ids, cluster).items():
+                found.setdefault(job_id, []).extend(held)
+        return found
 
 
 def sbatch_options(submission: Submission) -> list[str]:
@@ -141,8 +148,27 @@ def _no_cluster(submission: Submission) -> HpcflowError:
     )
 
 
-def _ask(jobs: Jobs) -> dict[str, commands.Job]:
-    return commands.jobs(job_id for _, job_id in jobs)
+def cluster_of(folder: RunFolder, job_id: str) -> str | None:
+    """As `commands.on_cluster` takes it. Of a job that was submitted by hand, only its script can tell."""
+    submission, named = folder.submission(), folder.plan.directives.get("clusters")
+    if submission.get("job_id") == job_id:
+        return str(submission.get("cluster") or named or "")
+    return named
+
+
+def _by_cluster(jobs: Jobs) -> dict[str | None, list[str]]:
+    groups: dict[str | None, list[str]] = {}
+    for folder, job_id in jobs:
+        groups.setdefault(cluster_of(folder, job_id), []).append(job_id)
+    if "SLURM_CLUSTERS" not in os.environ and None in groups and "" in groups:  # Then both mean this machine's.
+        groups[None] += groups.pop("")
+    return groups
+
+
+def ask(jobs: Jobs, through: commands.Caller | None = None) -> list[commands.Job | None]:
+    """With one question to each cluster. Two of them can each have a job of the same id."""
+    known = {name: commands.jobs(ids, commands.on_cluster(name, through)) for name, ids in _by_cluster(jobs).items()}
+    return [known.get(cluster_of(folder, job_id), known.get(None, {})).get(job_id) for folder, job_id in jobs]
 
 
 def _state(folder: RunFolder, job_id: str, job: commands.Job | None) -> JobState:
@@ -160,10 +186,13 @@ def state_of(job: commands.Job | None) -> JobState:
     return JobState("pending", why, job.start)
 
 
-def stop(job_ids: list[str], through: commands.Caller | None = None) -> None:
+def stop(jobs: Jobs, through: commands.Caller | None = None) -> None:
+    for cluster, job_ids in _by_cluster(jobs).items():
+        _stop(job_ids, commands.on_cluster(cluster, through))
+
+
+def _stop(job_ids: list[str], through: commands.Caller) -> None:
     """scancel's exit status does not always tell of a refusal, so Slurm is asked again."""
-    if not job_ids:
-        return
     commands.cancel(job_ids, through)
     after = commands.jobs(job_ids, through)
     if left := [one for one in job_ids if one in after and not after[one].ended and after[one].state != "COMPLETING"]:

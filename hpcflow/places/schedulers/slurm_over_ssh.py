@@ -64,10 +64,11 @@ class SlurmOverSsh(slurm.Slurm):
         )
         mirror.update(reply_awaited=True)
         result = login.script(exports + script)
-        if result.returncode or not (job_id := result.stdout.strip()).isdecimal():
+        job_id, _, cluster = result.stdout.strip().partition(";")
+        if result.returncode or not job_id.isdecimal():
             raise commands.refusal(result.stderr)
         for run, suffix in submission.suffixes.items():
-            run.record_submission(job_id + suffix, before[run], via="ssh")
+            run.record_submission(job_id + suffix, before[run], via="ssh", **({"cluster": cluster} if cluster else {}))
         mirror.update(reply_awaited=False)
         return job_id
 
@@ -79,14 +80,16 @@ class SlurmOverSsh(slurm.Slurm):
         mirror, login, there = login_for(folders[0])
         if mirror["reply_awaited"]:  # Then the job is known only there.
             self.transport.fetch(dict.fromkeys(folders, JobState("unknown")), Need.STATE, last=False)
-        ids = [folder.latest()[0] or "" for folder in folders]
-        known = {job_id: job for job_id, job in commands.jobs(ids, login.call).items() if _belongs(job, there)}
-        return [slurm.state_of(known.get(job_id)) if job_id else JobState("unknown") for job_id in ids]
+        latest = [(folder, folder.latest()[0] or "") for folder in folders]
+        return [
+            slurm.state_of(job if job and _belongs(job, there) else None) if job_id else JobState("unknown")
+            for (_, job_id), job in zip(latest, slurm.ask(latest, login.call), strict=True)
+        ]
 
     def cancel(self, jobs: Jobs) -> None:
         _, login, there = login_for(jobs[0][0])
-        known = commands.jobs([job_id for _, job_id in jobs], login.call)
-        slurm.stop([job_id for _, job_id in jobs if job_id in known and _belongs(known[job_id], there)], login.call)
+        known = zip(jobs, slurm.ask(jobs, login.call), strict=True)
+        slurm.stop([one for one, job in known if job and _belongs(job, there)], login.call)
 
 
 def _belongs(job: commands.Job, there: str) -> bool:

@@ -21,7 +21,7 @@ def join() -> World:
 
 
 def prepare_script() -> None:
-    """A script's own choice of transport stands: NCCL needs its collectives in one order, which not every script keeps."""
+    """A script's own choice of transport stands: NCCL needs collectives in one order, which not all keep."""
 
     def wrap(module: Any) -> None:
         init = module.CollectiveAllReduceExtended.__init__
