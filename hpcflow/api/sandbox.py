@@ -9,9 +9,11 @@ from hpcflow.findings import InputError
 from hpcflow.sandbox.cluster import sandbox
 
 
-def run_inside(command: Sequence[str], cluster: str, nodes: int, real_stacks: bool, ready: Callable[[], None]) -> int:
+def run_inside(
+    command: Sequence[str], cluster: str, nodes: int, real_stacks: bool, separate_hosts: bool, ready: Callable[[], None]
+) -> int:
     """With no command, the user's shell. Returns its exit status."""
-    with sandbox(cluster, nodes, real_stacks) as variables:
+    with sandbox(cluster, nodes, real_stacks, separate_hosts=separate_hosts) as variables:
         ready()
         words = command or (os.environ.get("SHELL") or "bash",)
         try:

@@ -36,11 +36,11 @@ def serve(folders: list[RunFolder], auth: bool, site: Site, options: Options) ->
     lines = [quoting.directive(name, value) for name, value in directives.items()]
     script.write_text(joined(["#!/bin/bash", *lines], f"exec {quoting.words(command)}"), encoding="utf-8")
     token = secrets.token_urlsafe(24) if auth else None
-    job_id = commands.submit(script, variables={server.TOKEN_VARIABLE: token or ""})
+    job_id, cluster = commands.submit(script, variables={server.TOKEN_VARIABLE: token or ""})
     try:
         address = _address_of(job_id, script.parent)
     except BaseException:  # Nobody else knows its token.
-        commands.cancel([job_id])
+        commands.cancel([job_id], commands.on_cluster(cluster))
         raise
     node, login = address["node"], site.login_host or socket.gethostname()
     if token:

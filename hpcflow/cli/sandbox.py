@@ -11,6 +11,7 @@ def command(
     cluster: str,
     nodes: Annotated[int, Parameter(alias="-N", validator=validators.Number(gte=1, lte=16))] = 2,
     real_stacks: bool = False,
+    separate_hosts: bool = False,
 ) -> int:
     """Start a throwaway real Slurm on this machine, shaped like a site, and run a command or a shell in it.
 
@@ -25,11 +26,13 @@ def command(
     nodes
         How many nodes of each kind to start. Default: 2.
     real_stacks
-        Put the Python and TensorFlow versions that the site names behind its modules.
+        Put the software that the site names behind its modules, and give its nodes a pretend GPU driver.
+    separate_hosts
+        Make each node a host of its own, with Slurm's limits on devices. This takes root.
     """
 
     def ready() -> None:
         if not command:
             print("This shell is inside the sandbox. Leave it with `exit`.", file=sys.stderr)
 
-    return sandbox.run_inside(command, cluster, nodes, real_stacks, ready)
+    return sandbox.run_inside(command, cluster, nodes, real_stacks, separate_hosts, ready)

@@ -22,7 +22,8 @@ def examine_worker(attempt: Attempt, rank: int, site: Site | None = None) -> Cud
 
 def judge_probe(result: Outcome, site: Site) -> CudaReport:
     """The findings of a finished probe job."""
-    findings, rows, pretend = [], [], False
+    findings: list[Finding] = []
+    rows, pretend = [], False
     for worker in result.workers:
         report = result.attempt and examine_worker(result.attempt, worker.rank, site)
         tried = (result.attempt and read_json(result.attempt.worker(worker.rank) / records.TRAINING)) or {}

@@ -14,7 +14,8 @@ from pathlib import Path
 from hpcflow.compat.recipes import MPICH_WHEEL_UNDER_SRUN
 from hpcflow.findings import HpcflowError, InputError, warning
 from hpcflow.places.transports.here import cache_folder
-from hpcflow.sandbox import machine, modules, proctrack, slurm_config, software
+from hpcflow.sandbox import driver, hosts, machine, modules, notice, proctrack, slurm_config, software, toolchains
+from hpcflow.sandbox.installs import Software
 from hpcflow.sites.loader import load_site, site_file, site_files
 from hpcflow.sites.schema import Site
 from hpcflow.worker.format import records
@@ -24,57 +25,44 @@ _START_SECONDS = 60
 # Anything that could lead to a real controller, or to real modules.
 _FOREIGN = ("SLURM", "SBATCH_", "SRUN_", "SALLOC_", "SQUEUE_", "SCANCEL_", "SINFO_", "SCONTROL_", "SACCT_", "PMI")
 _FOREIGN_MODULES = ("MODULE", "LMOD_", "__LMOD_", "_ModuleTable", "LOADEDMODULES", "_LMFILES_", "BASH_FUNC_m")
-_OPEN_MPI_ON_LOOPBACK = {
-    "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_btl": "self,tcp",
-    "OMPI_MCA_btl_tcp_if_include": "lo",
-    "PRTE_MCA_oob_tcp_if_include": "lo",
-    "PMIX_MCA_psec": "native",
-}
+_OPEN_MPI = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,tcp", "PMIX_MCA_psec": "native"}
+_OPEN_MPI_ON_LOOPBACK = dict.fromkeys(
+    ["OMPI_MCA_btl_tcp_if_include", "OMPI_MCA_oob_tcp_if_include", "PRTE_MCA_oob_tcp_if_include"], "lo"
+)
+_OPEN_MPI_AS_ROOT = dict.fromkeys(["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"], "1")
 
 
 @contextlib.contextmanager
 def sandbox(
-    cluster: str, nodes_per_type: int = 2, real_stacks: bool = False, trains: bool = True
+    cluster: str, nodes_per_type: int = 2, real_stacks: bool = False, trains: bool = True, separate_hosts: bool = False
 ) -> Iterator[dict[str, str]]:
     """Yields the environment variables of a process inside the sandbox. Unless it `trains`, all modules are empty."""
     site = load_site(cluster)
     if site.scheduler != "slurm":
         raise InputError("sandbox", f"the site {site.name} has no Slurm to rehearse", "try --cluster owens")
-    machine.check()
-    if machine.lacks_pmix_for(site):
-        message = f"{site.title} starts tasks with PMIx, whose library is not installed here, so srun will fail"
-        fix = "on Debian or Ubuntu: sudo apt-get install --no-install-recommends libpmix-dev"
-        _log.warning("%s", warning("sandbox", message, fix))
-    behind, mpi = (software.real_stacks if real_stacks else software.local_stack)(site) if trains else ({}, Path("/"))
-    variables = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN + _FOREIGN_MODULES)}
-    variables.pop("BASH_ENV", None)  # Lmod's would define `module` anew.
-    variables |= load_site("local").variables | _OPEN_MPI_ON_LOOPBACK | MPICH_WHEEL_UNDER_SRUN
-    if site.mpi.modules:
-        behind[site.mpi.modules[-1]] = software.Software(mpi / "bin")
-    else:
-        variables["PATH"] = f"{mpi / 'bin'}:{variables.get('PATH', os.defpath)}"
-    if not real_stacks and not all(stack.python_module for stack in site.stacks.values()):
-        variables["HPCFLOW_ENVIRONMENT"] = str(mpi)
+    separate = _check_machine(site, separate_hosts)
+    nodes = slurm_config.nodes_of(site, nodes_per_type)
+    variables = _own_variables(cluster, separate)
+    # What is built over pretend modules must never be taken for the real cluster's.
+    variables["HPCFLOW_CACHE_DIR"] = str(cache_folder() / "sandbox" if real_stacks else cache_folder())
 
     # Not in $TMPDIR: the paths of sockets must be short, and slurm.conf has no way to quote.
     folder = Path(tempfile.mkdtemp(prefix="hpcflow-", dir="/tmp"))
     try:
-        signals = proctrack.prepare(folder)
-        slurm_config.write(folder, site, nodes_per_type, signals.plugin)
-        variables |= modules.write(folder / "modules", site.all_modules, behind)
-        variables |= {
-            "SLURM_CONF": str(folder / "slurm.conf"),
-            "SQUEUE_ALL": "1",  # The partition that stands in for a site's own routing is hidden.
-            "HPCFLOW_ALLOW_CPU": "1",
-            "HPCFLOW_CLUSTER": cluster if cluster.lower() in site_files() else str(site_file(cluster).absolute()),
-            "PATH": _with_this_hpcflow(variables.get("PATH", os.defpath), folder),
-            # What is built over pretend modules must never be taken for the real cluster's.
-            "HPCFLOW_CACHE_DIR": str(cache_folder() / "sandbox" if real_stacks else cache_folder()),
-        }
-        nodes = slurm_config.nodes_in(folder)
-        with _daemons(folder, nodes, variables):
-            _log.info("%s\n  %s", _what_is_pretend(site, len(nodes), real_stacks), signals.in_words)
+        with_driver = real_stacks and trains and toolchains.suits(site) and driver.install(folder, nodes)
+        behind = _software(site, real_stacks, with_driver, variables) if trains else {}
+        tracking = proctrack.prepare(folder, confine_devices=separate)
+        slurm_config.write(folder, site, nodes_per_type, tracking, separate)
+        hook = driver.hook_folder(folder) if with_driver else None
+        variables |= modules.write(folder / "modules", site.all_modules, behind, hook)
+        variables |= {"SLURM_CONF": str(folder / "slurm.conf"), "PATH": _with_this_hpcflow(variables["PATH"], folder)}
+        variables |= {} if with_driver else {"HPCFLOW_ALLOW_CPU": "1"}
+        if separate:
+            clients = hosts.prepare(folder, list(nodes), [Path.cwd(), Path.home(), cache_folder()])
+            variables["PATH"] = f"{clients}:{variables['PATH']}"
+        with _daemons(folder, list(nodes), variables):
+            real = behind if real_stacks else None
+            _log.info("%s", notice.in_words(site, len(nodes), separate, tracking, with_driver, real))
             yield variables
             if left := _ask(["squeue", "--noheader", "--states=PENDING,RUNNING", "--format=%i"], variables).split():
                 message = f"job {', '.join(left)} had not finished, and ends with the sandbox"
@@ -82,6 +70,47 @@ def sandbox(
     finally:
         proctrack.clear(folder)
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _check_machine(site: Site, separate_hosts: bool) -> bool:
+    """Returns whether the nodes are to be separate hosts."""
+    machine.check()
+    if machine.lacks_pmix_for(site):
+        message = f"{site.title} starts tasks with PMIx, whose library is not installed here, so srun will fail"
+        fix = "on Debian or Ubuntu: sudo apt-get install --no-install-recommends libpmix-dev"
+        _log.warning("%s", warning("sandbox", message, fix))
+    obstacle = hosts.obstacle() if separate_hosts else None
+    if obstacle:
+        message = f"the nodes cannot be separate hosts, since {obstacle}"
+        _log.warning("%s", warning("sandbox", message, "run it as root, with iproute2 installed"))
+    elif separate_hosts:
+        return True
+    machine.loopback_address()
+    return False
+
+
+def _own_variables(cluster: str, separate: bool) -> dict[str, str]:
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN + _FOREIGN_MODULES)}
+    variables.pop("BASH_ENV", None)  # Lmod's would define `module` anew.
+    variables.setdefault("PATH", os.defpath)
+    variables |= _OPEN_MPI | _OPEN_MPI_AS_ROOT | MPICH_WHEEL_UNDER_SRUN
+    variables |= {} if separate else load_site("local").variables | _OPEN_MPI_ON_LOOPBACK
+    return variables | {
+        "SQUEUE_ALL": "1",  # The partition that stands in for a site's own routing is hidden.
+        "HPCFLOW_CLUSTER": cluster if cluster.lower() in site_files() else str(site_file(cluster).absolute()),
+    }
+
+
+def _software(site: Site, real_stacks: bool, with_driver: bool, variables: dict[str, str]) -> dict[str, Software]:
+    """What is behind the modules. What no module stands for is added to `variables`."""
+    behind, mpi = software.real_stacks(site, with_driver) if real_stacks else software.local_stack(site)
+    if site.mpi.modules:
+        behind.setdefault(site.mpi.modules[-1], Software(mpi / "bin", origin=f"the {site.mpi.family} wheel"))
+    else:
+        variables["PATH"] = f"{mpi / 'bin'}:{variables['PATH']}"
+    if not real_stacks and not all(stack.python_module for stack in site.stacks.values()):
+        variables["HPCFLOW_ENVIRONMENT"] = str(mpi)
+    return behind
 
 
 def _with_this_hpcflow(path: str, folder: Path) -> str:
@@ -97,6 +126,7 @@ def _with_this_hpcflow(path: str, folder: Path) -> str:
 @contextlib.contextmanager
 def _daemons(folder: Path, nodes: list[str], variables: dict[str, str]) -> Iterator[None]:
     command = [sys.executable, "-m", "hpcflow.sandbox.keeper", str(folder), *nodes]
+    command[:0] = hosts.UNSHARE if hosts.separate(folder) else ()
     # Leaving the block closes the keeper's input and waits for it.
     with subprocess.Popen(command, env=variables, stdin=subprocess.PIPE, start_new_session=True) as keeper:
         deadline = time.monotonic() + _START_SECONDS
@@ -114,13 +144,3 @@ def _ask(command: list[str], variables: dict[str, str]) -> str:
         return subprocess.run(command, env=variables, capture_output=True, errors="replace", timeout=5).stdout
     except subprocess.TimeoutExpired:
         return ""
-
-
-def _what_is_pretend(site: Site, nodes: int, real_stacks: bool) -> str:
-    python = "the site's versions, as CPU wheels" if real_stacks else "hpcflow's local TensorFlow, whatever their names"
-    return (
-        f"Sandbox: a real Slurm and Lmod with {nodes} nodes, shaped like {site.title}.\n"
-        "  Pretend: every node is this machine, its cores and GPUs are only numbers, and CUDA modules are empty,\n"
-        "  so HPCFLOW_ALLOW_CPU=1 is set. Accounts are not checked. MPI comes from a wheel.\n"
-        f"  Behind the Python modules: {python}."
-    )

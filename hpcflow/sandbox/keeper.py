@@ -12,19 +12,20 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
 
-from hpcflow.sandbox import proctrack
+from hpcflow.sandbox import hosts, proctrack
 from hpcflow.sandbox.machine import program
 from hpcflow.worker.format import processes
 
 
-def _start(folder: Path, name: str, *arguments: str) -> None:
+def _start(folder: Path, name: str, *arguments: str, on: Sequence[str] = ()) -> None:
     with (folder / "daemons.log").open("ab") as log:
         variables = os.environ | (proctrack.slurmd_variables(folder) if name == "slurmd" else {})
-        command = [str(program(name)), *arguments]
+        command = [*on, str(program(name)), *arguments]
         subprocess.Popen(command, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=folder)
 
 
@@ -61,12 +62,15 @@ def _cancel_jobs() -> None:
 def main(folder: Path, nodes: list[str]) -> None:
     processes.adopt_orphans()  # Job steps detach from slurmd.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    signal.signal(signal.SIGCHLD, lambda *_: _reap())
     try:
+        if hosts.separate(folder):
+            hosts.become_login(folder)
+        signal.signal(signal.SIGCHLD, lambda *_: _reap())
         _start_munge(folder)
         _start(folder, "slurmctld", "-D", "-f", str(folder / "slurm.conf"))
-        for node in nodes:
-            _start(folder, "slurmd", "-D", "-f", str(folder / "slurm.conf"), "-N", node)
+        for number, node in enumerate(nodes, 1):
+            host = hosts.on_node(folder, node, number) if hosts.separate(folder) else ()
+            _start(folder, "slurmd", "-D", "-f", str(folder / "slurm.conf"), "-N", node, on=host)
         sys.stdin.read()
         _cancel_jobs()
     finally:

@@ -44,7 +44,6 @@ def check() -> None:
             f"the sandbox runs a real Slurm, and these packages are not installed: {missing}",
             f"on Debian or Ubuntu: sudo apt-get install --no-install-recommends {missing}",
         )
-    loopback_address()
 
 
 def loopback_address() -> str:

@@ -3,12 +3,15 @@
 import json
 from pathlib import Path
 
+from hpcflow.sandbox.installs import Software
 from hpcflow.sandbox.machine import LMOD
-from hpcflow.sandbox.software import Software
 
 
-def write(tree: Path, names: list[str], software: dict[str, Software]) -> dict[str, str]:
-    """Returns the variables that give any bash below them the `module` command, as a login shell has it."""
+def write(tree: Path, names: list[str], software: dict[str, Software], hook: Path | None = None) -> dict[str, str]:
+    """Returns the variables that give any bash below them the `module` command, as a login shell has it.
+
+    Every module puts `hook` on Python's path, for ranks that mpiexec starts without Slurm's prolog.
+    """
     for name in names:
         behind = software.get(name, Software())
         lines = [f"whatis({_lua(f'{name}, as the hpcflow sandbox pretends it')})"]
@@ -16,6 +19,9 @@ def write(tree: Path, names: list[str], software: dict[str, Software]) -> dict[s
             lines.append(f'if mode() == "load" then LmodError({_lua(behind.broken)}) end')
         if behind.bin:
             lines.append(f'prepend_path("PATH", {_lua(str(behind.bin))})')
+        lines += [f'prepend_path("LD_LIBRARY_PATH", {_lua(str(path))})' for path in behind.libraries]
+        if hook:
+            lines.append(f'append_path("PYTHONPATH", {_lua(str(hook))})')
         lines += [f"setenv({_lua(key)}, {_lua(value)})" for key, value in behind.variables.items()]
         path = tree / f"{name}.lua"
         path.parent.mkdir(parents=True, exist_ok=True)

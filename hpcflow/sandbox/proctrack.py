@@ -5,12 +5,13 @@ proctrack/linuxproc, which needs no rights, signals every process, and would hid
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-_FREEZER = Path("/sys/fs/cgroup/freezer")
+_GROUPS = Path("/sys/fs/cgroup")
 _FILTER = "signal_filter.so"
 
 
@@ -18,11 +19,21 @@ _FILTER = "signal_filter.so"
 class Tracking:
     plugin: str
     in_words: str
+    confines_devices: bool = False
 
 
-def prepare(folder: Path) -> Tracking:
-    if _make_cgroup(folder):
-        return Tracking("proctrack/cgroup", "Signals reach only a task's own process, under real cgroups.")
+def prepare(folder: Path, confine_devices: bool = False) -> Tracking:
+    if _make_cgroup(folder, "freezer"):
+        confined = confine_devices and _make_cgroup(folder, "devices")
+        settings = [
+            "CgroupPlugin=cgroup/v1",
+            f"CgroupMountpoint={folder / 'cgroup'}",
+            *["ConstrainDevices=yes"] * confined,
+        ]
+        (folder / "cgroup.conf").write_text("\n".join([*settings, ""]))
+        return Tracking("proctrack/cgroup", "Signals reach only a task's own process, under real cgroups.", confined)
+    if _needs_cgroups_turned_off():
+        (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
     if _compile_filter(folder):
         return Tracking("proctrack/linuxproc", "Signals reach only a task's own process, in imitation of cgroups.")
     kinder = (
@@ -31,20 +42,25 @@ def prepare(folder: Path) -> Tracking:
     return Tracking("proctrack/linuxproc", kinder)
 
 
-def _make_cgroup(folder: Path) -> bool:
-    """Slurm is shown a group of our own as the root of version 1's freezer. Version 2 would need the host's systemd."""
+def _needs_cgroups_turned_off() -> bool:
+    """From 24.05, slurmd sets up cgroups even when nothing uses them, unless it is told not to."""
+    said = subprocess.run(["sinfo", "--version"], capture_output=True, errors="replace").stdout
+    return max(map(int, re.findall(r"(\d+)\.\d+\.", said)), default=0) >= 24
+
+
+def _make_cgroup(folder: Path, kind: str) -> bool:
+    """Slurm is shown a group of our own as that controller's root, in version 1. Version 2 needs the host's systemd."""
     if os.geteuid() != 0:
         return False
     try:
         lines = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
-        own = next(path for _, kinds, path in lines if kinds == "freezer")
-        group = _FREEZER / own.lstrip("/") / folder.name
+        own = next(path for _, kinds, path in lines if kinds == kind)
+        group = _GROUPS / kind / own.lstrip("/") / folder.name
         group.mkdir()
     except (OSError, StopIteration):
         return False
-    (folder / "cgroup").mkdir()
-    (folder / "cgroup" / "freezer").symlink_to(group)
-    (folder / "cgroup.conf").write_text(f"CgroupPlugin=cgroup/v1\nCgroupMountpoint={folder / 'cgroup'}\n")
+    (folder / "cgroup").mkdir(exist_ok=True)
+    (folder / "cgroup" / kind).symlink_to(group)
     return True
 
 
@@ -77,7 +93,7 @@ def thaw(folder: Path) -> None:
 
 def clear(folder: Path) -> None:
     """Once all the sandbox's processes have ended."""
-    link = folder / "cgroup" / "freezer"
-    for group, _, _ in os.walk(link.resolve(), topdown=False) if link.is_symlink() else ():
-        with contextlib.suppress(OSError):
-            os.rmdir(group)
+    for link in folder.glob("cgroup/*"):
+        for group, _, _ in os.walk(link.resolve(), topdown=False) if link.is_symlink() else ():
+            with contextlib.suppress(OSError):
+                os.rmdir(group)

@@ -5,9 +5,11 @@ import pwd
 import random
 import re
 import socket
+import stat
 from pathlib import Path
 
-from hpcflow.sandbox import machine
+from hpcflow.sandbox import driver, hosts, machine
+from hpcflow.sandbox.proctrack import Tracking
 from hpcflow.sites.schema import PLUGIN_OF_FAMILY, NodeType, Site
 from hpcflow.slurm.times import format_time
 
@@ -17,18 +19,26 @@ def _node_names(site: Site, nodes_per_type: int) -> dict[str, list[str]]:
     return {kind: [f"{kind}-{number:02}" for number in range(1, count + 1)] for kind, count in counts.items()}
 
 
+def nodes_of(site: Site, nodes_per_type: int) -> dict[str, NodeType]:
+    return {name: site.node_types[kind] for kind, names in _node_names(site, nodes_per_type).items() for name in names}
+
+
 def nodes_in(folder: Path) -> list[str]:
     return re.findall(r"(?m)^NodeName=(\S+)", (folder / "slurm.conf").read_text())
 
 
-def write(folder: Path, site: Site, nodes_per_type: int, proctrack: str) -> None:
-    names = _node_names(site, nodes_per_type)
-    address, user = machine.loopback_address(), pwd.getpwuid(os.getuid()).pw_name
-    ports = machine.free_ports(1 + sum(map(len, names.values())))
+def write(folder: Path, site: Site, nodes_per_type: int, tracking: Tracking, separate: bool = False) -> None:
+    names, nodes = _node_names(site, nodes_per_type), nodes_of(site, nodes_per_type)
+    user = pwd.getpwuid(os.getuid()).pw_name
+    if separate:
+        places = [(hosts.name_of(name), hosts.address_of(n), 6817 + n) for n, name in enumerate([hosts.LOGIN, *nodes])]
+    else:
+        places = [("localhost", machine.loopback_address(), port) for port in machine.free_ports(1 + len(nodes))]
+    _, address, port = places[0]
     settings = {
         "ClusterName": site.name.lower(),
-        "SlurmctldHost": f"{socket.gethostname().partition('.')[0]}({address})",
-        "SlurmctldPort": ports.pop(),
+        "SlurmctldHost": f"{hosts.LOGIN if separate else socket.gethostname().partition('.')[0]}({address})",
+        "SlurmctldPort": port,
         # MPICH names shared memory after the job, so two sandboxes must not both have a job 1.
         "FirstJobId": random.randrange(1_000_000, 9_000_000),
         "SlurmUser": user,
@@ -45,8 +55,8 @@ def write(folder: Path, site: Site, nodes_per_type: int, proctrack: str) -> None
         "SlurmctldLogFile": folder / "slurmctld.log",
         "SlurmdLogFile": folder / "slurmd-%n.log",
         "TmpFS": folder / "tmp" / "%n",
-        "ProctrackType": proctrack,
-        "TaskPlugin": "task/none",
+        "ProctrackType": tracking.plugin,
+        "TaskPlugin": "task/cgroup" if tracking.confines_devices else "task/none",
         "MailProg": "/bin/true",
         "MpiDefault": PLUGIN_OF_FAMILY[site.mpi.family] if site.mpi.pmi == "default" else "none",
         "SlurmdParameters": "config_overrides",  # Believe the site's cores and memory, not this machine's.
@@ -61,18 +71,15 @@ def write(folder: Path, site: Site, nodes_per_type: int, proctrack: str) -> None
         "MaxArraySize": 1001,
         "SchedulerParameters": "batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1",
     }
+    settings |= {"TaskProlog": driver.prolog(folder)} if driver.prolog(folder).exists() else {}
     lines, gres = [f"{key}={value}" for key, value in settings.items()], []
-    for kind, node in site.node_types.items():
-        for name in names[kind]:
-            (folder / "spool" / name).mkdir(parents=True)
-            (folder / "tmp" / name).mkdir(parents=True)
-            lines.append(
-                f"NodeName={name} NodeHostname=localhost NodeAddr={address} Port={ports.pop()} {_hardware(node)}"
-            )
-            kind_of_gpu = f" Type={node.gres_type}" if node.gres_type else ""
-            gres += [
-                f"NodeName={name} Name=gpu{kind_of_gpu} File={_device(folder, index)}" for index in range(node.gpus)
-            ]
+    for (name, node), (host, address, port) in zip(nodes.items(), places[1:], strict=True):
+        (folder / "spool" / name).mkdir(parents=True)
+        (folder / "tmp" / name).mkdir(parents=True)
+        lines.append(f"NodeName={name} NodeHostname={host} NodeAddr={address} Port={port} {_hardware(node)}")
+        kind = f" Type={node.gres_type}" if node.gres_type else ""
+        files = (_device(folder, index, tracking.confines_devices) for index in range(node.gpus))
+        gres += [f"NodeName={name} Name=gpu{kind} File={file}" for file in files]
     (folder / "state").mkdir()
     (folder / "slurm.conf").write_text("\n".join([*lines, *_partitions(site, names), ""]))
     (folder / "gres.conf").write_text("\n".join([*gres, ""]))
@@ -89,10 +96,14 @@ def _hardware(node: NodeType) -> str:
     return " ".join(parts)
 
 
-def _device(folder: Path, index: int) -> Path:
-    """Slurm wants a device file of its own for each GPU."""
+def _device(folder: Path, index: int, real: bool) -> Path:
+    """Slurm wants a device file of its own for each GPU. A cgroup can deny only a `real` one."""
     path = folder / f"gpu{index}"
-    if not path.is_symlink():
+    if path.exists():
+        return path
+    if real:  # No driver has this major number, which Linux keeps for experiments.
+        os.mknod(path, stat.S_IFCHR | 0o600, os.makedev(60, index))
+    else:
         path.symlink_to(os.devnull)
     return path
 

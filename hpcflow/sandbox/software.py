@@ -1,15 +1,7 @@
 """What stands behind a sandbox's modules."""
 
 import logging
-import os
-import shutil
-import subprocess
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
-
-from filelock import FileLock
-from uv import find_uv_bin
 
 from hpcflow import places
 from hpcflow.compat.on_site import python_modules
@@ -18,19 +10,12 @@ from hpcflow.findings import HpcflowError, warning
 from hpcflow.places.transports.here import build_environment, cache_folder
 from hpcflow.planning.request import Request
 from hpcflow.planning.resolve import resolve
+from hpcflow.sandbox import installs, toolchains
+from hpcflow.sandbox.installs import Software
 from hpcflow.sites.loader import load_site
 from hpcflow.sites.schema import Site
 
 _log = logging.getLogger("hpcflow")
-
-
-@dataclass
-class Software:
-    """What loading a module does."""
-
-    bin: Path | None = None
-    variables: dict[str, str] = field(default_factory=dict)
-    broken: str | None = None  # why it refuses to load
 
 
 def local_stack(site: Site) -> tuple[dict[str, Software], Path]:
@@ -43,55 +28,47 @@ def local_stack(site: Site) -> tuple[dict[str, Software], Path]:
     return {name: python for name in python_modules(site) if name}, environment
 
 
-def real_stacks(site: Site) -> tuple[dict[str, Software], Path]:
-    """The site's own versions, as CPU wheels and without Horovod. Returns the modules, and the MPI's folder."""
-    mpi = _once(
-        f"mpi-{site.mpi.family}", lambda path: _uv("pip", "install", "--system", "--prefix", path, mpi_wheel(site.mpi))
+def real_stacks(site: Site, with_driver: bool) -> tuple[dict[str, Software], Path]:
+    """The site's own versions, without Horovod. Returns the modules, and the folder of an MPI from a wheel.
+
+    Without a driver, a TensorFlow that is inside a module is a CPU wheel, and only Python modules are filled.
+    """
+    wheel = mpi_wheel(site.mpi)
+    mpi = installs.once(
+        f"mpi-{site.mpi.family}", lambda path: installs.uv("pip", "install", "--system", "--prefix", path, wheel)
     )
-    modules: dict[str, Software] = {}
-    inside = {stack.python_module: version for version, stack in site.stacks.items() if stack.build != "wheel"}
+    modules = toolchains.behind_modules(site) if with_driver else {}
     for name, python in python_modules(site).items():
         try:
             if name:
-                modules[name] = Software(_python(str(python), inside.get(name)))
+                modules[name] = _python_module(site, name, str(python), with_driver)
         except HpcflowError as failure:
             message = f"the module {name} will not load: {failure.finding.message}"
             _log.warning("%s", warning("sandbox", message, failure.finding.fix))
             modules[str(name)] = Software(broken=failure.finding.message)
+    for stack in site.stacks.values():  # Only the default stack's CUDA modules have their libraries.
+        for name in set(stack.cuda_modules) - set(site.stacks[site.defaults.tensorflow].cuda_modules):
+            modules.setdefault(name, Software()).variables["HPCFLOW_ALLOW_CPU"] = "1"
     return modules, mpi
+
+
+def _python_module(site: Site, name: str, python: str, with_driver: bool) -> Software:
+    own = {release: stack for release, stack in site.stacks.items() if stack.python_module == name}
+    release = next((release for release in reversed(own) if own[release].build != "wheel"), None)
+    if release is None:
+        return Software(_python(python, None), origin=f"Python {python}")
+    if own[release].build == "wheelhouse":
+        variables = {"PIP_FIND_LINKS": str(toolchains.wheelhouse(release, python))}
+        return Software(_python(python, None), variables, origin=f"Python {python}, with PyPI's wheels as a wheelhouse")
+    if with_driver and release == site.defaults.tensorflow:
+        return toolchains.own_tensorflow(release, python, own[release].cuda)
+    return Software(_python(python, release), {"HPCFLOW_ALLOW_CPU": "1"}, origin=f"CPU TensorFlow {release}")
 
 
 def _python(python: str, tensorflow: str | None) -> Path:
     def build(path: Path) -> None:
-        _uv("venv", "--no-project", "--python", _interpreter(python), path)
+        installs.uv("venv", "--no-project", "--python", installs.interpreter(python), path)
         if tensorflow:
-            _uv(*uv_install(python), "--python", path, *tensorflow_requirements(tensorflow, gpus=False))
+            installs.uv(*uv_install(python), "--python", path, *tensorflow_requirements(tensorflow, gpus=False))
 
-    return _once(f"python{python}" + (f"-tensorflow{tensorflow}" if tensorflow else ""), build) / "bin"
-
-
-def _interpreter(version: str) -> str:
-    """uv has no Python older than 3.8 to download, and does not see those that pyenv has not activated."""
-    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
-    if found := sorted(pyenv.glob(f"versions/{version}.*/bin/python")):
-        return str(found[-1])
-    return version
-
-
-def _once(name: str, build: Callable[[Path], None]) -> Path:
-    path = cache_folder() / "sandbox" / "software" / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{path}.lock"):
-        if not (path / "ready").exists():
-            _log.info("Installing %s for the sandbox, once.", name)
-            shutil.rmtree(path, ignore_errors=True)
-            build(path)
-            (path / "ready").touch()
-    return path
-
-
-def _uv(*arguments: str | Path) -> None:
-    result = subprocess.run([find_uv_bin(), "--quiet", *arguments], capture_output=True, errors="replace")
-    if result.returncode:
-        fix = "check the network; for an old Python, put it on the PATH (python3.6, say) or install it with pyenv"
-        raise HpcflowError("sandbox", f"uv failed: {' '.join(result.stderr.split())[-400:]}", fix)
+    return installs.once(f"python{python}" + (f"-tensorflow{tensorflow}" if tensorflow else ""), build) / "bin"
