@@ -12,7 +12,7 @@ from unittest import mock
 import pytest
 from hypothesis import HealthCheck, settings
 from playwright.sync_api import sync_playwright
-from support import SUPPORT, TOKEN, Shell, pictures, qarnot_server, start_sandbox
+from support import OLD_PITZER, SUPPORT, TOKEN, Shell, pictures, qarnot_server, start_sandbox
 from support.accounting import slurmdbd
 from support.containers import build_image
 from support.login_node import login_node
@@ -98,7 +98,7 @@ def owens():
 
 @pytest.fixture(scope="session")
 def pitzer():
-    yield from start_sandbox("pitzer")
+    yield from start_sandbox(OLD_PITZER)
 
 
 @pytest.fixture

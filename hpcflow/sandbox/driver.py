@@ -60,5 +60,12 @@ def hook_folder(folder: Path) -> Path:
 def _described(node: NodeType) -> str:
     model, driver = node.gpu_model or "GPU", node.driver or _NEWEST_DRIVER
     capability = gpus.identify(model).capability or Number("8.0")
-    cuda = max((release for release, kit in tables.toolkits().items() if kit.driver <= Number(driver)), default=(0, 0))
+    cuda = max(
+        (
+            release
+            for release, kit in tables.toolkits().items()
+            if (kit.shipped_driver or kit.oldest_driver) <= Number(driver)
+        ),
+        default=(0, 0),
+    )
     return f"{node.gpus} {capability} {1000 * cuda[0] + 10 * cuda[1]} {driver} {model}\n"

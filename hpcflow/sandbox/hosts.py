@@ -58,11 +58,12 @@ def prepare(folder: Path, nodes: list[str], shared: list[Path]) -> Path:
     inside = shlex.quote(f'mount --bind {folder}/hosts /etc/hosts && exec "$@"')
     for name, real in ((name, shutil.which(name)) for name in _CLIENTS):
         if real:
+            itself = f'{shlex.quote(real)} "$@"'
             (clients / name).write_text(
                 "#!/bin/sh\n"
-                f'[ -e {folder}/tmp/this-machine ] || exec {shlex.quote(real)} "$@"\n'
+                f"[ -e {folder}/tmp/this-machine ] || exec {itself}\n"
                 f"read -r login < {folder}/login.pid || exit\n"
-                f'exec nsenter --target "$login" --net --uts unshare --mount sh -c {inside} sh {shlex.quote(real)} "$@"\n'
+                f'exec nsenter --target "$login" --net --uts unshare --mount sh -c {inside} sh {itself}\n'
             )
             (clients / name).chmod(0o755)
     (folder / "tmp" / "this-machine").touch()  # Every host mounts something over it.

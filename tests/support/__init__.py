@@ -1,5 +1,6 @@
 """What the tests share that is not a fixture."""
 
+import contextlib
 import gzip
 import json
 import os
@@ -18,13 +19,14 @@ import pytest
 from hpcflow import places
 from hpcflow.planning.request import Request
 from hpcflow.planning.resolve import resolve
-from hpcflow.sandbox import machine
+from hpcflow.sandbox import hosts, machine
 from hpcflow.sandbox.cluster import sandbox
 from hpcflow.sites.loader import load_site, site_files
 from hpcflow.worker.workloads.mnist import reader
 
 SUPPORT = Path(__file__).resolve().parent
 ROOT = SUPPORT.parents[1]
+OLD_PITZER = str(SUPPORT / "old-pitzer.toml")  # Its TensorFlow is inside its modules, and its partitions have limits.
 TOKEN = "0123456789abcdef-not-a-real-token"
 HPCFLOW = [sys.executable, "-m", "hpcflow"]
 SLURM_SITES = [name for name in sorted(site_files()) if load_site(name).scheduler == "slurm"]
@@ -93,6 +95,21 @@ def start_sandbox(cluster, **options):
         pytest.skip("needs Debian's libpmix-dev")
     with sandbox(str(cluster), **options) as variables:
         yield Shell(variables)
+
+
+def need_hosts():
+    need_slurm()
+    if obstacle := hosts.obstacle():
+        pytest.skip(f"needs separate hosts, and {obstacle}")
+
+
+@contextlib.contextmanager
+def harsh_sandbox(cluster, real_stacks=True, **options):
+    """Separate hosts, and with `real_stacks` the real toolchains and a pretend driver."""
+    need_hosts()
+    if real_stacks and not shutil.which("micromamba"):
+        pytest.skip("needs micromamba")
+    yield from start_sandbox(cluster, real_stacks=real_stacks, separate_hosts=True, **options)
 
 
 def plan_for(cluster, **options):

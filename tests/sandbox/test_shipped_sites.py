@@ -1,0 +1,60 @@
+"""Each shipped GPU site's own setup.sh and job.txt, unedited, on separate hosts with the real GPU wheels."""
+
+import re
+from pathlib import Path
+
+import pytest
+from support import ROOT, assert_one_model, harsh_sandbox, record
+
+pytestmark = pytest.mark.full
+QUICKLY = ["--", "--model", "softmax", "--epochs", "1"]
+
+
+def by_hand(shell, *words):
+    shell("hpcflow", "render", words[0], "--nodes", "2", "--account", "abc", "--out", "run", *words[1:])
+    print(shell("bash", "setup.sh", cwd="run").stderr)
+    result = shell("sbatch", "--wait", "job.txt", cwd="run", status=None)
+    assert result.returncode == 0, "".join(log.read_text() for log in Path("run").glob("slurm-*.out"))
+
+
+def assert_a_card_each(shell, per_node):
+    rows = shell.summary("run")
+    logs = [Path(f"run/attempt_1/worker_{rank}/stderr").read_text() for rank in range(len(rows))]
+    claims = [re.findall(r"claimed the pretend cards \[(.*)\] of (\S+);", log) for log in logs]
+    hosts = sorted({row["host"] for row in rows})
+    assert len(hosts) == 2
+    assert sorted(claims) == sorted([(str(card), host)] for host in hosts for card in range(per_node))
+    assert [claim[0][1] for claim in claims] == [row["host"] for row in rows]
+    assert all(row["device"].startswith("pretend GPU") for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("site", "per_node", "horovod_for"),
+    [
+        ("pitzer", 2, "70"),
+        ("pitzer-rhel9", 2, "70"),
+        ("ascend", 2, "80"),
+        ("cardinal", 4, None),
+        ("narval", 4, None),
+        ("bridges2", 8, "70"),
+        ("perlmutter", 4, "80"),
+    ],
+)
+def test_mnist_trains_with_a_card_for_each_rank(site, per_node, horovod_for):
+    with harsh_sandbox(site) as shell:
+        assert "HPCFLOW_ALLOW_CPU" not in shell.variables
+        by_hand(shell, "mnist", *QUICKLY)
+        assert_one_model("run", 2 * per_node)
+        assert_a_card_each(shell, per_node)
+        assert shell.summary("run", "run")[0]["transport"] == ("MPI" if horovod_for else "gRPC")  # Never NCCL here.
+    if horovod_for:
+        assert record("run", 0, "training.json")["nccl_built"] is True
+        assert record("run", 0, "probe.json")["built"]["gpu_code"] == horovod_for
+
+
+@pytest.mark.parametrize(("site", "per_node"), [("pitzer-rhel9", 2), ("cardinal", 4), ("narval", 4)])
+def test_a_horovod_script_gets_nccl_also_where_the_default_engine_is_another(site, per_node):
+    with harsh_sandbox(site) as shell:
+        by_hand(shell, ROOT / "examples/keras_horovod.py", "--", "--epochs", "1")
+        assert_a_card_each(shell, per_node)
+    assert record("run", 0, "training.json")["nccl_built"] is True
