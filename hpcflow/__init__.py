@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hpcflow.api.check_cuda import check_cuda as check_cuda
     from hpcflow.api.container import container as container
+    from hpcflow.api.doctor import doctor as doctor
     from hpcflow.api.environments import create_environment as create_environment
     from hpcflow.api.handles import Run as Run
     from hpcflow.api.handles import Sweep as Sweep
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from hpcflow.api.sites import discover_site as discover_site
     from hpcflow.api.sweep import sweep as sweep
     from hpcflow.api.why import why as why
+    from hpcflow.checkup.report import DoctorReport as DoctorReport
     from hpcflow.compat.report import CudaReport as CudaReport
     from hpcflow.diagnosis import Diagnosis as Diagnosis
     from hpcflow.findings import Finding as Finding
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "api.check_cuda": "check_cuda",
     "api.container": "container",
+    "api.doctor": "doctor",
     "api.environments": "create_environment",
     "api.handles": "Run Sweep open_run",
     "api.lint": "lint",
@@ -44,6 +47,7 @@ _HOMES = {
     "api.sites": "check_site discover_site",
     "api.sweep": "sweep",
     "api.why": "why",
+    "checkup.report": "DoctorReport",
     "compat.report": "CudaReport",
     "diagnosis": "Diagnosis",
     "findings": "Finding HpcflowError",

@@ -26,6 +26,7 @@ for _name, _summary in {
     "run": "Plan, check and submit a job.",
     "render": "Write a run folder, and submit nothing.",
     "check-cuda": "Will TensorFlow use the GPU, here or on a site?",
+    "doctor": "Try a site for real, and write the corrections that made it work.",
     "sweep": "Run many settings as one job array.",
     "map": "Spread many inputs over a pool of workers.",
     "container": "Write files for Docker Compose and Apptainer.",

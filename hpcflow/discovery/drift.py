@@ -54,17 +54,23 @@ def _limits(name: str, listed: Partition, live: inventory.Partition, size: int) 
         yield speak("partitions", f"partitions.{name}.{key} is {said[0]}, but on the cluster it is {said[1]}", fix)
 
 
-def _nodes(kind: str, listed: NodeType, nodes: list[Node]) -> Findings:
-    def differences(node: Node) -> dict[str, object]:
+def differences(listed: NodeType, nodes: list[Node]) -> dict[str, object]:
+    """The values in which the nearest of those nodes differs."""
+
+    def against(node: Node) -> dict[str, object]:
         live = {"cores": node.cores, "threads_per_core": node.threads_per_core, "gpus": sum(n for _, n in node.gpus)}
         found: dict[str, object] = {key: value for key, value in live.items() if getattr(listed, key) != value}
         if listed.gres_type and node.gpus and listed.gres_type not in dict(node.gpus):
-            found["gres_type"] = node.gpus[0][0] or "not set"
+            found["gres_type"] = node.gpus[0][0]
         if listed.memory_mib and not 0.99 < node.memory_mib / listed.memory_mib < 1.1:
             found["memory_mib"] = node.memory_mib
         return found
 
-    nearest = min(map(differences, nodes), key=lambda found: (len(found), "gpus" in found), default={})
-    for key, value in nearest.items():
-        message = f"node_types.{kind}.{key} is {getattr(listed, key)}, but on the nearest nodes it is {value}"
+    return min(map(against, nodes), key=lambda found: (len(found), "gpus" in found), default={})
+
+
+def _nodes(kind: str, listed: NodeType, nodes: list[Node]) -> Findings:
+    for key, value in differences(listed, nodes).items():
+        there = "not set" if value is None else value
+        message = f"node_types.{kind}.{key} is {getattr(listed, key)}, but on the nearest nodes it is {there}"
         yield warning("nodes", message, "correct it in a file that extends this site")

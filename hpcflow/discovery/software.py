@@ -36,7 +36,7 @@ def describe(catalogue: Catalogue, plugins: list[str], default_plugin: str, draf
     relevant = sorted((name for name in usable if _is_relevant(name)), key=_natural)
     if mpi and any(not any(set(way) <= set(first) for way in catalogue.modules[name]) for name in relevant):
         first = (*first, mpi)  # The tf engine needs no MPI, but needs what this one makes visible.
-    others = [name for name in usable if _family(name) and name != mpi]
+    others = [name for name in usable if family_of(name) and name != mpi]
     modules = {"system": catalogue.system, "init": catalogue.init, "first": first, "available": relevant + others}
     draft.values["modules"] = {key: value for key, value in modules.items() if value}
     if first:
@@ -48,7 +48,7 @@ def describe(catalogue: Catalogue, plugins: list[str], default_plugin: str, draf
     _stacks(_examined(catalogue, first, relevant), draft)
 
 
-def _family(name: str) -> str | None:
+def family_of(name: str) -> str | None:
     return next(
         (family for family, form in _MPI_NAMES.items() if re.search(rf"(?i)(?:^|/)(?:{form})(?:/|$)", name)), None
     )
@@ -68,20 +68,26 @@ def _mpi_and_parents(catalogue: Catalogue) -> tuple[str | None, Chain]:
         usable = [n for n in relevant if any(set(way) <= {*parents, mpi} for way in catalogue.modules[n])]
         kinds = sum(any(on_site.version_of(name, kind) for name in usable) for kind in _KINDS)
         by_gcc = all(re.match(r"(?i)gcc|gnu|cuda|std", parent) for parent in parents)  # TensorFlow's compiler
-        return kinds, by_gcc, _family(mpi or "") == "openmpi", [_natural(n)[1] for n in parents], _natural(mpi or "")[1]
+        return (
+            kinds,
+            by_gcc,
+            family_of(mpi or "") == "openmpi",
+            [_natural(n)[1] for n in parents],
+            _natural(mpi or "")[1],
+        )
 
     relevant = [name for name in catalogue.modules if _is_relevant(name)]
     choices: list[tuple[str | None, Chain]] = [
-        (name, way) for name, ways in catalogue.modules.items() if _family(name) for way in ways
+        (name, way) for name, ways in catalogue.modules.items() if family_of(name) for way in ways
     ]
     # An MPI at the top of the tree goes with any branch.
-    branches = {(), *(way for name in relevant for way in catalogue.modules[name] if not any(map(_family, way)))}
+    branches = {(), *(way for name in relevant for way in catalogue.modules[name] if not any(map(family_of, way)))}
     tops = [mpi for mpi, way in choices if not way] or ([] if choices else [None])
     return max([*choices, *((mpi, branch) for mpi in tops for branch in sorted(branches))], key=merit)
 
 
 def _mpi(module: str | None, plugins: list[str], default_plugin: str, draft: Draft) -> dict[str, Any]:
-    family = (module and _family(module)) or "mpich"
+    family = (module and family_of(module)) or "mpich"
     values: dict[str, Any] = {"family": family, **({"modules": [module]} if module else {"from_wheel": True})}
     if not module:
         draft.say("no MPI module was found, and a wheel will not use a fast network", "mpi", "from_wheel")

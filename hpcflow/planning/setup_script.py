@@ -25,7 +25,7 @@ def environment_script(plan: Plan) -> str:
     functions = ["step.sh", "once.sh"] if plan.packages else environment.functions()
     return joined(
         piece("strict.sh"),
-        _locating(plan),
+        locating(plan),
         *(piece(f"setup/{name}") for name in functions),
         *environment.setup(contents),
         piece("setup/extras.sh.j2", packages=plan.packages, module=engine.module) if plan.packages else "",
@@ -39,7 +39,7 @@ def activation(plan: Plan) -> str:
         [
             """fail() { printf 'error: %s\\n  fix: %s\\n' "$1" "$2" >&2; return 1; }""",
             *exports(own),
-            *_locating(plan),
+            *locating(plan),
             *passed_variables(plan),
             *entering(plan),
             "PYTHONPATH=$runtime${PYTHONPATH#runtime}",
@@ -100,7 +100,8 @@ def entering(plan: Plan) -> list[str]:
     return [*exports(given), f"export PATH={path} {_WORKER_PACKAGE}"]
 
 
-def _locating(plan: Plan) -> list[str]:
+def locating(plan: Plan) -> list[str]:
+    """Lines that load the modules, and set $environment."""
     checking = [piece("setup/modules.sh.j2", modules=plan.modules)] if plan.modules else []
     modules = [*before_modules(plan), *module_load(plan), *checking]
     return [*modules, *cache_location(plan), *plan.environment.preparation(), *location(plan)]

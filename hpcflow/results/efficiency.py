@@ -74,7 +74,9 @@ def of_run(folder: RunFolder, workers: list[Worker], last: list[Row], accounts: 
         "job_seconds": sum(part.seconds for part in held) if held else None,
         "core_hours": sum(part.seconds * part.cores for part in held) / 3600 if held else None,
         "gpu_hours": sum(part.seconds * part.gpus for part in held) / 3600 if held else None,
-        "cost": sum(_cost(plan, part) for part in held) if priced else None,
+        "cost": sum(price(plan, one.seconds / 3600, one.nodes, one.cores, one.gpus) for one in held)
+        if priced
+        else None,
         "cost_unit": plan.rates.unit if priced and plan.rates else None,
     }
 
@@ -104,12 +106,12 @@ def _statuses(attempt: Attempt) -> list[Row]:
     return [read_json(attempt.worker(rank) / records.STATUS) or {} for rank in range(attempt.workers or 0)]
 
 
-def _cost(plan: Plan, held: _Held) -> float:
+def price(plan: Plan, hours: float, nodes: int, cores: int, gpus: int) -> float:
     rates = plan.rates
     assert rates
-    whole = rates.whole_nodes_from and held.nodes >= rates.whole_nodes_from
-    cores = max(held.cores, held.nodes * plan.node.cpus) if whole else held.cores
-    return held.seconds / 3600 * (cores * rates.core_hour + held.gpus * rates.gpu_hour + held.nodes * rates.node_hour)
+    whole = rates.whole_nodes_from and nodes >= rates.whole_nodes_from
+    cores = max(cores, nodes * plan.node.cpus) if whole else cores
+    return hours * (cores * rates.core_hour + gpus * rates.gpu_hour + nodes * rates.node_hour)
 
 
 def _slowest(workers: list[Worker], last: list[Row]) -> Row:

@@ -24,9 +24,10 @@ def site_files() -> dict[str, Path]:
     return {path.stem.lower(): path for folder in folders for path in sorted(folder.glob("*.toml"))}
 
 
-def load_site(cluster: str | None) -> Site:
+def load_site(cluster: str | None, changes: dict[str, Any] | None = None) -> Site:
+    """`changes` count as a file that extends it."""
     path = site_file(cluster or _site_of_this_host())
-    layers = _layers(path, ())
+    layers = [*_layers(path, ()), *([(path, changes)] if changes else [])]
     values: dict[str, Any] = {"name": layers[0][0].stem}
     for _, own in layers:
         if "gpu_request" in own:  # Two ways of asking for GPUs do not add up.

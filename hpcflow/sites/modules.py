@@ -2,10 +2,8 @@
 
 import difflib
 import json
-import os
 import re
 import shlex
-import shutil
 import subprocess
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -14,6 +12,7 @@ from typing import Literal
 
 from hpcflow.findings import Finding, HpcflowError, error
 from hpcflow.sites.schema import MODULE_PATTERN, resolves_to
+from hpcflow.slurm.commands import Caller
 
 _SECONDS = 600  # Without a cache, Lmod reads every modulefile.
 Chain = tuple[str, ...]
@@ -36,22 +35,27 @@ class Catalogue:
         return ["bash", "-c", script, "bash"]
 
 
-def catalogue() -> Catalogue:
-    if lmod := os.environ.get("LMOD_CMD"):
-        return Catalogue("lmod", lmod, _existing(Path(lmod).parents[1] / "init/bash"), _spidered(lmod))
-    if program := os.environ.get("MODULES_CMD") or shutil.which("modulecmd"):
-        init = _existing(Path(os.environ.get("MODULESHOME", "/usr/share/modules"), "init/bash"))
-        return Catalogue("environment-modules", program, init, _available(program))
+def catalogue(through: Caller | None = None) -> Catalogue:
+    """`through` asks another machine than this one."""
+    run = through or _run
+    asking = 'printf "%s\\n" "$LMOD_CMD" "${MODULES_CMD:-$(command -v modulecmd)}" "$MODULESHOME" "$MODULEPATH"'
+    lmod, program, home, path = [*run(["sh", "-c", asking]).stdout.split("\n"), "", "", ""][:4]
+
+    def existing(init: Path) -> str | None:
+        usable = re.fullmatch(r"[\w./+@-]+", str(init), re.ASCII) and not run(["test", "-f", str(init)]).returncode
+        return str(init) if usable else None
+
+    if lmod:
+        return Catalogue("lmod", lmod, existing(Path(lmod).parents[1] / "init/bash"), _spidered(run, lmod, path))
+    if program:
+        init = existing(Path(home or "/usr/share/modules", "init/bash"))
+        return Catalogue("environment-modules", program, init, _available(run, program))
     return Catalogue()
 
 
-def _existing(path: Path) -> str | None:
-    return str(path) if path.is_file() and re.fullmatch(r"[\w./+@-]+", str(path), re.ASCII) else None
-
-
-def _spidered(lmod: str) -> dict[str, list[Chain]]:
-    command = [str(Path(lmod).with_name("spider")), "-o", "jsonSoftwarePage", os.environ.get("MODULEPATH", "")]
-    said = _run(command)
+def _spidered(run: Caller, lmod: str, path: str) -> dict[str, list[Chain]]:
+    command = [str(Path(lmod).with_name("spider")), "-o", "jsonSoftwarePage", path]
+    said = run(command)
     try:
         packages = json.loads(said.stdout or "[]") or []
     except ValueError:
@@ -63,8 +67,8 @@ def _spidered(lmod: str) -> dict[str, list[Chain]]:
     return found
 
 
-def _available(program: str) -> dict[str, list[Chain]]:
-    said = _run([program, "bash", "-t", "avail"])
+def _available(run: Caller, program: str) -> dict[str, list[Chain]]:
+    said = run([program, "bash", "-t", "avail"])
     if said.returncode:
         raise _unlisted(said.stderr)
     # A line is a folder's heading, or a name with marks such as (default) and <L>.

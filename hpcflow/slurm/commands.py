@@ -94,7 +94,13 @@ def refusal(stderr: str) -> HpcflowError:
 
 def submit(script: Path, options: Sequence[str] = (), variables: dict[str, str] | None = None) -> Submitted:
     """Submit a script from inside its own folder."""
-    result = call([*_sbatch_for(script), "--parsable", *options, script.name], script.parent, variables=variables)
+    return submitted(
+        call([*_sbatch_for(script), "--parsable", *options, script.name], script.parent, variables=variables)
+    )
+
+
+def submitted(result: subprocess.CompletedProcess[str]) -> Submitted:
+    """Of what `sbatch --parsable` said."""
     job_id = re.search(r"(?m)^(\d+)(?:;(\S*).*)?$", result.stdout)
     if result.returncode or not job_id:
         raise refusal(result.stderr or result.stdout)
