@@ -41,8 +41,8 @@ def cost(candidate: Candidate) -> str:
             f"about {efficiency.amount(efficiency.price(plan, hours, plan.nodes, cores, gpus))} {plan.rates.unit}"
         )
     return (
-        f"At most {MOST_JOBS} jobs of {minutes} minutes, on {plan.nodes} of {plan.site_title}'s nodes: {', '.join(parts)}. "
-        "A site that works takes one job, for a few minutes."
+        f"At most {MOST_JOBS} jobs of {minutes} minutes, on {plan.nodes} of {plan.site_title}'s nodes: "
+        f"{', '.join(parts)}. A site that works takes one job, for a few minutes."
     )
 
 
