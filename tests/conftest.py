@@ -1,4 +1,3 @@
-import contextlib
 import json
 import logging
 import os
@@ -7,18 +6,17 @@ import socket
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
 from playwright.sync_api import sync_playwright
 from support import OLD_PITZER, SUPPORT, TOKEN, Shell, pictures, qarnot_server, start_sandbox
-from support.accounting import slurmdbd
+from support.accounting import accounted
 from support.containers import build_image
 from support.login_node import login_node
 
 from hpcflow.cli import execute
-from hpcflow.sandbox import slurm_config, software
+from hpcflow.sandbox import software
 from hpcflow.sites.loader import load_site
 
 settings.register_profile(
@@ -133,17 +131,8 @@ def full_mnist():
 @pytest.fixture(scope="session")
 def accounted_owens():
     """Owens's sandbox, with accounting."""
-    write = slurm_config.write
-
-    def with_accounting(folder, *more):
-        write(folder, *more)
-        with (folder / "slurm.conf").open("a") as file:
-            file.write("\n".join([*lines, ""]))
-
-    with slurmdbd() as lines, contextlib.ExitStack() as stack:
-        with mock.patch.object(slurm_config, "write", with_accounting):
-            shell = stack.enter_context(contextlib.contextmanager(start_sandbox)("owens"))
-        yield shell
+    with accounted():
+        yield from start_sandbox("owens")
 
 
 @pytest.fixture(scope="session")

@@ -66,7 +66,14 @@ class Trial:
         if result.state == "completed":
             return None
         found = diagnose_run(self.folder, result, site)
-        return Failure(result.cause or found.message, None, command, "\n".join(found.evidence), sign, height)
+        return Failure(
+            (result.cause or found.message).removeprefix("error: "),
+            None,
+            command,
+            "\n".join(found.evidence),
+            sign,
+            height,
+        )
 
 
 class Trials:

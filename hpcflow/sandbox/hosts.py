@@ -60,10 +60,10 @@ def prepare(folder: Path, nodes: list[str], shared: list[Path]) -> Path:
         if real:
             itself = f'{shlex.quote(real)} "$@"'
             (clients / name).write_text(
-                "#!/bin/sh\n"
+                "#!/bin/bash\n"  # dash would drop the exported `module` function.
                 f"[ -e {folder}/tmp/this-machine ] || exec {itself}\n"
                 f"read -r login < {folder}/login.pid || exit\n"
-                f'exec nsenter --target "$login" --net --uts unshare --mount sh -c {inside} sh {itself}\n'
+                f'exec nsenter --target "$login" --net --uts unshare --mount bash -c {inside} - {itself}\n'
             )
             (clients / name).chmod(0o755)
     (folder / "tmp" / "this-machine").touch()  # Every host mounts something over it.

@@ -1,5 +1,6 @@
 """The doctor, on two separate hosts that a site file describes wrongly."""
 
+import contextlib
 import os
 import signal
 import tomllib
@@ -15,8 +16,8 @@ NO_SUCH_PYTHON = 'stacks."2.15.1" = { python = "3.10", python_module = "python/3
 
 
 @pytest.fixture(scope="module")
-def sandbox():
-    with harsh_sandbox(CAMPUS, real_stacks=False) as shell:
+def sandbox(tmp_path_factory):
+    with contextlib.chdir(tmp_path_factory.getbasetemp()), harsh_sandbox(CAMPUS, real_stacks=False) as shell:
         yield shell.changed(HPCFLOW_START_SECONDS=10)
 
 

@@ -7,7 +7,7 @@ import pytest
 from support import ROOT, assert_one_model, harsh_sandbox, record
 
 pytestmark = pytest.mark.full
-QUICKLY = ["--", "--model", "softmax", "--epochs", "1"]
+QUICKLY = ["--", "--epochs", "1"]
 
 
 def by_hand(shell, *words):

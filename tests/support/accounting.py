@@ -7,10 +7,11 @@ import socket
 import subprocess
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
-from hpcflow.sandbox import machine
+from hpcflow.sandbox import machine, slurm_config
 from support import eventually
 
 
@@ -57,6 +58,26 @@ def slurmdbd():
             f"AccountingStoragePass={munge}",
             "AccountingStorageTRES=gres/gpu",
         ]
+
+
+@contextlib.contextmanager
+def accounted(*settings):
+    """The next sandbox to start has accounting, and these lines in its slurm.conf."""
+    write = slurm_config.write
+
+    def with_accounting(folder, *more):
+        patch.stop()
+        write(folder, *more)
+        with (folder / "slurm.conf").open("a") as file:
+            file.write("\n".join([*lines, *settings, ""]))
+
+    with slurmdbd() as lines:
+        patch = mock.patch.object(slurm_config, "write", with_accounting)
+        patch.start()
+        try:
+            yield
+        finally:
+            patch.stop()
 
 
 def _listens(port):

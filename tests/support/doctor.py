@@ -25,7 +25,7 @@ def states(report):
 
 
 def assert_trains_on_two_nodes(shell, site_file):
-    words = ["--nodes", "2", "--wait", "--out", "run", "--", "--model", "softmax", "--epochs", "1"]
+    words = ["--nodes", "2", "--wait", "--out", "run", "--", "--epochs", "1"]
     shell("hpcflow", "run", "mnist", "--cluster", site_file, *words)
     assert_one_model("run", 2)
     assert len({row["host"] for row in shell.summary("run")}) == 2
