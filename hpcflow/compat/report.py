@@ -31,7 +31,13 @@ def check_versions(given: Combination) -> CudaReport:
     findings, details = (judge(given), {}) if given.tensorflow else _which_releases(given)
     if verdict(findings) is False:
         repaired = solver.repair(given)
-        findings = with_fix(findings, solver.in_words(given, repaired))
+        fix = solver.in_words(given, repaired)
+        # A rule's own fix answers only that rule, and the solver's answers all.
+        also = [repaired and found.severity == "error" and found.fix for found in findings]
+        findings = [
+            replace(f, fix=f"{own}\n       or {fix}") if own else f for f, own in zip(findings, also, strict=True)
+        ]
+        findings = with_fix(findings, fix)
         details["suggestion"] = repaired and solver.as_flags(given, repaired)
     return CudaReport(findings, details)
 

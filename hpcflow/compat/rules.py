@@ -253,7 +253,7 @@ def _cudnn_keeps_the_gpu(c: Combination) -> Findings:
     if newest or (c.cudnn and c.cudnn >= tables.CUDNN_DROPS_OLD_GPUS):
         which = f"cuDNN {c.cudnn}" if c.cudnn else f"the cuDNN that pip takes for {_name(c)}"
         message = f"{which} has no code for {c.gpu}, so every convolution would fail"
-        yield error("cudnn", message, f"pip install '{tables.CUDNN_PIN}'", code="cudnn-too-new")
+        yield error("cudnn", message, f"pip install '{tables.CUDNN_PIN}'" if newest else None, code="cudnn-too-new")
 
 
 def takes_any_cudnn(c: Combination) -> bool:

@@ -81,7 +81,11 @@ def modules_for(site: Site, stack: Stack, mpi: Mpi | None, gpus: bool) -> tuple[
         return tuple(dict.fromkeys([*site.modules.first, *launching, *site.containers.modules]))
     python, own_mpi = [stack.python_module], list(mpi.modules if mpi else ())
     # A conda may have an mpicc of its own, which must not come first. Another Python may need the MPI's compiler.
-    in_order = [*python, *own_mpi] if re.search("(?i)conda|forge", stack.python_module or "") else [*own_mpi, *python]
+    in_order = (
+        [*python, *own_mpi]
+        if re.search("(?i)(ana|mini|mamba|^)(conda|forge)", stack.python_module or "")
+        else [*own_mpi, *python]
+    )
     names = [*site.modules.first, *in_order, *cuda, *stack.modules]
     return tuple(dict.fromkeys(filter(None, names)))
 

@@ -60,7 +60,7 @@ def sandbox(
         if separate:
             clients = hosts.prepare(folder, list(nodes), [Path.cwd(), Path.home(), cache_folder()])
             variables["PATH"] = f"{clients}:{variables['PATH']}"
-        with _daemons(folder, list(nodes), variables):
+        with _daemons(folder, slurm_config.nodes_in(folder), variables):
             real = behind if real_stacks else None
             _log.info("%s", notice.in_words(site, len(nodes), separate, tracking, with_driver, real))
             yield variables

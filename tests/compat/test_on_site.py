@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import plan_for
+from support import OLD_PITZER, plan_for
 
 import hpcflow
 from hpcflow.compat import tables
@@ -46,7 +46,12 @@ def test_the_sites_word_holds_for_its_own_build_and_not_for_the_wheel():
         ("owens", {"tensorflow": "2.3", "cuda": "10.2"}, "cuda", "cuda/10.1.168 && pip install 'tensorflow==2.3.*'"),
         ("owens", {"tensorflow": "1.9", "python": "3.7"}, "python", "module load python/3.6-conda5.2"),
         ("owens", {"tensorflow": "2.0", "driver": "396.26"}, "driver", "use TensorFlow 1.9.0: module load"),
-        ("pitzer", {"tensorflow": "1.3"}, "cuda", "use TensorFlow 1.9.0: module load python/3.6-conda5.2 cuda/9.2.88"),
+        (
+            OLD_PITZER,
+            {"tensorflow": "1.3"},
+            "cuda",
+            "use TensorFlow 1.9.0: module load python/3.6-conda5.2 cuda/9.2.88",
+        ),
         ("pitzer-rhel9", {"tensorflow": "2.12", "cuda": "12.4"}, "cuda", "module load python/3.10 cuda/11.8.0"),
         ("pitzer-rhel9", {"tensorflow": "2.15", "cuda": "12.2"}, "cuda", "'tensorflow[and-cuda]==2.15.1'"),
     ],
@@ -59,7 +64,7 @@ def test_a_clash_on_a_site_comes_with_its_module_line(cluster, asked, part, fix)
 
 @settings(max_examples=150)
 @given(
-    cluster=st.sampled_from(["owens", "pitzer", "pitzer-rhel9"]),
+    cluster=st.sampled_from(["owens", OLD_PITZER, "pitzer-rhel9"]),
     tensorflow=st.sampled_from([str(release) for release in tables.builds()]),
     cuda=st.sampled_from([None, *map(str, tables.toolkits())]),
 )

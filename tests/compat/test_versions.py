@@ -39,7 +39,7 @@ def parts(report, severity):
         ("tensorflow=2.17 cudnn=9.1", "cudnn", "use cuDNN 8.9"),
         ("tensorflow=2.22 cudnn=9.3", "cudnn", "use cuDNN 9.10"),
         ("tensorflow=2.15 driver=470.82", "driver", "tensorflow==2.14.*"),
-        ("tensorflow=tensorflow[and-cuda]==2.16.1 driver=470 cuda=11.4", "driver", "tensorflow[and-cuda]==2.14.*"),
+        ("tensorflow=tensorflow[and-cuda]==2.16.2 driver=470 cuda=11.4", "driver", "tensorflow[and-cuda]==2.14.*"),
         ("tensorflow=2.1 cuda=10.1 cudnn=7.6 driver=390.48", "driver", "upgraded to 418.39"),
         ("tensorflow=2.15 gpu=K80", "gpu", "tensorflow==2.14.*"),
         ("tensorflow=2.17 gpu='GTX 970'", "gpu", "tensorflow==2.16.*"),
@@ -52,6 +52,13 @@ def parts(report, severity):
         ("tensorflow=2.15 horovod=0.28.1 keras=3.0", "horovod", "use Keras 2.15"),
         ("tensorflow=1.9 horovod=0.28.1", "horovod", "use Horovod 0.19.5"),
         ("tensorflow=2.10 horovod=0.22", "horovod", "use Horovod 0.28.1"),
+        ("tensorflow=2.22[and-cuda] gpu=v100", "cudnn", "nvidia-cudnn-cu12<9.11"),
+        ("tensorflow=2.20 cudnn=9.12 gpu=v100", "cudnn", "use cuDNN 9."),
+        ("tensorflow=2.21[and-cuda] gpu=a100", "cuda", "LD_LIBRARY_PATH"),
+        ("tensorflow=2.16.1[and-cuda]", "cuda", "use TensorFlow 2.16.2"),
+        ("tensorflow=2.14.1[and-cuda] python=3.11", "python", "Python 3.10"),
+        ("tensorflow=2.20 gpu=GH200", "gpu", "container"),
+        ("tensorflow=2.15 gpu='A100 (Arm)'", "gpu", "container"),
         ("cuda=12.2 driver=470.82", "driver", "use CUDA 11.8"),
         ("gpu=a100 cuda=10.1", "cuda", "CUDA"),
     ],
@@ -72,8 +79,8 @@ def test_a_clash_is_blamed_on_its_part_and_comes_with_the_smallest_fix(line, par
         ("tensorflow=2.15 cuda=12.7 horovod=0.28.1 keras=2.15", set()),
         ("tensorflow=2.12 cuda=11.2", {"cuda"}),
         ("tensorflow=2.12 cudnn=8", {"cudnn"}),
-        ("tensorflow=2.16.1[and-cuda] cuda=11.8 cudnn=7.6", {"cuda"}),
-        ("tensorflow=2.21[and-cuda] gpu=v100", {"cudnn"}),
+        ("tensorflow=2.16.2[and-cuda] cuda=11.8 cudnn=7.6", {"cuda"}),
+        ("tensorflow=2.22[and-cuda] gpu=t4", set()),
         ("tensorflow=2.18 driver=525.60.13", {"driver"}),
         ("tensorflow=2.12 gpu=h100", {"gpu"}),
         ("tensorflow=1.3 gpu=v100", {"gpu"}),
@@ -161,6 +168,20 @@ def test_the_reported_combinations_get_their_verdicts(shared_cases):
             **{key: row[key] for key in ("tensorflow", "cuda", "cudnn", "driver", "gpu", "python")}
         )
         assert (report.works, parts(report, "error")) == (row["works"] == "yes", {row["cause"]} - {""}), row
+
+
+@pytest.mark.full
+def test_the_second_set_of_reported_combinations_gets_its_verdicts(shared_cases):
+    for row in csv.DictReader((shared_cases / "cuda_cases_2.csv").read_text().splitlines()):
+        given = {key: row[key] for key in ("tensorflow", "cuda", "cudnn", "driver", "gpu", "python")}
+        report = hpcflow.check_cuda(**given)
+        assert report.works == (row["works"] == "yes") and parts(report, "error") >= {row["cause"]} - {""}, row
+
+
+@pytest.mark.parametrize("typed", ["2.19.0.dev20241104", "tf-nightly==2.21.0.dev20250901", "2.18.0-dev20240801"])
+def test_a_nightly_build_never_gets_a_yes(typed):
+    assert hpcflow.check_cuda(tensorflow=typed, cuda="12.5", cudnn="9.3", gpu="A100").works is None
+    assert hpcflow.check_cuda(tensorflow=typed, cuda="11.2").works is False
 
 
 @pytest.mark.parametrize(

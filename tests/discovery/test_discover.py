@@ -218,7 +218,7 @@ def test_what_newer_slurms_print_is_read_too():
         "MemSpecLimit=100 ThreadsPerCore=1 Partitions=a,b  CfgTRES=cpu=92,mem=1000M Reason=set Gres=gpu:9 [root@2026]"
     )
     (fields,) = inventory.records(line, "NodeName")
-    assert inventory.node(fields) == inventory.Node("g1", 92, 1, 900, (("h100", 4),), (), ("a", "b"))
+    assert inventory.node(fields) == inventory.Node("g1", 92, 1, 900, (("h100", 4),), (), ("a", "b"), "x86_64")
 
 
 def test_off_a_cluster_and_over_a_file_nothing_is_written(cli):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT, plan_for
+from support import OLD_PITZER, ROOT, plan_for
 
 from hpcflow.findings import HpcflowError, InputError
 from hpcflow.sites.loader import load_site
@@ -16,9 +16,9 @@ from hpcflow.sites.loader import load_site
     [
         ("owens", {}, "1", "28", "1"),
         ("owens", {"gpus_per_node": 0, "workers_per_node": 4}, "4", "7", None),
-        ("pitzer", {"nodes": 2}, "2", "20", "2"),
-        ("pitzer", {"workers_per_node": 1}, "1", "20", "1"),
-        ("pitzer", {"gpus_per_node": 4}, "4", "12", "4"),
+        (OLD_PITZER, {"nodes": 2}, "2", "20", "2"),
+        (OLD_PITZER, {"workers_per_node": 1}, "1", "20", "1"),
+        (OLD_PITZER, {"gpus_per_node": 4}, "4", "12", "4"),
         ("pitzer-rhel9", {"partition": "gpu-exp"}, "2", "24", "2"),
         ("pitzer-rhel9", {"partition": "cpu"}, "1", "40", None),
     ],
@@ -44,15 +44,15 @@ def test_one_task_per_gpu_with_its_share_of_the_cores(cluster, options, tasks, c
         ("owens", {"partition": "gpuparalel"}, "no partition", "gpuparallel"),
         ("owens", {"partition": "gpuparallel"}, "at least 2 nodes", "--nodes 2, or --partition gpuserial"),
         ("owens", {"partition": "serial", "gpus_per_node": 1}, "has no GPUs", "--partition gpuserial"),
-        ("pitzer", {"tensorflow": "1.3"}, "needs CUDA 8.0", "--tensorflow 1.9.0"),
-        ("pitzer", {"tensorflow": "2.15"}, "Python 3.9 to 3.11", "--tensorflow 2.0.0"),
-        ("pitzer", {"tensorflow": "9.9"}, "no TensorFlow 9.9", "--tensorflow 2.0.0"),
-        ("pitzer", {"mem": "2T"}, "--mem is 2T", "--mem 761856M"),
+        (OLD_PITZER, {"tensorflow": "1.3"}, "needs CUDA 8.0", "--tensorflow 1.9.0"),
+        (OLD_PITZER, {"tensorflow": "2.15"}, "Python 3.9 to 3.11", "--tensorflow 2.0.0"),
+        (OLD_PITZER, {"tensorflow": "9.9"}, "no TensorFlow 9.9", "--tensorflow 2.0.0"),
+        (OLD_PITZER, {"mem": "2T"}, "--mem is 2T", "--mem 761856M"),
         ("owens", {"sbatch": ["node=3"]}, "would overrule", "use --nodes"),
         ("owens", {"engine": "tf", "tensorflow": "1.9"}, "needs TensorFlow 2.4", "--engine horovod"),
         ("local", {"engine": "horovod", "tensorflow": "2.18"}, "Keras 3", "--engine tf"),
-        ("pitzer", {"gpus_per_node": 4, "nodes": 3}, "at most 2 nodes", "--nodes 6 --gpus-per-node 2"),
-        ("pitzer", {"gpus_per_node": 2, "workers_per_node": 40}, "each worker takes one GPU", "leave out"),
+        (OLD_PITZER, {"gpus_per_node": 4, "nodes": 3}, "at most 2 nodes", "--nodes 6 --gpus-per-node 2"),
+        (OLD_PITZER, {"gpus_per_node": 2, "workers_per_node": 40}, "each worker takes one GPU", "leave out"),
         ("local", {"nodes": 2}, "at most 1 node", "--nodes 1 --workers-per-node 2"),
         ("local", {"gpus_per_node": 1}, "has no GPUs", "--gpus-per-node 0"),
     ],
@@ -66,7 +66,7 @@ def test_what_a_site_cannot_do_is_refused_with_the_nearest_that_it_can(cluster, 
 
 @settings(max_examples=300)
 @given(
-    cluster=st.sampled_from(["owens", "pitzer", "pitzer-rhel9", "local"]),
+    cluster=st.sampled_from(["owens", OLD_PITZER, "pitzer-rhel9", "local"]),
     size=st.sampled_from(["gpus_per_node", "workers_per_node"]),
     count=st.integers(1, 9) | st.just(100),
     nodes=st.integers(1, 12) | st.just(500),
@@ -102,7 +102,9 @@ def test_minutes_and_seconds_are_pointed_out():
 
 
 def test_how_gpus_are_asked_for_is_the_sites_business():
-    Path("site.toml").write_text('extends = "pitzer"\nroutes_jobs = false\ngpu_request = { gpus = "{type}:{total}" }')
+    Path("site.toml").write_text(
+        f'extends = "{OLD_PITZER}"\nroutes_jobs = false\ngpu_request = {{ gpus = "{{type}}:{{total}}" }}'
+    )
     directives = plan_for("site.toml", nodes=3).directives
     assert (directives["gpus"], directives["partition"]) == ("v100:6", "gpuparallel-40core")
     assert "gpus-per-node" not in directives
@@ -111,7 +113,7 @@ def test_how_gpus_are_asked_for_is_the_sites_business():
 def test_runs_share_an_environment_only_if_it_is_the_same():
     key = plan_for("owens").environment_key
     assert plan_for("owens", nodes=2, job_name="other").environment_key == key
-    assert key not in (plan_for("owens", tensorflow="2").environment_key, plan_for("pitzer").environment_key)
+    assert key not in (plan_for("owens", tensorflow="2").environment_key, plan_for(OLD_PITZER).environment_key)
 
 
 def test_gpu_jobs_get_a_gpu_wheel_and_cuda_from_one_place():
@@ -154,14 +156,14 @@ def test_the_plan_says_which_engine_and_why(cluster, options, engine, tensorflow
 
 
 def test_a_tensorflow_that_the_site_lacks_is_installed_over_modules_that_fit():
-    plan = plan_for("pitzer", tensorflow="2.3")
+    plan = plan_for(OLD_PITZER, tensorflow="2.3")
     assert plan.modules == ("mvapich2/2.3.4", "python/3.7-2019.10", "cuda/10.1.168")
     assert "tensorflow==2.3.*" in plan.recipe.packages
 
 
 def test_further_options_reach_the_directives():
     plan = plan_for(
-        "pitzer", mem="400 gb", mail_user="me@example.org", sbatch=["--qos=high", "exclusive"], max_requeues=0
+        OLD_PITZER, mem="400 gb", mail_user="me@example.org", sbatch=["--qos=high", "exclusive"], max_requeues=0
     )
     wanted = {"mem": "400G", "mail-type": "END,FAIL", "qos": "high", "exclusive": "", "no-requeue": ""}
     assert wanted.items() <= plan.directives.items()

@@ -28,7 +28,7 @@ def test_osc_stacks_are_as_osc_documents_them():
         return {version: (s.python_module, *s.cuda_modules) for version, s in load_site(name).stacks.items()}
 
     shared = {"1.9.0": ("python/3.6-conda5.2", "cuda/9.2.88"), "2.0.0": ("python/3.7-2019.10", "cuda/10.0.130")}
-    assert table("pitzer") == shared
+    assert table("pitzer") == table("pitzer-rhel9") | shared
     assert table("Owens") == {"1.3.0": ("python/3.6", "cuda/8.0.44"), **shared}
 
 
