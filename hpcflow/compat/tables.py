@@ -15,7 +15,7 @@ FIRST_TO_LOAD_LATE = Number("1.14")  # before it, a missing library fails the im
 FIRST_TO_TAKE_NEWER_CUDNN = Number("1.8")
 FIRST_TO_NEED_PTXAS = Number("2.11")  # whose optimizers use XLA (unverified)
 FIRST_WITH_ANY_CUDNN = Number("2.20")  # Its extra takes the newest cuDNN 9 that there is.
-FIRST_TO_NEED_NVML = Number("2.22")
+FIRST_TO_NEED_NVML = Number("2.21")
 FIRST_WITH_KERAS_3 = Number("2.16")
 # From this cuDNN on, there is no code for GPUs below this compute capability.
 CUDNN_DROPS_OLD_GPUS, OLDEST_GPU_OF_NEW_CUDNN = Number("9.11"), Number("7.5")

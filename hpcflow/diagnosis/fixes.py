@@ -153,6 +153,15 @@ def _import(case: Case) -> str | None:
     )
 
 
+def _exception(case: Case) -> str | None:
+    if "Attempt to convert a value (PerReplica" not in case.said:
+        return None
+    return (
+        "Keras 3's `fit` does not work under a strategy of several workers: use TensorFlow 2.15.1, "
+        "or install tf-keras and set TF_USE_LEGACY_KERAS=1"
+    )
+
+
 def _time(case: Case) -> str | None:
     if not (case.run and case.run.plan.time_limit_minutes):
         return None
@@ -218,6 +227,7 @@ _FIXES: dict[str, Callable[[Case], str | None]] = {
     "gpu-too-old": _hardware,
     "module-not-found": _module,
     "python-import-error": _import,
+    "python-exception": _exception,
     "time-limit": _time,
     "host-out-of-memory": _memory,
     "node-failure": _node,

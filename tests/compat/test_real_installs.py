@@ -48,6 +48,7 @@ def test_a_gpu_wheel_without_its_nvidia_packages(version):
 def test_a_current_gpu_wheel_with_them(nvidia_smi, monkeypatch):
     nvidia_smi(gpus=[("NVIDIA A100-SXM4-40GB", "8.0")], driver="570.26")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(shared_library("driver/libcuda.so.1").parent.absolute()))
+    shared_library("driver/libnvidia-ml.so.1")
     report = install("3.11", "tensorflow[and-cuda]==2.22.0")
     assert (report.works, report.findings) == (True, [])
     assert tensorflow_misses(report.details["machine"]) == set()

@@ -278,3 +278,20 @@ def test_a_huge_log_takes_little_memory(mebibytes):
 def test_the_labelled_logs(shared_cases):
     rows = list(csv.DictReader((shared_cases / "logs/index.csv").read_text().splitlines()))
     assert [hpcflow.why(shared_cases / "logs" / row["file"]).cause for row in rows] == [row["cause"] for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause", "fix"),
+    [
+        (
+            "MPIDI_CRAY_init: GPU_SUPPORT_ENABLED is requested, but GTL library is not linked",
+            "mpi-launch-failure",
+            "MPICH_GPU_SUPPORT_ENABLED=0",
+        ),
+        ("ValueError: Attempt to convert a value (PerReplica:{", "python-exception", "TF_USE_LEGACY_KERAS=1"),
+    ],
+)
+def test_a_known_fault_of_a_stack_gets_its_own_fix(tmp_path, line, cause, fix):
+    (tmp_path / "job.out").write_text(f"{line}\n")
+    found = hpcflow.why(tmp_path / "job.out")
+    assert found.cause == cause and fix in found.fix

@@ -14,6 +14,7 @@ from support import ROOT, SLURM_SITES, Shell, assert_one_model, start_sandbox
 from support.accounting import slurmdbd
 
 import hpcflow
+from hpcflow.discovery import hardware
 from hpcflow.sandbox import machine, slurm_config
 from hpcflow.sites.loader import load_site
 from hpcflow.slurm import inventory
@@ -93,8 +94,8 @@ def campus():
         write(folder, *more)
         kept = [one for one in (folder / "slurm.conf").read_text().splitlines() if not one.startswith(("Node", "Part"))]
         address, devices = machine.loopback_address(), []
-        for (name, hardware), port in zip(NODES.items(), machine.free_ports(len(NODES)), strict=True):
-            kept.append(f"NodeName={name} NodeHostname=localhost NodeAddr={address} Port={port} {hardware}")
+        for (name, fitted), port in zip(NODES.items(), machine.free_ports(len(NODES)), strict=True):
+            kept.append(f"NodeName={name} NodeHostname=localhost NodeAddr={address} Port={port} {fitted}")
             (folder / "spool" / name).mkdir()
             (folder / "tmp" / name).mkdir()
         for name, kind, files in [
@@ -226,3 +227,40 @@ def test_off_a_cluster_and_over_a_file_nothing_is_written(cli):
     assert "login node" in cli("sites", "discover", "--out", "new.toml").stderr
     assert cli("sites", "discover", "--out", "mine.toml").returncode == 2
     assert [path.read_text() for path in Path().iterdir()] == ["mine"]
+
+
+def described(settings="", partition="", node=""):
+    nodes = f"NodeName=g1 CPUTot=32 RealMemory=256000 Gres=gpu:a100:4 Partitions=gpu {node}"
+    live = inventory.Inventory(
+        dict([settings.split("=")] if settings else []),
+        list(map(inventory.node, inventory.records(nodes, "NodeName"))),
+        [
+            inventory.partition(one, None, {})
+            for one in inventory.records(f"PartitionName=gpu {partition}", "PartitionName")
+        ],
+        None,
+        None,
+        [],
+    )
+    draft = hardware.Draft()
+    hardware.describe(live, draft)
+    return draft.values
+
+
+@pytest.mark.parametrize(
+    ("settings", "partition", "asks"),
+    [
+        ("DefMemPerCPU=256", "DefMemPerNode=UNLIMITED", True),
+        ("DefMemPerNode=2048", "", True),
+        ("DefMemPerNode=UNLIMITED", "DefMemPerCPU=512", True),
+        ("DefMemPerCPU=256", "DefMemPerCPU=4000", False),
+        ("DefMemPerNode=UNLIMITED", "DefMemPerNode=UNLIMITED", False),
+    ],
+)
+def test_every_default_of_memory_is_read(settings, partition, asks):
+    assert described(settings, partition).get("asks_for_memory", False) == asks
+
+
+def test_a_gpu_beside_an_arm_processor_is_marked():
+    (node,) = described(node="Arch=aarch64")["node_types"].values()
+    assert hpcflow.check_cuda(tensorflow="2.15", gpu=node["gpu_model"]).works is False

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import ROOT, Shell, finish
+from support import ROOT, Shell, finish, need_hosts
 
 import hpcflow
 
@@ -40,16 +40,65 @@ def test_runs_that_start_together_build_once(slow_installer):
     assert slow_installer("bash", hpcflow.render("mnist").path / "setup.sh").stderr == ""
 
 
-@pytest.mark.parametrize("has_nccl", [True, False])
-def test_horovod_is_built_with_nccl_where_there_is_one(slow_installer, tmp_path, has_nccl):
-    for name in ["cuda/bin/nvcc", *(["nccl/include/nccl.h", "nccl/lib/libnccl.so"] * has_nccl)]:
-        Path(name).parent.mkdir(parents=True)
+@pytest.fixture
+def gpu_build(slow_installer, tmp_path):
+    """Builds for V100s. Its nvcc takes only the compilers that $TAKES matches. Returns what was said, and exported."""
+    for name in (
+        "cuda/include/cuda_runtime.h",
+        "nccl/include/nccl.h",
+        "nccl/lib/libnccl.so.2",
+        "new/g++",
+        "cuda/bin/nvcc",
+    ):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).touch(0o755)
-    Path("gpu.toml").write_text('extends = "local"\nnode_types.here.gpus = 1')
-    shell = slow_installer.changed(PATH=f"{tmp_path}/cuda/bin:{os.environ['PATH']}", NCCL_HOME=tmp_path / "nccl")
-    said = shell("bash", hpcflow.render("mnist", cluster="gpu.toml").path / "setup.sh").stderr
-    assert (f"will use the NCCL in {tmp_path}/nccl" in said) == has_nccl
-    assert (f"HOROVOD_NCCL_LIB={tmp_path}/nccl/lib\n" in Path("uv.env").read_text()) == has_nccl
+    Path("cuda/bin/nvcc").write_text('#!/bin/bash\n[[ $1 == --version ]] && echo "release 12.4" || [[ $2 == $TAKES ]]')
+    Path("gpu.toml").write_text('extends = "local"\nnode_types.here = { gpus = 1, gpu_model = "V100" }')
+    path = f"{tmp_path}/new:{tmp_path}/cuda/bin:{os.environ['PATH']}"
+
+    def build(**variables):
+        shell = slow_installer.changed(PATH=path, NCCL_HOME=tmp_path / "nccl", CXX="g++", TAKES="*").changed(
+            **variables
+        )
+        said = shell("bash", hpcflow.render("mnist", cluster="gpu.toml").path / "setup.sh").stderr
+        return said, dict(line.partition("=")[::2] for line in Path("uv.env").read_text().splitlines())
+
+    return build
+
+
+def test_horovod_is_built_with_a_wheels_nccl_for_the_sites_gpus(gpu_build, tmp_path):
+    said, exported = gpu_build()
+    assert f"will use the NCCL in {tmp_path}/nccl, and the nvcc in {tmp_path}/cuda" in said
+    assert (exported["HOROVOD_GPU_OPERATIONS"], exported["HOROVOD_BUILD_CUDA_CC_LIST"]) == ("NCCL", "70")
+    assert Path(exported["HOROVOD_NCCL_LIB"], "libnccl.so").resolve() == tmp_path / "nccl/lib/libnccl.so.2"
+
+
+def test_an_nvcc_that_refuses_the_modules_compiler_gets_the_systems(gpu_build):
+    assert gpu_build(TAKES="/usr/*")[1]["CUDAHOSTCXX"] == "/usr/bin/g++"
+
+
+@pytest.mark.parametrize(
+    ("variables", "why"), [({"NCCL_HOME": None}, "no NCCL was found"), ({"TAKES": "none"}, "or every g++ that is here")]
+)
+def test_without_nccl_the_build_goes_on_and_says_why(gpu_build, variables, why):
+    said, exported = gpu_build(**variables)
+    assert "through host memory" in said and why in said and "HOROVOD_GPU_OPERATIONS" not in exported
+
+
+def test_too_little_room_is_found_before_anything_is_installed(slow_installer, tmp_path):
+    need_hosts()
+    Path("cache").mkdir()
+    script = f"mount -t tmpfs -o size=100M none cache && bash {hpcflow.render('mnist').path}/setup.sh"
+    result = slow_installer("unshare", "--mount", "sh", "-c", script, status=1)
+    assert "the environment needs 3 GB" in result.stderr and not Path("uv.calls").exists()
+
+
+def test_a_library_clash_is_not_blamed_on_the_network(slow_installer):
+    says = "libssl.so.3: version `OPENSSL_3.2.0' not found (required by libcurl.so.4)"
+    result = slow_installer.changed(FAILS="horovod", SAYS=says)(
+        "bash", hpcflow.render("mnist").path / "setup.sh", status=1
+    )
+    assert "two copies of a library clash" in result.stderr
 
 
 def test_a_build_that_fails_on_a_compute_node_says_so_and_is_made_again(slow_installer):

@@ -167,7 +167,8 @@ def test_only_the_directives_depend_on_the_number_of_nodes(cluster):
 
 
 def test_a_site_that_counts_gpus_over_the_whole_job_says_so_in_job_txt():
-    script = hpcflow.render("mnist", cluster="bridges2", nodes=2).path / "job.txt"
+    Path("site.toml").write_text('extends = "ascend"\ngpu_request = { gpus = "{total}" }')
+    script = hpcflow.render("mnist", cluster="site.toml", nodes=2).path / "job.txt"
     assert "change it whenever you change --nodes" in script.read_text()
 
 

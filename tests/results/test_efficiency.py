@@ -89,3 +89,15 @@ def test_a_study_recommends_the_largest_size_that_pays(cli):
 def test_a_study_that_cannot_be_made_writes_nothing(cli, tmp_path, nodes):
     assert cli("scale", "mnist", "--cluster", "owens", "--nodes", nodes).returncode == 2
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("device", "transport", "warned"),
+    [("GPU:0", "MPI", True), ("GPU", "gRPC", True), ("GPU:0", "NCCL", False), ("pretend GPU:0", "MPI", False)],
+)
+def test_gpus_that_talk_through_host_memory_are_warned_of(finished, cli, device, transport, warned):
+    run = finished(minutes=150)
+    for folder in run.path.glob("attempt_1/worker_*"):
+        (folder / "training.json").write_text(json.dumps({"device": device, "transport": transport}))
+    assert run.summary("run").iloc[0]["transport"] == transport
+    assert (f"through host memory, by {transport}" in cli("summary").stdout) == warned
