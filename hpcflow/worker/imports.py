@@ -17,11 +17,20 @@ def watch(pattern: str, after: Callable[[Any], None], before: Callable[[], None]
 class _Finder(importlib.abc.MetaPathFinder):
     def __init__(self, pattern: str, after: Callable[[Any], None], before: Callable[[], None]) -> None:
         self._names, self._after, self._before = re.compile(pattern), after, before
+        self._asking = False
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> Optional[importlib.machinery.ModuleSpec]:
-        spec = importlib.machinery.PathFinder.find_spec(name, path) if self._names.fullmatch(name) else None
-        if spec is None or not isinstance(spec.loader, _LOADERS):
+        if self._asking or not self._names.fullmatch(name):
             return None
+        # mpi4py has a finder of its own, which chooses among builds for several MPIs.
+        self._asking = True  # Another finder may ask all the rest in turn, too.
+        try:
+            finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        finally:
+            self._asking = False
+        if spec is None or not isinstance(spec.loader, _LOADERS):
+            return spec
         loader: Any = spec.loader
         create, execute = loader.create_module, loader.exec_module
 

@@ -9,6 +9,7 @@ from support import shared_library
 
 import hpcflow
 from hpcflow.worker.format import programs
+from hpcflow.worker.probe import libraries
 
 NEEDED = ["cudart.so.11.0", "cublas.so.11", "cufft.so.10", "curand.so.10", "cusolver.so.11", "cusparse.so.11"]
 V100 = ("Tesla V100-SXM2-16GB", "7.0")
@@ -163,3 +164,14 @@ def test_the_real_cpu_wheel_is_known_for_what_it_is(worker_environment):
     report = hpcflow.check_cuda(python=worker_environment / "bin" / "python")
     assert report.details["machine"]["missing_libraries"] == []
     assert "pip uninstall tensorflow-cpu" in said(report)["cuda"]
+
+
+@pytest.mark.parametrize(("release", "refused"), [("2.20.0", False), ("2.21.0", True)])
+def test_a_missing_nvml_matters_to_the_releases_that_load_it(toolkit, site_packages, nvidia_smi, release, refused):
+    nvidia_smi(gpus=[V100], driver="535.104.05")
+    (site_packages / "tensorflow-2.14.0.dist-info").rename(site_packages / f"tensorflow-{release}.dist-info")
+    if any(Path(folder, "libnvidia-ml.so.1").exists() for folder in libraries._DEFAULT_FOLDERS):
+        pytest.skip("needs a GPU to be absent, and its driver")
+    assert ("libnvidia-ml.so.1" in said(examine()).get("driver", "")) == refused
+    shared_library("lib/libnvidia-ml.so.1")
+    assert "driver" not in said(examine())

@@ -1,6 +1,7 @@
 """setup.sh builds the workers' environment, or says why it could not."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -158,3 +159,20 @@ def test_two_workers_train_from_empty_caches_with_this_gcc(release, tmp_path):
         assert "completed, 2 workers" in shell("hpcflow", "run", "mnist", "--workers-per-node", "2").stdout
     finally:
         subprocess.run(["rm", "-rf", tmp_path / "cache"], check=True)
+
+
+@pytest.mark.full
+def test_the_compilers_libstdcxx_wins_over_an_older_one_that_is_loaded_first(worker_environment, tmp_path):
+    """As under an older Anaconda, where grpc loads conda's before Horovod asks for its compiler's."""
+    if not shutil.which("micromamba"):
+        pytest.skip("needs micromamba")
+    shell = Shell(dict(os.environ))
+    shell("micromamba", "create", "-qy", "-p", tmp_path / "old", "-c", "conda-forge", "libstdcxx-ng=11.2.0")
+    shell(worker_environment / "bin/python", "-m", "venv", "--without-pip", "env")
+    (own,), (inherited,) = (root.glob("lib/*/site-packages") for root in (tmp_path / "env", worker_environment))
+    (own / "module.pth").write_text(f"{inherited}\n")
+    shell = shell.changed(LD_LIBRARY_PATH=tmp_path / "old/lib", PATH=f"{tmp_path}/env/bin:{os.environ['PATH']}")
+    importing = ["python", "-c", "import grpc, horovod.tensorflow"]
+    assert "GLIBCXX_3.4.30" in shell(*importing, status=1).stderr
+    shell("bash", "-c", f"environment={tmp_path}/env; source {ROOT}/jobscripts/horovod/check.sh; check_horovod")
+    shell(*importing)

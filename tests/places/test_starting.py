@@ -108,7 +108,7 @@ def another_clusters_login(accounted_owens, tmp_path):
     lines = [
         line for line in first.read_text().splitlines() if not line.startswith((*changes, "NodeName", "Partition"))
     ]
-    lines += [f"NodeName=none NodeAddr=127.0.0.1 Port={machine.free_ports(1)[0]} State=FUTURE"]
+    lines += [f"NodeName=none NodeAddr=127.0.0.1 Port={machine.free_ports(1)[0]} State=FUTURE", "PartitionName=none"]
     Path("slurm.conf").write_text("\n".join([*lines, *(f"{key}={value}" for key, value in changes.items()), ""]))
     shell = accounted_owens.changed(SLURM_CONF=tmp_path / "slurm.conf")
     with shell.start(machine.program("slurmctld"), "-D") as controller:

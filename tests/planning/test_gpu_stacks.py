@@ -110,5 +110,5 @@ def test_a_job_is_kept_off_nodes_that_cannot_run_its_stack(old, new, directive):
 
 
 def test_it_is_refused_where_slurm_cannot_tell_those_nodes_apart():
-    with pytest.raises(HpcflowError, match="could land on nodes where .*K20"):
+    with pytest.raises(HpcflowError, match=r"could land on nodes where .*K20"):
         plan_for(site(MIXED.format(old='gres_type = "a100"', new="")))

@@ -1,10 +1,16 @@
 """Each shipped GPU site's own setup.sh and job.txt, unedited, on separate hosts with the real GPU wheels."""
 
+import json
 import re
+import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
 from support import ROOT, assert_one_model, harsh_sandbox, record
+
+from hpcflow.compat import tables
+from hpcflow.sandbox import installs
 
 pytestmark = pytest.mark.full
 QUICKLY = ["--", "--epochs", "1"]
@@ -58,3 +64,44 @@ def test_a_horovod_script_gets_nccl_also_where_the_default_engine_is_another(sit
         by_hand(shell, ROOT / "examples/keras_horovod.py", "--", "--epochs", "1")
         assert_a_card_each(shell, per_node)
     assert record("run", 0, "training.json")["nccl_built"] is True
+
+
+def gpu_code(library):
+    """The GPUs that it has machine code for, and those that it has PTX for. `90a` runs on 90 alone, as it would anyway."""
+    cuobjdump = ROOT / ".cache/cuobjdump/bin/cuobjdump"
+    if not cuobjdump.exists():
+        pytest.skip("needs cuobjdump, which .ci/full installs")
+    listed = subprocess.run([cuobjdump, "--list-elf", "--list-ptx", library], capture_output=True, text=True).stdout
+    return [{int(number) for number in re.findall(rf"sm_(\d+)[a-z]?\.{kind}", listed)} for kind in ("cubin", "ptx")]
+
+
+@pytest.mark.parametrize(
+    ("site", "options", "card", "compiles_at_start"),
+    [
+        ("pitzer-rhel9", [], 70, False),
+        ("pitzer-rhel9", ["--engine", "tf"], 70, False),
+        ("bridges2", [], 70, False),
+        ("cardinal", [], 90, False),
+        ("cardinal", ["--engine", "horovod"], 90, True),
+    ],
+)
+def test_the_binaries_hold_code_that_the_card_can_run(site, options, card, compiles_at_start):
+    with harsh_sandbox(site) as shell:
+        said = shell("hpcflow", "render", "mnist", "--out", "run", *options).stderr
+        shell("bash", "run/setup.sh")
+        key = json.loads(Path("run/plan.json").read_text())["environment_key"]
+        (packages,) = Path(shell.variables["HPCFLOW_CACHE_DIR"], "environments", key).glob("lib/*/site-packages")
+    cudnn = [path for path in packages.glob("nvidia/cudnn/lib/*") if re.search("_(ops|cnn|adv|engines_pre)", path.name)]
+    assert len(cudnn) >= 4 and [path.name for path in cudnn if card not in gpu_code(path)[0]] == []
+    machine_code, ptx = gpu_code(packages / "tensorflow/libtensorflow_cc.so.2")
+    assert (card not in machine_code) == compiles_at_start == ("no machine code" in said)
+    assert card in machine_code or min(ptx) <= card
+
+
+@pytest.mark.parametrize(
+    ("wanted", "has_v100"), [(tables.CUDNN_PIN, True), (f"nvidia-cudnn-cu12=={tables.CUDNN_DROPS_OLD_GPUS}.*", False)]
+)
+def test_the_pin_on_cudnn_is_where_the_v100_was_dropped(wanted, has_v100):
+    with tempfile.TemporaryDirectory() as folder:
+        installs.uv("pip", "install", "--target", folder, "--no-deps", "--no-cache", wanted)
+        assert (70 in gpu_code(Path(folder, "nvidia/cudnn/lib/libcudnn_cnn.so.9"))[0]) == has_v100

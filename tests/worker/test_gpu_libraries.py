@@ -1,11 +1,12 @@
 """Where a job lets TensorFlow look for CUDA. tests/compat/test_real_loaders.py has the real wheels."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
 import pytest
-from support import shared_library
+from support import Shell, shared_library
 
 from hpcflow.worker.supervision import gpu_libraries
 
@@ -55,3 +56,19 @@ def test_other_wheels_only_fill_the_modules_gaps(variables):
 def test_the_users_own_xla_flags_stand(variables, monkeypatch, own, result):
     monkeypatch.setenv("XLA_FLAGS", own)
     assert variables().get("XLA_FLAGS") == result
+
+
+def test_the_check_before_a_script_opens_only_the_ranks_own_card(tmp_path):
+    """A card in exclusive mode admits one process. The script itself is shown all, and picks."""
+    Path("tensorflow/python").mkdir(parents=True)
+    Path("tensorflow/__init__.py").write_text(
+        "import os; __version__ = '2'; open('opened', 'w').write(os.environ['CUDA_VISIBLE_DEVICES'])"
+    )
+    Path("tensorflow/python/client.py").write_text(
+        "from types import SimpleNamespace as Of; device_lib = Of(list_local_devices=lambda: [Of(device_type='GPU')])"
+    )
+    own = {"LAUNCHER": "spawn", "RANK": 1, "WORKERS": 2, "NODE_GPUS": 2, "OUTPUT_DIR": tmp_path}
+    shell = Shell(dict(os.environ)).changed(CUDA_VISIBLE_DEVICES="4,6", **{f"HPCFLOW_{k}": v for k, v in own.items()})
+    settle = "import os; from hpcflow.worker import script; script._settle_device(True); "
+    settle += "print(os.environ['CUDA_VISIBLE_DEVICES'])"
+    assert shell(sys.executable, "-c", settle).stdout == "4,6\n" and Path("opened").read_text() == "6"

@@ -37,6 +37,11 @@ def test_threads_follow_the_grant_unless_the_user_says_otherwise(job):
     assert "TF_FORCE_GPU_ALLOW_GROWTH" not in variables
 
 
+def test_code_that_the_driver_compiles_for_a_newer_gpu_is_kept(job):
+    job(gpus=1)
+    assert tuning.tuned({})["CUDA_CACHE_MAXSIZE"] == "2147483648"
+
+
 @pytest.mark.parametrize(("routed", "chosen"), [("eth0 ib0", "ib"), ("nmn0 hsn0 hsn1", "hsn"), ("virbr0 eno1", "^lo")])
 def test_nccl_is_told_the_network_between_nodes(job, monkeypatch, tmp_path, routed, chosen):
     job(gpus=1)
