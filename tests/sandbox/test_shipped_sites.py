@@ -67,7 +67,7 @@ def test_a_horovod_script_gets_nccl_also_where_the_default_engine_is_another(sit
 
 
 def gpu_code(library):
-    """The GPUs that it has machine code for, and those that it has PTX for. `90a` runs on 90 alone, as it would anyway."""
+    """The GPUs that it has machine code for, and those that it has PTX for."""
     cuobjdump = ROOT / ".cache/cuobjdump/bin/cuobjdump"
     if not cuobjdump.exists():
         pytest.skip("needs cuobjdump, which .ci/full installs")
