@@ -92,7 +92,8 @@ def test_a_modules_own_horovod_and_mpi4py_are_kept(owens, worker_environment, tm
         'extends = "owens"\ndefaults.tensorflow = "2.15.1"\nmpi.modules = []\n'
         'stacks."2.15.1" = { build = "site", python = "3.11", python_module = "tensorflow/2.15.1", cuda = "12.2" }'
     )
-    shell = own_module(owens, "tensorflow/2.15.1", f'prepend_path("PATH", "{worker_environment}/bin")')
+    paths = {"PATH": worker_environment / "bin", "LD_LIBRARY_PATH": worker_environment / "lib"}
+    shell = own_module(owens, "tensorflow/2.15.1", "".join(f'prepend_path("{k}", "{v}")\n' for k, v in paths.items()))
     words = ["mnist", "--cluster", "site.toml", "--nodes", "2", "--out", "run", "--wait", "--", "--epochs", "1"]
     said = shell.changed(HPCFLOW_CACHE_DIR=tmp_path / "cache")("hpcflow", "run", *words).stderr
     assert "keeping the site's own Horovod and mpi4py" in said and "compiling" not in said
