@@ -118,7 +118,7 @@ class Allocation:
     def warn(self, plan: Plan) -> bool:
         """Has the job warned of its time limit. True if Slurm's own timer will do it, as the limit is brought near."""
         signal, ahead = plan.directives["signal"].split("@")
-        if self._asked["signal"] == plan.directives["signal"] and not self._shortened:
+        if self._asked["signal"] == plan.directives["signal"] and not self._shortened and int(ahead) >= 120:
             minutes = int(time.monotonic() - self._started_at + int(ahead)) // 60
             self._shortened = not self._ask(
                 ["scontrol", "update", f"JobId={self.job_id}", f"TimeLimit={minutes}"]

@@ -23,6 +23,7 @@ STATUSES = {
     r"hpcflow (lint|why slurm)": 1,
     r"hpcflow check-cuda (--tensorflow 2.13 --cuda 12.4|--image|--python)": 1,
     r"hpcflow check-cuda($| .*--probe)": 3,
+    r"hpcflow doctor": 3,
 }
 BEFORE = {"hpcflow resume --time": "! hpcflow run train.py --cluster pitzer-rhel9 --wait -- --batch-size 13"}
 ENDLESS = r"(run resnet50|tensorboard) .*--cluster"  # It is enough that the job starts.
@@ -130,7 +131,9 @@ class Reader:
 
     def _go_to_the_place_of(self, line):
         site = (re.findall(r"(?:--cluster|sites check) (\S+)", line) or [None])[0]
-        starts = re.match(r"(! )?hpcflow (run|sweep|scale|map|tensorboard|env create|check-cuda.*--probe)\b", line)
+        starts = re.match(
+            r"(! )?hpcflow (run|sweep|scale|map|doctor|tensorboard|env create|check-cuda.*--probe)\b", line
+        )
         if re.match(r"hpcflow sites (discover|check)|bash setup|sbatch", line):
             self.shell = self.cluster = self.fixture("sandboxes")("pitzer-rhel9")
         elif starts and site in SLURM_SITES:

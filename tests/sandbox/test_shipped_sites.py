@@ -1,16 +1,19 @@
 """Each shipped GPU site's own setup.sh and job.txt, unedited, on separate hosts with the real GPU wheels."""
 
 import json
+import os
 import re
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
-from support import ROOT, assert_one_model, harsh_sandbox, record
+from support import ROOT, Shell, assert_one_model, harsh_sandbox, record
 
+from hpcflow.bash.templates import piece
 from hpcflow.compat import tables
-from hpcflow.sandbox import installs
+from hpcflow.sandbox import installs, toolchains
+from hpcflow.sites.loader import load_site
 
 pytestmark = pytest.mark.full
 QUICKLY = ["--", "--epochs", "1"]
@@ -105,3 +108,17 @@ def test_the_pin_on_cudnn_is_where_the_v100_was_dropped(wanted, has_v100):
     with tempfile.TemporaryDirectory() as folder:
         installs.uv("pip", "install", "--target", folder, "--no-deps", "--no-cache", wanted)
         assert (70 in gpu_code(Path(folder, "nvidia/cudnn/lib/libcudnn_cnn.so.9"))[0]) == has_v100
+
+
+def test_a_real_nvcc_that_refuses_the_modules_gcc_is_given_the_systems(tmp_path):
+    """CUDA 12.2 stops at GCC 12, as 11.8 does at 11."""
+    site = load_site("ascend", {"modules": {"available": ["cuda/12.2.2", "gcc/13.3.0"]}})
+    behind = toolchains.behind_modules(site) or pytest.skip("needs micromamba")
+    function = piece("horovod/find_nccl.sh.j2", switch="NCCL", toolkits=[], gpu_code="70")
+    shell = Shell(dict(os.environ)).changed(
+        PATH=f"{behind['gcc/13.3.0'].bin}:{behind['cuda/12.2.2'].bin}:/usr/bin:/bin"
+    )
+    said = shell(
+        "bash", "-c", f'environment={tmp_path} log=log\n{function}\nfind_nvcc 12.2 && echo "$CUDAHOSTCXX"'
+    ).stdout
+    assert said == "/usr/bin/c++\n" and "gcc versions later than 12 are not supported" in Path("log").read_text()
