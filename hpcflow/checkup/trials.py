@@ -66,8 +66,9 @@ class Trial:
         if result.state == "completed":
             return None
         found = diagnose_run(self.folder, result, site)
+        cause = result.cause if result.cause and not result.cause.startswith("exit status") else found.message
         return Failure(
-            (result.cause or found.message).removeprefix("error: "),
+            cause.removeprefix("error: "),
             None,
             command,
             "\n".join(found.evidence),

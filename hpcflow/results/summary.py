@@ -145,7 +145,10 @@ def _by_run(folder: RunFolder, result: Outcome, accounts: efficiency.Accounts) -
         "note": result.cause,
     }
     rest["advice"] = "; ".join(efficiency.advice(folder.plan, what | rest)) or None
-    return [_row(what, _combined([logged.last for logged in histories]), rest)]
+    metrics = _combined([logged.last for logged in histories])
+    if "transport" in metrics:  # Programs have relied on a script's own figure of that name.
+        del rest["transport"]
+    return [_row(what, metrics, rest)]
 
 
 def _row(first: Row, metrics: Row, last: Row) -> Row:

@@ -38,7 +38,7 @@ def install(folder: Path, nodes: dict[str, NodeType]) -> bool:
     shutil.copy(Path(__file__).with_name("driver_hook.py"), hook_folder(folder) / "sitecustomize.py")
     prolog(folder).write_text(
         "#!/bin/sh\n"
-        f'[ -e "{folder}/cards/$SLURMD_NODENAME" ] || exit 0\n'
+        f'[ -e "{folder}/cards/$SLURMD_NODENAME" ] || {{ echo export HPCFLOW_PRETEND_GPUS=; exit; }}\n'
         'echo "export HPCFLOW_PRETEND_GPUS=$SLURMD_NODENAME"\n'
         f'echo "export PATH={driver}/bin:$PATH"\n'
         f'echo "export LD_LIBRARY_PATH={driver}/lib${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"\n'

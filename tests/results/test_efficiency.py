@@ -101,3 +101,10 @@ def test_gpus_that_talk_through_host_memory_are_warned_of(finished, cli, device,
         (folder / "training.json").write_text(json.dumps({"device": device, "transport": transport}))
     assert run.summary("run").iloc[0]["transport"] == transport
     assert (f"through host memory, by {transport}" in cli("summary").stdout) == warned
+
+
+def test_a_scripts_own_figure_called_transport_keeps_its_column(finished):
+    run = finished()
+    for folder in run.path.glob("attempt_1/worker_*"):
+        (folder / "metrics.jsonl").write_text(json.dumps({"transport": 0.25}))
+    assert run.summary("run").iloc[0]["transport"] == 0.25
