@@ -23,7 +23,7 @@ _PLACES = ("$SCRATCH", "$PSCRATCH", "$PROJECT", "$WORK")
 
 def load_modules(login: Login, candidate: Candidate) -> Failure | None:
     """Its `sign` is the module at fault."""
-    plan, site = candidate.plan, candidate.site
+    plan = candidate.plan
     script = joined(
         piece("strict.sh"), setup_script.before_modules(plan), piece("doctor/modules.sh.j2", modules=plan.modules)
     )
@@ -34,19 +34,16 @@ def load_modules(login: Login, candidate: Candidate) -> Failure | None:
         name = seen.get("failed")
         message = f"the module {name} does not load" if name else "there is no module command"
         return Failure(message, None, command, result.stderr, name or "init", len(re.findall("loaded=", result.stdout)))
-    wanted, height = candidate.stack, len(plan.modules) + 1
-    if wanted.python_module in plan.modules and Number(seen["python"] or "0.0").minor != Number(wanted.python).minor:
-        message = f"{wanted.python_module} gives Python {seen['python'] or 'not at all'}, and not {wanted.python}"
-        return Failure(message, None, f"{command}; python --version", sign=str(wanted.python_module), height=height)
-    if plan.recipe.mpi4py_from_source and not (seen["mpicc"] or plan.recipe.inherits_packages):
+    stack, python, height = candidate.stack, seen["python"], len(plan.modules) + 1
+    if seen["given"]:  # Nothing is built on them.
+        return None
+    if stack.python_module in plan.modules and Number(python or "0.0") != Number(stack.python).minor:
+        message = f"{stack.python_module} gives {f'Python {python}' if python else 'no python'}, and not {stack.python}"
         return Failure(
-            "the modules give no mpicc",
-            None,
-            f"{command}; which mpicc",
-            "",
-            [*site.mpi.modules, "mpi"][-2:][0],
-            height + 1,
+            message, None, f"{command}; python --version", f"Python {python}", str(stack.python_module), height
         )
+    if plan.recipe.mpi4py_from_source and not (seen["mpicc"] or plan.recipe.inherits_packages):
+        return Failure("the modules give no mpicc", None, f"{command}; which mpicc", sign="mpi", height=height + 1)
     return None
 
 
@@ -58,6 +55,8 @@ def module_alternatives(catalogue: Catalogue, candidate: Candidate, failure: Fai
     elif name == "plan":
         yield from other_stacks(candidate)
     elif name == stack.python_module:
+        if given := re.fullmatch(r"Python (\d\.\d+)", failure.said):
+            yield Change("python", f"{name} is {given[0]}", candidate.in_stack(python=given[1]))
         yield from other_pythons(catalogue, candidate)
         yield from other_stacks(candidate)
     elif name == "mpi" or family_of(name):
