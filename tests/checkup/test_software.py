@@ -46,7 +46,7 @@ def mended(candidate, catalogue):
     return search.mend(candidate).values
 
 
-def test_in_a_hierarchy_the_mpi_comes_with_its_compiler(self, cluster):
+def test_in_a_hierarchy_the_mpi_comes_with_its_compiler(cluster):
     found = mended(*cluster("gcc/12.3.0 gcc/13.2.0 gcc-13.2.0/openmpi/5.0.2 python/3.11"))
     assert found["mpi"] == {
         "modules": ["gcc/13.2.0", "openmpi/5.0.2"],
@@ -56,16 +56,16 @@ def test_in_a_hierarchy_the_mpi_comes_with_its_compiler(self, cluster):
     }
 
 
-def test_a_module_that_gives_another_python_than_is_listed(self, cluster):
+def test_a_module_that_gives_another_python_than_is_listed(cluster):
     found = mended(*cluster("gcc/12.3.0 mpich/4.3 python/3.11", 'stacks."2.15.1".python = "3.10"'))
     assert found == {"stacks": {"2.15.1": {"python": "3.11"}}}
 
 
-def test_without_any_mpi_the_other_engine_is_taken(self, cluster):
+def test_without_any_mpi_the_other_engine_is_taken(cluster):
     assert mended(*cluster("gcc/12.3.0 python/3.11")) == {"defaults": {"engine": "tf"}}
 
 
-def test_a_cuda_that_is_gone_is_replaced_only_by_one_that_the_rules_allow(self, cluster):
+def test_a_cuda_that_is_gone_is_replaced_only_by_one_that_the_rules_allow(cluster):
     wrong = 'stacks."2.15.1" = { cuda = "12.2", cudnn = "8.9", cuda_modules = ["cuda/12.2.2"] }'
     found = mended(*cluster("gcc/12.3.0 mpich/4.3 python/3.11 cuda/11.8.0 cuda/12.4.1 cuda/13.0.1", wrong))
     assert found == {"stacks": {"2.15.1": {"cuda_modules": ["cuda/12.4.1"], "cuda": "12.4.1"}}}
