@@ -67,8 +67,8 @@ def test_every_script_passes_shellcheck_and_lint(cluster):
     [
         ("perlmutter", {"nodes": 2}, "--qos=regular --constraint=gpu --gpus-per-node=4 --cpus-per-task=32"),
         ("perlmutter", {"gpus_per_node": 1}, "--qos=shared --gpus-per-node=1 --cpus-per-task=32"),
-        ("bridges2", {"nodes": 2}, "--partition=GPU --gpus=v100-32:16 --ntasks-per-node=8"),
-        ("bridges2", {"gpus_per_node": 2}, "--partition=GPU-shared --gpus=v100-32:2 --cpus-per-task=5"),
+        ("bridges2", {"nodes": 2}, "--partition=GPU --gpus-per-node=v100-32:8 --ntasks-per-node=8"),
+        ("bridges2", {"gpus_per_node": 2}, "--partition=GPU-shared --gpus-per-node=v100-32:2 --cpus-per-task=5"),
         ("narval", {"gpus_per_node": 1}, "--gres=gpu:1 --cpus-per-task=12 --mem=126976M"),
         ("cardinal", {"nodes": 2}, "--gpus-per-node=4 --cpus-per-task=24"),
     ],

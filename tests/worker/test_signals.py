@@ -108,7 +108,7 @@ def test_the_sandbox_signals_a_task_and_not_its_child(cgroups):
     # The task gives its child time to note a signal and then ends it, since the imitation loses sight of an orphan.
     traps = "trap 'touch task' USR2\ntrap 'sleep 1; kill -9 $!; touch ended; exit' TERM"
     Path("task.sh").write_text(f'{traps}\nbash -c "{child}" &\nwhile :; do wait; done\n')
-    unable = mock.patch.object(proctrack, "_make_cgroup", lambda _: False)
+    unable = mock.patch.object(proctrack, "_make_cgroup", return_value=False)
     with contextlib.nullcontext() if cgroups else unable:
         for shell in start_sandbox("owens", trains=False):
             job_id = shell("sbatch", "--parsable", "--wrap", "srun bash task.sh").stdout.strip()
