@@ -11,6 +11,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from hpcflow.sandbox import machine
+
 _GROUPS = Path("/sys/fs/cgroup")
 _FILTER = "signal_filter.so"
 
@@ -44,7 +46,8 @@ def prepare(folder: Path, confine_devices: bool = False) -> Tracking:
 
 def _needs_cgroups_turned_off() -> bool:
     """From 24.05, slurmd sets up cgroups even when nothing uses them, unless it is told not to."""
-    said = subprocess.run(["sinfo", "--version"], capture_output=True, errors="replace").stdout
+    # Slurm's other programs look for a cluster's configuration before they say their version.
+    said = subprocess.run([str(machine.program("slurmd")), "-V"], capture_output=True, errors="replace").stdout
     return max(map(int, re.findall(r"(\d+)\.\d+\.", said)), default=0) >= 24
 
 

@@ -118,6 +118,9 @@ def test_the_sandbox_signals_a_task_and_not_its_child(cgroups):
             shell("scancel", job_id)
             eventually(lambda: not shell("squeue", "--noheader").stdout)  # noqa: B023
             folder = Path(shell.variables["SLURM_CONF"]).parent
+            if not cgroups:  # Without root, a newer slurmd would not start otherwise.
+                release = int(shell("sinfo", "--version").stdout.split()[1][:2])
+                assert (folder / "cgroup.conf").exists() == (release >= 24)
     assert Path("ended").exists()
     assert not Path("child").exists()
     assert not list(Path("/sys/fs/cgroup").glob(f"freezer/**/{folder.name}"))
