@@ -130,12 +130,13 @@ class Trials:
             return time.monotonic() - since.setdefault(stage, time.monotonic()) > seconds
 
         def has_to_stop() -> bool:
+            stage = "timing" if trial.passed("allreduce") else "allreduce"
             if all("warned" in facts for facts in trial.facts):
                 if trial.by_timer is None:
                     trial.by_timer = self.allocation.warn(trial.folder.plan)
                 if lasts("warning", _WARNING_SECONDS if trial.by_timer else _start_seconds()):
                     trial.gave_up = "the warning of the time limit did not reach every rank"
-            elif trial.passed("convolution") and lasts("allreduce", 2 * _start_seconds()):
+            elif trial.passed("convolution") and lasts(stage, 2 * _start_seconds()):
                 trial.gave_up = f"the allreduce did not end in {2 * _start_seconds()} seconds"
             elif time.monotonic() - began > _LONGEST_SECONDS:
                 trial.gave_up = f"the trial did not end in {_LONGEST_SECONDS // 60} minutes"

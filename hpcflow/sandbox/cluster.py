@@ -25,7 +25,12 @@ _START_SECONDS = 60
 # Anything that could lead to a real controller, or to real modules.
 _FOREIGN = ("SLURM", "SBATCH_", "SRUN_", "SALLOC_", "SQUEUE_", "SCANCEL_", "SINFO_", "SCONTROL_", "SACCT_", "PMI")
 _FOREIGN_MODULES = ("MODULE", "LMOD_", "__LMOD_", "_ModuleTable", "LOADEDMODULES", "_LMFILES_", "BASH_FUNC_m")
-_OPEN_MPI = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,tcp", "PMIX_MCA_psec": "native"}
+_OPEN_MPI = {
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,tcp",
+    "OMPI_MCA_mpi_yield_when_idle": "1",  # It believes in the pretend cores, and would spin on the few real ones.
+    "PMIX_MCA_psec": "native",
+}
 _OPEN_MPI_ON_LOOPBACK = dict.fromkeys(
     ["OMPI_MCA_btl_tcp_if_include", "OMPI_MCA_oob_tcp_if_include", "PRTE_MCA_oob_tcp_if_include"], "lo"
 )

@@ -14,7 +14,7 @@ from hpcflow.worker.format import records
 from hpcflow.worker.format.conventions import cpu_allowed
 from hpcflow.worker.supervision import accelerator, interruption, placement
 
-_TIMED_BYTES, _TIMED_ROUNDS = 2**24, 5
+_TIMED_BYTES, _TIMED_ROUNDS, _ENOUGH_SECONDS = 2**24, 5, 10
 
 
 def _convolution(framework: Any) -> bool:
@@ -45,11 +45,14 @@ def _megabytes_per_second(engine: Any) -> float:
         return tf.reduce_mean(engine.average([tf.fill([_TIMED_BYTES // 4], value)])[0])
 
     compiled = engine.compile(average, (tf.float32, []))
+    enough_at = time.monotonic() + _ENOUGH_SECONDS
     float(compiled(np.float32(0)))
-    began = time.monotonic()
-    for number in range(_TIMED_ROUNDS):
-        float(compiled(np.float32(number)))
-    return round(_TIMED_ROUNDS * _TIMED_BYTES / 1e6 / (time.monotonic() - began), 1)
+    began, rounds, enough = time.monotonic(), 0, False
+    while rounds < _TIMED_ROUNDS and not enough:
+        # What is averaged says whether any rank has had enough, so that all stop after the same round.
+        enough = float(compiled(np.float32(time.monotonic() > enough_at))) > 0
+        rounds += 1
+    return round(rounds * _TIMED_BYTES / 1e6 / (time.monotonic() - began), 1)
 
 
 def _check(device: str, checks: Dict[str, Callable[[], bool]]) -> None:
