@@ -28,6 +28,8 @@ def try_gpus(trials: Trials, candidate: Candidate) -> Failure | None:
     trial = trials.run(candidate, "alone")
     if isinstance(trial, Failure):
         return trial
+    if not any(trial.of_ranks(records.STATUS)):
+        return trial.failure(candidate.site, "start")
     for rank, facts in enumerate(trial.facts if candidate.plan.gpus_per_node else []):
         if facts.get("device") == "CPU" and not facts.get("cpu_allowed"):
             return _without_gpu(trial, candidate, rank)
@@ -52,11 +54,13 @@ def _without_gpu(trial: Trial, candidate: Candidate, rank: int) -> Failure | Non
 def gpu_alternatives(trials: Trials, catalogue: Catalogue, candidate: Candidate, failure: Failure) -> Iterator[Change]:
     if failure.sign == "storage":
         yield from software.other_storage(trials.login, candidate)
+    if failure.sign == "start":
+        yield from _without_variables(candidate, ".", together=True)
     if failure.sign in ("request", "libraries"):
         yield from _without_variables(candidate, r"CUDA|XLA|^TF_|^LD_|NVIDIA")
-    if failure.sign == "request":
+    if failure.sign == "request" or (failure.sign == "start" and re.search("(?i)gres|gpu", failure.message)):
         yield from admission.gpu_requests(candidate)
-    if failure.sign == "libraries":
+    if failure.sign == "libraries" or (failure.sign == "start" and "module " in failure.message):
         stack = candidate.stack
         for name in stack.cuda_modules:
             yield from list(software.other_versions(catalogue, candidate, name))[:2]

@@ -67,14 +67,9 @@ class Trial:
             return None
         found = diagnose_run(self.folder, result, site)
         cause = result.cause if result.cause and not result.cause.startswith("exit status") else found.message
-        return Failure(
-            cause.removeprefix("error: "),
-            None,
-            command,
-            "\n".join(found.evidence),
-            sign,
-            height,
-        )
+        if not any(self.of_ranks(records.STATUS)):  # Then only the launcher's words say why.
+            cause = ": ".join([cause, *(line.strip() for line in found.evidence[-1:])])
+        return Failure(cause.removeprefix("error: "), None, command, "\n".join(found.evidence), sign, height)
 
 
 class Trials:

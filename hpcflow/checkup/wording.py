@@ -91,13 +91,14 @@ def allreduce(trial: Trial, why_no_nccl: str | None) -> tuple[State, str, str | 
 def note(login: Login, live: Inventory, rung: str, failure: Failure, tried: list[str]) -> str:
     who = login.script('echo "$(id -un) on $(hostname)"').stdout.strip()
     said = "\n".join(line[:300] for line in failure.said.strip().splitlines()[-12:])
-    if rung == "account":
-        said += "\n" + "\n".join(login.call(["sinfo", "--noheader", "--list-reasons"]).stdout.splitlines()[:6])
+    reasons = ["sinfo", "--noheader", "--list-reasons", "--format=    %N: %E"]
+    out_of_service = login.call(reasons).stdout.splitlines()[:6] if rung == "account" else []
     parts = [
         f"I am {who} (Slurm {live.settings.get('SLURM_VERSION')}), and want to train with TensorFlow on two nodes.",
         f"At {datetime.now().astimezone():%Y-%m-%d %H:%M %Z}, {failure.message}",
         *([f"The command:\n    {failure.command}"] if failure.command else []),
         *([f"It said:\n{textwrap.indent(said.strip(), '    ')}"] if said.strip() else []),
+        *(["Out of service are:", *out_of_service] if out_of_service else []),
         *([f"Tried in vain: {'; '.join(list(dict.fromkeys(tried))[:8])}."] if tried else []),
         _QUESTIONS.get(rung, _ABOUT_RANKS),
     ]

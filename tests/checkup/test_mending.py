@@ -134,6 +134,23 @@ def test_a_partition_that_is_down_is_for_the_help_desk(campus):
     assert "sbatch --test-only --partition=gpu --nodes=2" in report["note"] and "not available" in report["note"]
 
 
+@full
+def test_the_note_names_a_node_that_is_out_of_service(campus):
+    campus("scontrol", "update", "NodeName=gpu-02", "State=DRAIN", "Reason=bad DIMM")
+    try:
+        assert "Out of service are:\n    gpu-02: bad DIMM\n" in examine(campus, status=1)["note"]
+    finally:
+        campus("scontrol", "update", "NodeName=gpu-02", "State=RESUME")
+
+
+@full
+def test_a_variable_that_keeps_python_from_starting_is_dropped(campus):
+    report = examine(campus, 'variables = { LAB = "kept", PYTHONHOME = "/opt/gone" }')
+    assert report["changes"] == {"variables": {"PYTHONHOME": False}} and len(report["jobs"]) == 1
+    assert "no worker started: ModuleNotFoundError: No module named 'encodings'" in report["rungs"]["gpu"]["message"]
+    assert_trains_on_two_nodes(campus, report["site_file"])
+
+
 def test_the_note_holds_no_secret(campus, tmp_path):
     Path("modules/site").mkdir(parents=True)
     Path("modules/site/1.lua").write_text(
