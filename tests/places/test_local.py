@@ -12,7 +12,7 @@ import pytest
 from support import assert_one_model, eventually, finish, record, sample_arrays
 
 import hpcflow
-from hpcflow.sandbox import software
+from hpcflow.sandbox import installs
 
 LONG = ["--model", "softmax", "--epochs", "100000"]
 
@@ -113,7 +113,7 @@ def test_a_rank_may_go_on_after_another_has_finished(laptop):
 @pytest.mark.full
 @pytest.mark.parametrize(("tensorflow", "python"), [("1.9.0", "3.6"), ("2.0.0", "3.7")])
 def test_an_old_tensorflow_is_installed_and_trains_on_two_workers(laptop, tensorflow, python):
-    shell = laptop.changed(PATH=f"{Path(software._interpreter(python)).parent}:{laptop.variables['PATH']}")
+    shell = laptop.changed(PATH=f"{Path(installs.interpreter(python)).parent}:{laptop.variables['PATH']}")
     words = ["--tensorflow", tensorflow, "--workers-per-node", "2", "--out", "run", "--", "--epochs", "1"]
     shell("hpcflow", "run", "mnist", *words)
     versions = record("run", 1, "status.json")["versions"]

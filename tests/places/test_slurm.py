@@ -12,8 +12,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import assert_one_model, eventually, finish, record, start_sandbox
+from support import OLD_PITZER, assert_one_model, eventually, finish, record, start_sandbox
 
+SITES = {"owens": "owens", "pitzer": OLD_PITZER}  # What the sandbox of each fixture was made from.
 ROUTES = ["submitit", "sbatch"]
 SHORT = ["--", "--epochs", "1"]
 LONG = ["--", "--model", "softmax", "--epochs", "100000"]
@@ -36,7 +37,7 @@ def assert_trained_on_two_nodes(shell, run, per_node):
 @pytest.mark.parametrize(("cluster", "per_node"), [("owens", 1), pytest.param("pitzer", 2, marks=pytest.mark.full)])
 def test_submitit_trains_one_model_on_two_nodes(request, cluster, per_node):
     shell = request.getfixturevalue(cluster)
-    assert "through submitit" in shell(*run_words(cluster, "--wait", *SHORT)).stderr
+    assert "through submitit" in shell(*run_words(SITES[cluster], "--wait", *SHORT)).stderr
     assert len(list(Path("run/submitit").glob("*_result.pkl"))) == 2 * per_node
     assert_trained_on_two_nodes(shell, "run", per_node)
 
@@ -44,7 +45,7 @@ def test_submitit_trains_one_model_on_two_nodes(request, cluster, per_node):
 @pytest.mark.parametrize(("cluster", "per_node"), [("owens", 1), pytest.param("pitzer", 2, marks=pytest.mark.full)])
 def test_a_moved_folder_trains_with_sbatch_alone(request, tmp_path, cluster, per_node):
     shell = request.getfixturevalue(cluster)
-    shell("hpcflow", "render", "mnist", "--cluster", cluster, "--nodes", "2", "--out", "run", *SHORT)
+    shell("hpcflow", "render", "mnist", "--cluster", SITES[cluster], "--nodes", "2", "--out", "run", *SHORT)
     moved = shutil.move("run", tmp_path / "some where: else")
     (tmp_path / "home").mkdir()
     stranger = shell.changed(HOME=tmp_path / "home", PATH="/usr/bin:/bin", HPCFLOW_CACHE_DIR=None, XDG_CACHE_HOME=None)
@@ -71,7 +72,7 @@ def test_the_allow_cpu_flag_gives_that_leave(owens):
 @pytest.mark.parametrize(("cluster", "hosts"), [("owens", 2), pytest.param("pitzer", 1, marks=pytest.mark.full)])
 def test_the_probe_tries_a_convolution_and_an_allreduce_on_compute_nodes(request, cluster, hosts):
     result = request.getfixturevalue(cluster)(
-        "hpcflow", "check-cuda", "--cluster", cluster, "--probe", "--json", status=3
+        "hpcflow", "check-cuda", "--cluster", SITES[cluster], "--probe", "--json", status=3
     )
     report = json.loads(result.stdout)
     assert [(row["convolution"], row["allreduce"]) for row in report["workers"]] == [(True, True)] * 2
