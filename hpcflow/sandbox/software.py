@@ -46,8 +46,9 @@ def real_stacks(site: Site, with_driver: bool) -> tuple[dict[str, Software], Pat
             message = f"the module {name} will not load: {failure.finding.message}"
             _log.warning("%s", warning("sandbox", message, failure.finding.fix))
             modules[str(name)] = Software(broken=failure.finding.message)
-    for stack in site.stacks.values():  # Only the default stack's CUDA modules have their libraries.
-        for name in set(stack.cuda_modules) - set(site.stacks[site.defaults.tensorflow].cuda_modules):
+    if with_driver:  # Only the default stack's CUDA modules have their libraries.
+        named = {name for stack in site.stacks.values() for name in stack.cuda_modules}
+        for name in named - set(site.stacks[site.defaults.tensorflow].cuda_modules):
             modules.setdefault(name, Software()).variables["HPCFLOW_ALLOW_CPU"] = "1"
     return modules, mpi
 
@@ -62,7 +63,8 @@ def _python_module(site: Site, name: str, python: str, with_driver: bool) -> Sof
         return Software(_python(python, None), variables, origin=f"Python {python}, with PyPI's wheels as a wheelhouse")
     if with_driver and release == site.defaults.tensorflow:
         return toolchains.own_tensorflow(release, python, own[release].cuda)
-    return Software(_python(python, release), {"HPCFLOW_ALLOW_CPU": "1"}, origin=f"CPU TensorFlow {release}")
+    variables = {"HPCFLOW_ALLOW_CPU": "1"} if with_driver else {}  # Otherwise it is set for the whole sandbox.
+    return Software(_python(python, release), variables, origin=f"CPU TensorFlow {release}")
 
 
 def _python(python: str, tensorflow: str | None) -> Path:
