@@ -54,8 +54,8 @@ def _of_failure(folder: RunFolder, result: Outcome, case: Case) -> Diagnosis:
         # The rest of the job's log is rank 0's output, and what the supervisors copied from the workers'.
         evidence.standing = [hit for hit in evidence.standing if hit.role == "fatal" or hit.cause == "cancelled"]
         timed_out = any(hit.cause == "time-limit" for hit in evidence.standing)
-        evidence = Evidence(evidence.standing) + _stall(folder, result, case, timed_out) + _warned(attempt)
-        evidence += _full_disk(folder, result)
+        evidence = Evidence(evidence.standing) + _stall(folder, result, case, timed_out)
+        evidence += _warned(attempt, result) + _full_disk(folder, result)
     else:
         for task_log in sorted(folder.submitit.glob(f"{result.job_id}_0_log.out")):
             own = scan_if_there(task_log)
@@ -96,8 +96,10 @@ def _slurms_word(folder: RunFolder, result: Outcome) -> Evidence:
     return of_log.slurms_word(state or None)
 
 
-def _warned(attempt: Attempt) -> Evidence:
-    if (read_json(attempt.worker(0) / records.INTERRUPTED) or {}).get("signal") != "SIGUSR2":
+def _warned(attempt: Attempt, result: Outcome) -> Evidence:
+    """The first rank to hear the warning stops them all, so the others may have heard nothing."""
+    notes = (read_json(attempt.worker(worker.rank) / records.INTERRUPTED) or {} for worker in result.workers)
+    if not any(note.get("signal") == "SIGUSR2" for note in notes):
         return Evidence()
     return Evidence([Hit(Signature("fatal", "time-limit"), "the workers saved their work at Slurm's warning")])
 

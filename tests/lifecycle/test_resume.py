@@ -145,8 +145,18 @@ def test_a_run_outlives_a_real_time_limit(owens, undisturbed, via):
     eventually(Path("run/attempt_1/worker_1/warned").exists)
     slowed.resume()
     finish(process)
-    assert record("run", 0, "interrupted.json")["signal"] == "SIGUSR2"
+    # A rank may stop with the others before its own signal comes.
+    assert "SIGUSR2" in [record("run", rank, "interrupted.json")["signal"] for rank in (0, 1)]
     assert_as_if_undisturbed(owens, EPOCHS, undisturbed)
+
+
+def test_the_time_limit_is_named_though_rank_0_stopped_before_it_heard_the_warning(owens):
+    process = owens.start(*mnist(100000, "--max-requeues", "0", "--wait"))
+    training()
+    os.kill(record("run", 1, "status.json")["pid"], signal.SIGUSR2)
+    finish(process, status=1)
+    assert [record("run", rank, "interrupted.json")["signal"] for rank in (0, 1)] == [None, "SIGUSR2"]
+    assert owens.why("run")["cause"] == "time-limit"
 
 
 @pytest.mark.full
