@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -122,3 +123,27 @@ def test_a_real_nvcc_that_refuses_the_modules_gcc_is_given_the_systems(tmp_path)
         "bash", "-c", f'environment={tmp_path} log=log\n{function}\nfind_nvcc 12.2 && echo "$CUDAHOSTCXX"'
     ).stdout
     assert said == "/usr/bin/c++\n" and "gcc versions later than 12 are not supported" in Path("log").read_text()
+
+
+@pytest.mark.parametrize("has_nccl", [True, False])
+def test_oscs_stack_on_cuda_11_trains_though_its_nvcc_refuses_the_modules_gcc(has_nccl):
+    """RHEL 9's own GCC is 11. Whether OSC's CUDA module has an NCCL beside its cuDNN is not known."""
+    cuda, gcc = ROOT / ".cache/cuda11", shutil.which("g++-11")
+    if not (cuda.exists() and gcc):
+        pytest.skip("needs nvcc 11.8 and Debian's g++-11, which .ci/full installs")
+    Path("system").mkdir()
+    Path("system/g++").symlink_to(gcc)
+    Path("site.toml").write_text('extends = "pitzer-rhel9"\ndefaults.tensorflow = "2.14.1"')
+    with harsh_sandbox(Path("site.toml").resolve()) as shell:
+        (wheels,) = toolchains.gpu_tensorflow("2.14.1", "3.10").glob("lib/*/site-packages/nvidia")
+        shell = shell.changed(
+            PATH=f"{cuda}/bin:{Path.cwd()}/system:{shell.variables['PATH']}",
+            HPCFLOW_CACHE_DIR=Path(shell.variables["HPCFLOW_CACHE_DIR"], "" if has_nccl else "without-nccl"),
+            LD_LIBRARY_PATH=wheels / "cudnn/lib",
+            NCCL_HOME=wheels / "nccl" if has_nccl else None,
+        )
+        by_hand(shell, "mnist", *QUICKLY)
+        assert_one_model("run", 4)
+        assert_a_card_each(shell, 2)
+    assert record("run", 0, "status.json")["versions"]["tensorflow"] == "2.14.1"
+    assert record("run", 0, "training.json")["nccl_built"] is has_nccl
