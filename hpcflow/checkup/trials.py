@@ -1,7 +1,9 @@
 """A trial: a real run folder of the probe workload, built on the login node and run in the doctor's job."""
 
 import os
+import re
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -25,6 +27,12 @@ from hpcflow.worker.format import records
 Mode = Literal["alone", "together", "warned"]
 _LONGEST_SECONDS = 8 * 60  # The driver may have to compile TensorFlow for the card.
 _WARNING_SECONDS = 90  # Slurm looks at time limits every 30 seconds.
+_TEARING_DOWN = re.compile(r"tasks? [\d,-]+: (Exited|Terminated|Killed)|Terminating Step|Force Terminated|CANCELLED AT")
+
+
+def with_reason(cause: str, lines: Sequence[str]) -> str:
+    """Adds the last of a launcher's lines that tells more than that the step ended."""
+    return ": ".join([cause, *[line.strip() for line in lines if not _TEARING_DOWN.search(line)][-1:]])
 
 
 def _start_seconds() -> int:
@@ -68,7 +76,7 @@ class Trial:
         found = diagnose_run(self.folder, result, site)
         cause = result.cause if result.cause and not result.cause.startswith("exit status") else found.message
         if not any(self.of_ranks(records.STATUS)):  # Then only the launcher's words say why.
-            cause = ": ".join([cause, *(line.strip() for line in found.evidence[-1:])])
+            cause = with_reason(cause, found.evidence)
         return Failure(cause.removeprefix("error: "), None, command, "\n".join(found.evidence), sign, height)
 
 

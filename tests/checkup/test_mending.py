@@ -10,6 +10,8 @@ import pytest
 from support import eventually, finish, harsh_sandbox
 from support.doctor import CAMPUS, assert_trains_on_two_nodes, examine, states
 
+from hpcflow.checkup.trials import with_reason
+
 full = pytest.mark.full
 RENAMED = 'partitions = { gpu = false, gpu-old = { node_types = ["gpu"] } }\n'
 NO_SUCH_PYTHON = 'stacks."2.15.1" = { python = "3.10", python_module = "python/3.10" }\n'
@@ -147,8 +149,25 @@ def test_the_note_names_a_node_that_is_out_of_service(campus):
 def test_a_variable_that_keeps_python_from_starting_is_dropped(campus):
     report = examine(campus, 'variables = { LAB = "kept", PYTHONHOME = "/opt/gone" }')
     assert report["changes"] == {"variables": {"PYTHONHOME": False}} and len(report["jobs"]) == 1
-    assert "no worker started: ModuleNotFoundError: No module named 'encodings'" in report["rungs"]["gpu"]["message"]
+    # How much of Python's complaint is left varies, as srun drops output when it ends a step by force.
+    assert "at first: no worker started" in report["rungs"]["gpu"]["message"]
+    assert "srun:" not in report["rungs"]["gpu"]["message"]
     assert_trains_on_two_nodes(campus, report["site_file"])
+
+
+@pytest.mark.parametrize(
+    "reason",
+    [[], ["ModuleNotFoundError: No module named 'encodings'"], ["srun: error: Unable to create step for job 7"]],
+)
+def test_the_end_of_a_step_is_not_given_as_its_reason(reason):
+    ending = [
+        "srun: error: gpu-02: task 1: Exited with exit code 1",
+        "srun: launch/slurm: _step_signal: Terminating StepId=7.1",
+        "slurmstepd-gpu-01: error: *** STEP 7.1 ON gpu-01 CANCELLED AT 2026-12-30T00:24:43 ***",
+        "srun: error: gpu-01: tasks 2-3: Terminated",
+        "srun: Force Terminated StepId=7.1",
+    ]
+    assert with_reason("no worker started", reason + ending) == ": ".join(["no worker started", *reason])
 
 
 def test_the_note_holds_no_secret(campus, tmp_path):
