@@ -1,5 +1,7 @@
 """Following a job that a command has just submitted, and what went wrong in it."""
 
+from contextlib import AbstractContextManager
+
 from hpcflow.api.handles import Run, Sweep
 from hpcflow.findings import Finding, error, warning
 from hpcflow.lifecycle.outcome import outcomes
@@ -12,6 +14,10 @@ from hpcflow.runs.folder import RunFolder
 def followed(started: Run | Sweep, wait: bool) -> bool:
     """False if it was left to its queue."""
     return see_through(lookup.check_still_there(started.path), wait or None, progress=True)
+
+
+def staying_there(started: Run | Sweep) -> AbstractContextManager[None]:
+    return lookup.staying_there(started.path)
 
 
 def failure(started: Run | Sweep) -> Finding | None:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from hpcflow.api import handles, scale
+from hpcflow.api.waiting import staying_there
 from hpcflow.cli.frames import print_frame
 from hpcflow.cli.options import Arguments, Out, ScaleFlags, given
 from hpcflow.cli.waiting import explain, followed
@@ -48,8 +49,9 @@ def command(
             return 0
     elif wait:
         followed(study, wait)
-    _show(study, format)
-    return explain(study)
+    with staying_there(study):
+        _show(study, format)
+        return explain(study)
 
 
 def _numbers(name: str, typed: str | None) -> list[int]:

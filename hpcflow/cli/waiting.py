@@ -13,12 +13,13 @@ def see_through(started: Run | Sweep, wait: bool) -> int:
         return 0
     from hpcflow.cli.frames import print_summary  # Only those who wait pay for it.
 
-    if isinstance(started, Sweep):
-        print_summary([started], "run")
-        return explain(started)
-    print_summary([started], "worker")
-    none_done = _tell_of_items(started)
-    return explain(started) or int(none_done)
+    with waiting.staying_there(started):
+        if isinstance(started, Sweep):
+            print_summary([started], "run")
+            return explain(started)
+        print_summary([started], "worker")
+        none_done = _tell_of_items(started)
+        return explain(started) or int(none_done)
 
 
 def _tell_of_items(run: Run) -> bool:

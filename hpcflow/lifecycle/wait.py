@@ -3,7 +3,6 @@
 import importlib
 import logging
 
-from hpcflow.findings import InputError
 from hpcflow.lifecycle.cancel import attend
 from hpcflow.lifecycle.outcome import fetch
 from hpcflow.places.returns import Need
@@ -14,14 +13,11 @@ from hpcflow.runs.lookup import Found
 
 def see_through(found: Found, wait: bool | None, progress: bool = False, stops_with_us: bool = False) -> bool:
     """False if it was left to go on. Where `wait` is None, only a job that is attended is waited for."""
-    try:
+    with lookup.staying_there(found.path):
         attended = attend(found.runs(), always=stops_with_us)
-        if not (attended if wait is None else wait):
-            return False
-        _wait(found, attended, progress)
-    except (InputError, OSError):
-        lookup.check_still_there(found.path)
-        raise
+    if not (attended if wait is None else wait):
+        return False
+    _wait(found, attended, progress)
     return True
 
 
@@ -39,8 +35,9 @@ def _wait(found: Found, attended: bool, progress: bool) -> None:
 def until_finished(found: Found, timeout_seconds: float | None, progress: bool) -> None:
     from hpcflow.lifecycle import follow  # Only those who wait pay for its display.
 
-    if isinstance(found, RunFolder):
-        follow.follow(found, timeout_seconds, progress)
-    else:
-        follow.follow_all(found.runs(), timeout_seconds, progress)
-    fetch(found.runs(), Need.PRODUCTS)
+    with lookup.staying_there(found.path):
+        if isinstance(found, RunFolder):
+            follow.follow(found, timeout_seconds, progress)
+        else:
+            follow.follow_all(found.runs(), timeout_seconds, progress)
+        fetch(found.runs(), Need.PRODUCTS)

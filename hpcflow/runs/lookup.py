@@ -1,7 +1,8 @@
 """Turns what a user types for RUN into a run folder or a sweep."""
 
+import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hpcflow.findings import HpcflowError, InputError, shell_path
@@ -30,6 +31,17 @@ def check_still_there(path: Path) -> Found:
     message = f"{shell_path(path)} has been moved or deleted, so its job can no longer be followed"
     fix = "a job whose folder was deleted stops by itself; for one that was moved: hpcflow status NEW_PLACE"
     raise HpcflowError("run", message, fix)
+
+
+@contextlib.contextmanager
+def staying_there(path: Path) -> Iterator[None]:
+    """A folder that goes while it is being read looks like a job that has ended, or like bad input."""
+    try:
+        yield
+    except (InputError, OSError):
+        check_still_there(path)
+        raise
+    check_still_there(path)
 
 
 def find(run: str | os.PathLike[str] | None) -> Found:

@@ -14,6 +14,8 @@ from support import eventually, finish, job_of, record
 
 import hpcflow
 from hpcflow.api import waiting
+from hpcflow.cli import execute, frames
+from hpcflow.lifecycle import follow
 
 full = pytest.mark.full
 SLEEPER = "import time; print('up'); time.sleep(600)"
@@ -189,6 +191,34 @@ def test_a_folder_that_goes_between_a_commands_steps_is_said_to_be_gone(tmp_path
     with pytest.raises(hpcflow.HpcflowError, match="has been moved or deleted") as caught:
         step(hpcflow.Run(tmp_path / "run"))
     assert caught.value.exit_status == 1
+
+
+def move_run_just_before(monkeypatch, module, name):
+    real = getattr(module, name)
+
+    def after_moving(*args):
+        os.rename("run", "moved")
+        return real(*args)
+
+    monkeypatch.setattr(module, name, after_moving)
+
+
+def test_a_folder_that_goes_while_its_job_is_asked_after_is_not_taken_for_its_end(laptop, monkeypatch):
+    process = started(laptop, SLEEPER)
+    move_run_just_before(monkeypatch, follow, "job_state")
+    try:
+        with pytest.raises(hpcflow.HpcflowError, match="has been moved or deleted"):
+            hpcflow.Run("run").wait(30)
+    finally:
+        laptop("hpcflow", "cancel", "moved")
+        process.wait(30)
+
+
+def test_a_folder_that_goes_just_before_its_summary_is_said_to_be_gone(laptop, monkeypatch, capsys):
+    Path("train.py").touch()
+    move_run_just_before(monkeypatch, frames, "print_summary")
+    assert execute(["run", "train.py", "--out", "run"]) == 1
+    assert "has been moved or deleted" in capsys.readouterr().err
 
 
 def test_a_handle_with_no_folder_is_named_by_its_path(tmp_path):
