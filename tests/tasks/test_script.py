@@ -29,7 +29,10 @@ def test_an_example_that_knows_nothing_of_hpcflow_is_summarised(laptop, name, ep
 def test_logs_that_a_silent_script_keeps_elsewhere_are_read(laptop, callback):
     shutil.copy(EXAMPLES / "shapes.py", ".")
     text = (EXAMPLES / "keras_plain.py").read_text()
-    Path("train.py").write_text(text.replace("verbose=2", f"verbose=0, callbacks=[tf.keras.callbacks.{callback}]"))
+    # A log must stay open for longer than the supervisor's pause, and a fast machine trains this in less.
+    slow = "tf.keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: time.sleep(0.5))"
+    silent = f"verbose=0, callbacks=[tf.keras.callbacks.{callback}, {slow}]"
+    Path("train.py").write_text("import time\n" + text.replace("verbose=2", silent))
     by_epoch = hpcflow.run("train.py").summary("epoch")
     assert by_epoch["epoch"].tolist() == [1, 2, 3]
     assert by_epoch[["loss", "val_accuracy"]].notna().all(axis=None)
