@@ -5,9 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hpcflow.api.check_cuda import check_cuda as check_cuda
+    from hpcflow.api.clean import clean as clean
     from hpcflow.api.container import container as container
     from hpcflow.api.doctor import doctor as doctor
+    from hpcflow.api.dry_run import DryRun as DryRun
     from hpcflow.api.environments import create_environment as create_environment
+    from hpcflow.api.fetch import fetch as fetch
     from hpcflow.api.handles import Run as Run
     from hpcflow.api.handles import Sweep as Sweep
     from hpcflow.api.handles import open_run as open_run
@@ -17,8 +20,10 @@ if TYPE_CHECKING:
     from hpcflow.api.map import map as map
     from hpcflow.api.render import render as render
     from hpcflow.api.report import report as report
+    from hpcflow.api.rerun import rerun as rerun
     from hpcflow.api.run import run as run
     from hpcflow.api.scale import scale as scale
+    from hpcflow.api.shell import shell as shell
     from hpcflow.api.sites import check_site as check_site
     from hpcflow.api.sites import discover_site as discover_site
     from hpcflow.api.sweep import sweep as sweep
@@ -32,9 +37,12 @@ if TYPE_CHECKING:
 # Each is loaded on first use: a command should pay only for its own, and a job's tasks need none.
 _HOMES = {
     "api.check_cuda": "check_cuda",
+    "api.clean": "clean",
     "api.container": "container",
     "api.doctor": "doctor",
+    "api.dry_run": "DryRun",
     "api.environments": "create_environment",
+    "api.fetch": "fetch",
     "api.handles": "Run Sweep open_run",
     "api.lint": "lint",
     "api.list_runs": "list_runs",
@@ -42,8 +50,10 @@ _HOMES = {
     "api.map": "map",
     "api.render": "render",
     "api.report": "report",
+    "api.rerun": "rerun",
     "api.run": "run",
     "api.scale": "scale",
+    "api.shell": "shell",
     "api.sites": "check_site discover_site",
     "api.sweep": "sweep",
     "api.why": "why",

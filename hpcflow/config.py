@@ -10,7 +10,7 @@ from hpcflow.sites.loader import site_file, user_config_folder
 from hpcflow.text_files import read_toml, validate
 
 # Workers read HPCFLOW_ALLOW_CPU themselves. Stored in a run folder, it would follow a rehearsal to the real cluster.
-_FROM_VARIABLES = [name for name in Options.model_fields if name not in ("allow_cpu", "force", "env")]
+_FROM_VARIABLES = [name for name in Options.model_fields if name not in ("allow_cpu", "force", "env", "gpu_type")]
 
 
 def with_defaults(given: dict[str, Any]) -> Options:
@@ -46,7 +46,7 @@ def _from_file(path: Path) -> dict[str, Any]:
     by_cluster = values.pop("ssh") if isinstance(values.get("ssh"), dict) else {}
     hosts = {name.lower(): _checked({"ssh": host}, str(path))["ssh"] for name, host in by_cluster.items()}
     values = _checked(values, str(path))
-    for name in {"requirements", "venv"} & set(values):
+    for name in {"requirements", "venv", "project"} & set(values):
         values[name] = path.parent / os.path.expanduser(values[name])
     if values.get("cluster", "").lower().endswith(".toml"):
         values["cluster"] = site_file(values["cluster"], beside=path)

@@ -17,6 +17,7 @@ SCHEDULERS = {
 ENGINES = {
     "horovod": "hpcflow.engines.horovod:Horovod",
     "tf": "hpcflow.engines.tf:Strategy",
+    "none": "hpcflow.engines.none:NoEngine",
 }
 
 if TYPE_CHECKING:

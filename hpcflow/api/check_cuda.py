@@ -99,7 +99,7 @@ def _probe(options: dict[str, str]) -> CudaReport:
     defaults = with_defaults(options)
     site = load_site(defaults.cluster)
     sizes = probe_options(site, places.scheduler_named(site.scheduler), defaults.partition)
-    started = RunFolder(run("probe", wait=False, force=True, **options, **sizes).path)
+    started = RunFolder(run("probe", dry_run=False, wait=False, force=True, **(options | sizes)).path)
     see_through(
         started, wait=True, progress=logging.getLogger("hpcflow").isEnabledFor(logging.INFO), stops_with_us=True
     )

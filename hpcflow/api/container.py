@@ -16,12 +16,14 @@ from hpcflow.compat.recipes import UNKNOWN
 from hpcflow.findings import InputError
 from hpcflow.lifecycle.create import write_plan
 from hpcflow.lifecycle.prepare import prepare, request_for, resized, tell
+from hpcflow.options import Options
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.setup_script import environment_script
 from hpcflow.runs import writer
 from hpcflow.runs.folder import RunFolder
 from hpcflow.sites.loader import load_site
 from hpcflow.sites.schema import Site
+from hpcflow.text_files import validate
 
 _CACHE = "/opt/hpcflow"
 
@@ -35,7 +37,8 @@ def container(workload: PathLike, args: Sequence[object] = (), *, out: PathLike,
     takes_data = built_in is not None and "--data" in built_in.options()
     if takes_data and not has_data and "--synthetic" not in words:
         words += ["--data", "/data"]
-    gpus = options.pop("gpus_per_node", options.get("workers_per_node") or 1)
+    typed = options.pop("gpus_per_node", options.get("workers_per_node") or 1)
+    gpus = validate(Options, {"gpus_per_node": typed}, "options").gpus_per_node
     sizes = {"gpu": gpus, "cpu": 0} if gpus else {"cpu": 0}
     request, _ = request_for(workload, words, options | {"cluster": "local"})
     each = {
@@ -53,7 +56,7 @@ def container(workload: PathLike, args: Sequence[object] = (), *, out: PathLike,
         raise InputError("container", f"a container sees only /data, so it cannot take --{other[0]}", "leave it out")
     with writer.new_folder(Path(out).expanduser().absolute()) as path:
         source = path / "application" / "src"
-        writer.copy_shared(RunFolder(source / "shared"), first.code)
+        writer.copy_shared(RunFolder(source / "shared"), first.code, first.local_packages)
         for device, prepared in each.items():
             (source / device).mkdir()
             write_plan(RunFolder(source / device), prepared.plans[0])

@@ -2,53 +2,82 @@
 
 import os
 import shlex
-import shutil
-import subprocess
+import tempfile
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
+from hpcflow import shipped
 from hpcflow.api import PathLike
-from hpcflow.findings import InputError, choose_from
-from hpcflow.lifecycle.prepare import Prepared, prepare, request_for, tell
+from hpcflow.findings import InputError, choose_from, shell_path
+from hpcflow.lifecycle import cache
+from hpcflow.lifecycle.prepare import Prepared, prepare, prepare_environment, request_for, tell
 from hpcflow.places.transports.here import build_environment
-from hpcflow.planning.setup_script import activation, cache_location
-from hpcflow.runs import lookup
+from hpcflow.planning.setup_script import activation
+from hpcflow.runs import lookup, writer
+from hpcflow.runs.made import files_in
 
 
 def create_environment(**options: Any) -> Path:
     """Build and check the environment that a run with these options would use, unless it is there. Returns it."""
-    prepared = _prepared(options)
-    tell(found for found in prepared.findings if found.part != "account")
-    return build_environment(prepared.plans[0], {})
+    prepared = (
+        prepare_environment(options, starts_here=False) if options.get("engine") == "none" else _prepared(options)
+    )
+    tell(found for found in prepared.findings if found.part not in ("account", "limits"))
+    with tempfile.TemporaryDirectory() as folder:
+        writer.copy_packages(Path(folder), prepared.local_packages)
+        return build_environment(prepared.plans[0], {}, Path(folder))
 
 
-def environments(options: dict[str, Any]) -> dict[str, Path]:
+def cached(options: dict[str, Any]) -> list[cache.Cached]:
     """Those in the cache that a run with these options would use."""
-    plan = _prepared(options).plans[0]
-    script = "\n".join([*cache_location(plan), 'echo "$HPCFLOW_CACHE_DIR"'])
-    cache = Path(os.fsdecode(subprocess.check_output(["bash", "-c", script]).rstrip(b"\n")))
-    return {path.name: path for path in sorted(cache.glob("environments/*")) if path.is_dir()}
+    return cache.listed(
+        cache.folder_for(prepare_environment(options | {"requirements": ""}, starts_here=False).plans[0])
+    )
+
+
+def environment_rows(options: dict[str, Any]) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": one.path.name,
+            "state": "ready" if one.is_ready else "unfinished",
+            "bytes": size_of(one.path),
+            "packages": one.contents(),
+            "runs": list(dict.fromkeys(shell_path(_top(run.path)) for run in one.runs())),
+            "folder": str(one.path),
+        }
+        for one in cached(options)
+    ]
+
+
+def _top(path: Path) -> Path:
+    return path.parent if lookup.at(path.parent) else path
+
+
+def size_of(folder: Path) -> int:
+    """On the disk. A file that is linked twice counts once."""
+    sizes = {}
+    for path in files_in(folder):
+        try:
+            facts = os.lstat(path)
+        except OSError:  # A job has just removed it.
+            continue
+        sizes[facts.st_ino] = facts.st_blocks * 512
+    return sum(sizes.values())
 
 
 def remove_environment(name: str, options: dict[str, Any]) -> Path:
-    known = environments(options)
+    known = {one.path.name: one for one in cached(options)}
     if name not in known:
         raise InputError("environment", f"there is no environment {name!r}", choose_from(name, known))
-    try:
-        with FileLock(f"{known[name]}.lock", timeout=0):
-            (known[name] / "ready").unlink(missing_ok=True)  # First, so that half of it is never taken for whole.
-            shutil.rmtree(known[name])
-    except Timeout:
-        raise InputError("environment", f"{name} is being built", "wait for that to end") from None
-    return known[name]
+    cache.remove(known[name])
+    return known[name].path
 
 
 def activation_of(run: PathLike | None) -> str:
     """Lines that give bash a run's modules, variables and Python."""
     folder = lookup.find(run).runs()[0]
-    return f"runtime={shlex.quote(str(folder.runtime))}\n{activation(folder.plan)}"
+    startup = shlex.quote(str(shipped.PACKAGE / "worker/project/startup"))  # A run of the first release has none.
+    return f"runtime={shlex.quote(str(folder.runtime))}\n{activation(folder.plan, startup)}"
 
 
 def _prepared(options: dict[str, Any]) -> Prepared:

@@ -28,7 +28,9 @@ def run_rows() -> list[dict[str, Any]]:
             except (InputError, OSError):
                 readable.remove(found)
     blank = dict.fromkeys(_RUN_COLUMNS)
-    return rows + [blank | {"run": found.path.name, "state": "unreadable"} for found in nearby if found not in readable]
+    return rows + [
+        blank | {"run": lookup.name_of(found), "state": "unreadable"} for found in nearby if found not in readable
+    ]
 
 
 def _rows(nearby: list[lookup.Found]) -> list[dict[str, Any]]:
@@ -39,7 +41,7 @@ def _rows(nearby: list[lookup.Found]) -> list[dict[str, Any]]:
         own, plan = [next(results) for _ in folders], folders[0].plan
         job_id, states = own[0].job_id and own[0].job_id.partition("_")[0], states_of(found, own)
         values = (
-            found.path.name,
+            lookup.name_of(found),
             plan.workload,
             plan.site,
             job_id,

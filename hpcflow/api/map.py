@@ -16,8 +16,11 @@ from hpcflow.lifecycle.prepare import Prepared, prepare, request_for, resized
 from hpcflow.lifecycle.resume import go_on_with
 from hpcflow.lifecycle.wait import see_through
 from hpcflow.places.returns import Need
+from hpcflow.planning.plan import Plan
 from hpcflow.planning.resources import pool_options
-from hpcflow.runs import lookup, snapshot
+from hpcflow.projects import entry
+from hpcflow.projects.snapshot import Snapshot
+from hpcflow.runs import lookup
 from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.mirror import Mirror
 from hpcflow.tasks.paths import anchored
@@ -41,7 +44,7 @@ def map(
         args = ["--model", _model(model), *args]
     request, site = request_for(function, args, options, inputs=anchored(os.fspath(inputs)))
     request = resized(request, pool_options(site, workers, options))
-    if tasks.names_a_script(request.workload):
+    if tasks.start_of(request.workload)[0]:
         request = request.model_copy(update={"function": _function_in(request.workload, name)})
     prepared = prepare([request], site, starts_here=True)
     if earlier := _earlier(prepared, out):
@@ -64,7 +67,7 @@ def _model(model: PathLike) -> str:
 def _function_in(script: str, name: str | None) -> str:
     try:
         path = Path(script).expanduser()
-        if path.stat().st_size > snapshot.LIMIT_BYTES:
+        if path.stat().st_size > entry.LIMIT_BYTES:
             raise ValueError("it is larger than the limit of 50 MiB")
         tree = ast.parse(path.read_bytes())
     except (OSError, SyntaxError, ValueError) as failure:
@@ -87,6 +90,11 @@ def _earlier(prepared: Prepared, out: PathLike | None) -> RunFolder | None:
             alike = all(getattr(found.plan, key) == getattr(plan, key) for key in same)
         except InputError:  # Somebody else's damaged folder.
             continue
-        if alike and (prepared.code is None or prepared.code.is_in(found.code)):
+        if alike and (prepared.code is None or _has_the_code(prepared.code, found, plan)):
             return found
     return None
+
+
+def _has_the_code(code: Snapshot, earlier: RunFolder, plan: Plan) -> bool:
+    """The list of inputs may have grown."""
+    return code.has_the_code_of(earlier.code, but=Path(plan.mounts.get("inputs") or str(plan.inputs)).expanduser())

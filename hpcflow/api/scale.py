@@ -10,9 +10,11 @@ from hpcflow.api import PathLike
 from hpcflow.api.handles import Sweep
 from hpcflow.findings import InputError
 from hpcflow.lifecycle import submit
+from hpcflow.lifecycle.after import waiting_for
 from hpcflow.lifecycle.create import Group
 from hpcflow.lifecycle.prepare import prepare, request_for, resized
 from hpcflow.lifecycle.wait import see_through
+from hpcflow.runs import lookup
 from hpcflow.runs.sweep import StudyFolder, SweepFolder
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ def scale(
     nodes: Sequence[int] = (),
     workers_per_node: Sequence[int] | int = (),
     out: PathLike | None = None,
+    after: PathLike | None = None,
     wait: bool | None = None,
     **options: Any,
 ) -> Sweep:
@@ -43,13 +46,14 @@ def scale(
         raise InputError(
             "scale", f"a scaling study takes 2 to {_MOST_SIZES} sizes, not {len(sizes) * bool(lists)}", fix
         )
+    earlier = None if after is None else waiting_for(lookup.find(after))
     request, site = request_for(workload, args, options)
     requests = [
         resized(request, size).model_copy(update={"settings": {name: str(value) for name, value in size.items()}})
         for size in sizes
     ]
     prepared = prepare(requests, site, starts_here=True)
-    found = submit.start(prepared, None if out is None else Path(out), Group(StudyFolder, parallel=1))
+    found = submit.start(prepared, None if out is None else Path(out), Group(StudyFolder, parallel=1), earlier)
     see_through(found, wait)
     return Sweep(found.path)
 

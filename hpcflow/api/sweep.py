@@ -10,11 +10,13 @@ from hpcflow.api import PathLike
 from hpcflow.api.handles import Sweep
 from hpcflow.findings import InputError
 from hpcflow.lifecycle import submit
+from hpcflow.lifecycle.after import waiting_for
 from hpcflow.lifecycle.create import Group
 from hpcflow.lifecycle.prepare import prepare, request_for
 from hpcflow.lifecycle.wait import see_through
 from hpcflow.planning import points as sweeps
 from hpcflow.planning.points import parse_grid as parse_grid
+from hpcflow.runs import lookup
 from hpcflow.runs.sweep import SweepFolder
 
 if TYPE_CHECKING:
@@ -30,6 +32,7 @@ def sweep(
     settings: "PathLike | pandas.DataFrame | Sequence[Mapping[str, object]] | None" = None,
     parallel: int | None = None,
     out: PathLike | None = None,
+    after: PathLike | None = None,
     wait: bool | None = None,
     **options: Any,
 ) -> Sweep:
@@ -37,11 +40,12 @@ def sweep(
     if parallel is not None and not 1 <= parallel <= sweeps.MOST_POINTS:
         raise InputError("sweep", f"--parallel is {parallel}", f"give a number from 1 to {sweeps.MOST_POINTS}")
     points = sweeps.points(_rows(settings), grid or {})
+    earlier = None if after is None else waiting_for(lookup.find(after))
     request, site = request_for(workload, args, options)
-    changes = [{"settings": one, "arguments": (*request.arguments, *sweeps.as_arguments(one))} for one in points]
-    prepared = prepare([request.model_copy(update=change) for change in changes], site, starts_here=True)
+    requests = [request.model_copy(update={"settings": one}) for one in points]
+    prepared = prepare(requests, site, starts_here=True, sweeps=True)
     group = Group(SweepFolder, parallel or places.scheduler_named(site.scheduler).usual_parallel)
-    found = submit.start(prepared, None if out is None else Path(out), group)
+    found = submit.start(prepared, None if out is None else Path(out), group, earlier)
     see_through(found, wait)
     return Sweep(found.path)
 

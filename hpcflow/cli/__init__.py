@@ -14,6 +14,8 @@ from cyclopts import App, CycloptsError, Parameter
 from hpcflow import interrupts
 from hpcflow.findings import HpcflowError, error
 
+_SWITCHES = ("--force", "--allow-cpu", "--resumable", "--wait", "--dry-run")
+
 app = App(
     name="hpcflow",
     help="Train TensorFlow models on Slurm clusters, with jobs that work the first time.",
@@ -36,6 +38,10 @@ for _name, _summary in {
     "logs": "Show or follow a worker's output.",
     "cancel": "Stop a run or a sweep.",
     "resume": "Go on with a failed or cancelled run, or a sweep's failed points.",
+    "rerun": "Start a run anew, with the same code, packages and settings.",
+    "shell": "Open a shell on a compute node, in a job's environment.",
+    "fetch": "Bring a run's models and files from a cluster or cloud.",
+    "clean": "Show what takes room, and remove what nothing needs.",
     "env": "Build, list, enter and remove the workers' environments.",
     "summary": "Tabulate what every worker did.",
     "why": "Name the cause of a failure, from a run or any job's log.",
@@ -82,12 +88,16 @@ def execute(words: Sequence[str]) -> int:
 
 def _regrouped(words: list[str]) -> list[str]:
     """A built-in workload's own options need no `--` before them."""
+    if words[:1] == ["shell"]:
+        return _with_its_run(words)
     end = words.index("--") if "--" in words else len(words)
-    if end < 3 or words[0] not in ("run", "render", "sweep", "scale", "container"):
+    if end < 2 or words[0] not in ("run", "render", "sweep", "scale", "container"):
         return words
-    from hpcflow.api.arguments import workload_options
+    from hpcflow.api.arguments import as_one_workload, workload_options
 
-    theirs = workload_options(word for before, word in itertools.pairwise(words[:end]) if not before.startswith("-"))
+    if (joined := as_one_workload(words[1:end])) is not None:
+        return [words[0], *joined, *words[end:]]
+    theirs = workload_options(word for before, word in itertools.pairwise(words[:end]) if not _takes_a_value(before))
     theirs.pop("--allow-cpu", None)  # Ours too.
     ours, moved, rest = [], [], iter(words[:end])
     for word in rest:
@@ -96,6 +106,19 @@ def _regrouped(words: list[str]) -> list[str]:
         else:
             ours.append(word)
     return [*ours, "--", *moved, *words[end + 1 :]] if moved else words
+
+
+def _takes_a_value(word: str) -> bool:
+    return word.startswith("-") and "=" not in word and word not in _SWITCHES
+
+
+def _with_its_run(words: list[str]) -> list[str]:
+    """Where `shell` is given no run, the first word of its command must not be taken for one."""
+    if "--" not in words:
+        return words
+    pairs = itertools.pairwise(words[: words.index("--")])
+    has_run = any(not (word.startswith("-") or _takes_a_value(before)) for before, word in pairs)
+    return words if has_run else [words[0], "", *words[1:]]
 
 
 def main() -> None:

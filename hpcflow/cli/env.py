@@ -2,7 +2,7 @@ from cyclopts import App
 
 from hpcflow.api import environments
 from hpcflow.cli.options import EnvironmentFlags, PlaceFlags, RunName, given
-from hpcflow.cli.tables import print_listing
+from hpcflow.cli.tables import print_listing, size_in_words
 
 command = App(name="env", help="Build, list, enter and remove the workers' environments.")
 
@@ -18,7 +18,7 @@ def create(*, flags: EnvironmentFlags = None) -> None:
 
 @command.command(name="list")
 def list_environments(*, flags: PlaceFlags = None, json: bool = False) -> None:
-    """The environments that have been built.
+    """The environments that have been built, with their sizes, their main packages and the runs that used them.
 
     For example: `hpcflow env list`
 
@@ -27,11 +27,14 @@ def list_environments(*, flags: PlaceFlags = None, json: bool = False) -> None:
     json
         Print JSON.
     """
-    found = environments.environments(given(flags))
-    rows = [
-        {"name": name, "state": "ready" if (path / "ready").exists() else "unfinished", "folder": str(path)}
-        for name, path in found.items()
-    ]
+    rows = environments.environment_rows(given(flags))
+    if not json:
+        rows = [
+            {"name": row["name"], "state": row["state"], "size": size_in_words(row["bytes"])}
+            | {key: row[key][:3] + [f"{len(row[key]) - 3} more"] * (len(row[key]) > 3) for key in ("packages", "runs")}
+            | {"folder": row["folder"]}
+            for row in rows
+        ]
     print_listing(rows, json, "No environment has been built.")
 
 

@@ -1,18 +1,13 @@
 import sys
 
 from hpcflow.api import render
-from hpcflow.cli.options import Arguments, Flags, Out, given
+from hpcflow.cli.options import Arguments, Flags, Out, Workload, given
 
 
-def command(workload: str, /, *args: Arguments, flags: Flags = None, out: Out = None) -> None:
+def command(workload: Workload, /, *args: Arguments, flags: Flags = None, out: Out = None) -> None:
     """Write a run folder. Needs no Slurm, and builds nothing.
 
     For example: `hpcflow render mnist --cluster owens --nodes 2 --out myrun`
-
-    Parameters
-    ----------
-    workload
-        mnist, resnet50, finetune, or a script.
     """
     rendered = render.render(workload, args, out=out, **given(flags))
     print(rendered.path)

@@ -7,7 +7,7 @@ from cyclopts import Parameter
 from hpcflow.api import handles, scale
 from hpcflow.api.waiting import staying_there
 from hpcflow.cli.frames import print_frame
-from hpcflow.cli.options import Arguments, Out, ScaleFlags, given
+from hpcflow.cli.options import After, Arguments, Out, ScaleFlags, given
 from hpcflow.cli.waiting import explain, followed
 from hpcflow.findings import InputError, shell_path
 
@@ -20,6 +20,7 @@ def command(
     workers_per_node: str | None = None,
     flags: ScaleFlags = None,
     out: Out = None,
+    after: After = None,
     wait: bool = False,
     format: Literal["table", "csv", "json"] = "table",
 ) -> int:
@@ -30,7 +31,7 @@ def command(
     Parameters
     ----------
     workload
-        A built-in workload or a script; or the folder of an earlier study, to tabulate it.
+        Whatever `run` takes; or the folder of an earlier study, to tabulate it.
     nodes
         The numbers of nodes, with commas.
     workers_per_node
@@ -43,7 +44,7 @@ def command(
     study = None if nodes or workers_per_node else scale.earlier_study(workload)
     if study is None:
         sizes = {"nodes": _numbers("nodes", nodes), "workers_per_node": _numbers("workers-per-node", workers_per_node)}
-        study = scale.scale(workload, args, out=out, wait=False, **sizes, **given(flags))
+        study = scale.scale(workload, args, out=out, after=after, wait=False, **sizes, **given(flags))
         if not followed(study, wait):
             print(f"Tabulate it with: hpcflow scale {shell_path(study.path)}", file=sys.stderr)
             return 0

@@ -1,12 +1,12 @@
 from pathlib import Path
 
 from hpcflow.api import sweep
-from hpcflow.cli.options import Arguments, Flags, Out, given
+from hpcflow.cli.options import After, Arguments, Flags, Out, Workload, given
 from hpcflow.cli.waiting import see_through
 
 
 def command(
-    workload: str,
+    workload: Workload,
     /,
     *args: Arguments,
     grid: tuple[str, ...] = (),
@@ -14,6 +14,7 @@ def command(
     parallel: int | None = None,
     flags: Flags = None,
     out: Out = None,
+    after: After = None,
     wait: bool = False,
 ) -> int:
     """Run a workload once for each setting, as one job array.
@@ -22,10 +23,9 @@ def command(
 
     Parameters
     ----------
-    workload
-        mnist, resnet50, finetune, or a script.
     grid
-        NAME=VALUE,VALUE. Each point gets --NAME VALUE. May be repeated, for every combination.
+        NAME=VALUE,VALUE. Each point gets --NAME VALUE, or for Hydra NAME=VALUE. An argument {NAME} or X={NAME}
+        takes the value instead. May be repeated, for every combination.
     settings
         A CSV file with a column for each option and a row for each point.
     parallel
@@ -35,6 +35,8 @@ def command(
     """
     axes, options = sweep.parse_grid(grid), given(flags)
     return see_through(
-        sweep.sweep(workload, args, grid=axes, settings=settings, parallel=parallel, out=out, wait=False, **options),
+        sweep.sweep(
+            workload, args, grid=axes, settings=settings, parallel=parallel, out=out, after=after, wait=False, **options
+        ),
         wait,
     )

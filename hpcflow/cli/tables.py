@@ -28,3 +28,8 @@ def print_listing(rows: list[dict[str, Any]], as_json: bool, nothing: str) -> No
         print_table(list(rows[0]), cells)
     else:
         print(nothing)
+
+
+def size_in_words(size: float) -> str:
+    unit = next((power for power in (3, 2, 1) if size >= 1000**power), 0)
+    return f"{size / 1000**unit:,.{1 if unit == 3 else 0}f} {['B', 'kB', 'MB', 'GB'][unit]}"

@@ -1,7 +1,9 @@
 """Turns a cause into a fix for this site and this run."""
 
 import difflib
+import os
 import re
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -15,6 +17,7 @@ from hpcflow.options import memory_mib
 from hpcflow.runs.folder import RunFolder
 from hpcflow.sites.schema import Site
 from hpcflow.slurm.times import format_time
+from hpcflow.worker.format import manifest
 from hpcflow.worker.format.conventions import ALL_BUT_DEAD_ENDS
 
 # Names that differ between `import` and `pip install`.
@@ -146,11 +149,32 @@ def _import(case: Case) -> str | None:
     if not package or re.search(r"named '?\w+\.", case.said):
         return None
     distribution = _DISTRIBUTIONS.get(package, package)
+    if case.run and (own := _of_the_project(package, case.run)):
+        return own
+    if case.run and package in ("horovod", "mpi4py") and case.run.plan.environment.installs:
+        return "run again with --engine horovod"
     if case.run:
-        return f"put {distribution} in a requirements.txt, and run again with --requirements requirements.txt"
+        return (
+            f"if {package} is a public package, put {distribution} in a requirements.txt, and run again with "
+            "--requirements requirements.txt. If it is your own code, give --project a folder that holds it"
+        )
     return (
         f"load the module or activate the environment that has it; or, in the job's Python: pip install {distribution}"
     )
+
+
+def _of_the_project(package: str, run: RunFolder) -> str | None:
+    """A package of the same name on PyPI would be a stranger's."""
+    record, ending = manifest.read(run.path), rf"(.*/)?{re.escape(package)}(/.*|\.py)"
+    copied = record.get("files") or [str(path.relative_to(run.code)) for path in run.code.rglob("*.py")]
+    for name in sorted(copied, key=len):
+        if name.endswith(".py") and (match := re.fullmatch(ending, name)):
+            folder = os.path.normpath(os.path.join(record.get("root", "."), match[1] or "."))
+            return f"{package} is your project's own: run again with --env PYTHONPATH={shlex.quote(folder)}"
+    for why, names in record.get("left_out", {}).items():
+        if name := next((one for one in names if re.fullmatch(ending, one)), None):
+            return f"{name} was not copied ({why}): run again with --include {shlex.quote(name)}"
+    return None
 
 
 def _exception(case: Case) -> str | None:

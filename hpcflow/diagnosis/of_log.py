@@ -111,5 +111,9 @@ def rank_in(facts: dict[str, str], name: str) -> int | None:
 
 
 def unknown(what: str, worker: int | None, tail: list[str], place: str | None) -> Diagnosis:
-    fix = "start from these lines, the last that are not known to be harmless" if tail else None
+    fix = (
+        "look for the cause in the lines shown, which are the end of the log without its routine messages"
+        if tail
+        else None
+    )
     return Diagnosis("unknown", f"{what}, for a reason that hpcflow cannot name", worker, tuple(tail[-12:]), fix, place)

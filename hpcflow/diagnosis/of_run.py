@@ -37,6 +37,8 @@ def diagnose_run(folder: RunFolder, result: Outcome, site: Site | None = None) -
         healthy = "every worker completed" if result.finished else "it is running, and nothing has gone wrong so far"
         if any(worker.status.get("disk_full") for worker in result.workers):
             healthy = f"it is {result.state}, but its disk has been full, so check that its output is whole"
+        if attempt.notes:
+            healthy += f". However, {'; '.join(attempt.notes)}"
         return of_log.conclude(stall, case) or found or Diagnosis("none", healthy)
     diagnosis = _of_failure(folder, result, case)
     if result.state == "pending":

@@ -9,7 +9,7 @@ from hpcflow.engines.engine import Engine
 from hpcflow.findings import InputError
 from hpcflow.tasks.task import Task
 
-USUAL = "horovod"
+USUAL, NONE = "horovod", "none"
 
 
 def named(name: str) -> Engine:
@@ -29,18 +29,21 @@ def choose(
     installed: dict[str, str] | None,
     only: str | None,
     sites: str | None,
+    may_need_one: bool,
 ) -> tuple[str, str]:
     """The name, and the reason for it. Unless it is `known`, the TensorFlow is assumed.
 
-    `only` is the image's one, and `sites` the site's default.
+    `only` is the image's one, and `sites` the site's default. Code that shows no sign of any `may_need_one` even so.
     """
     if only == "tf" and "horovod" in (asked, task.uses):
         raise InputError("horovod", "the site's image has no Horovod", "name one that has, with --image")
-    if only:
+    if only and asked != NONE:
         return only, "the site's image has no other"
     if asked:
         return asked, "asked for"
-    if task.uses and task.averages:
+    if task.users_code and task.averages and task.uses in (None, "torch") and not may_need_one:
+        return NONE, "PyTorch joins the ranks itself" if task.uses else "the code is not distributed"
+    if task.uses not in (None, "torch") and task.averages:
         return ("tf", "the script uses tf.distribute") if task.uses == "tf" else ("horovod", "the script uses MPI")
     if sites and (tensorflow >= tf.FIRST_RELEASE if sites == "tf" else not horovod.obstacle(tensorflow)):
         return sites, "the site's default"

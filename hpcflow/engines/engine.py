@@ -12,6 +12,7 @@ from hpcflow.tasks.task import Task
 class Engine(Protocol):
     in_worker: str  # NAME, of worker/engines/with_NAME.py
     uses_mpi: bool  # Then the site's MPI is loaded, and starts the ranks.
+    averages: bool = True  # It can make one model of a built-in workload's several ranks.
     module: str = "tensorflow"  # If this imports, the environment is sound.
 
     def refuse(self, task: Task, tensorflow: Number | None, reason: str, installs: bool) -> None:

@@ -68,7 +68,10 @@ class Horovod(Engine):
         return Steps([piece("horovod/sites_own.sh"), *functions], [], [*commands, checking])
 
     def imports(self, task: Task) -> list[str]:
-        return [name for name, needed in {"horovod": task.averages, "mpi4py": task.joins}.items() if needed]
+        trains = task.averages and (task.uses == "horovod" or not task.users_code)
+        return [
+            name for name, needed in {"horovod": trains, "mpi4py": task.joins or task.uses == "mpi"}.items() if needed
+        ]
 
 
 def _function(name: str, lines: list[str]) -> str:
@@ -86,7 +89,8 @@ def _checks(recipe: Recipe) -> list[str]:
     lines += [
         'command -v "${CXX:-c++}" > /dev/null || '
         'fail "Horovod has to be compiled, and there is no C++ compiler (${CXX:-c++})" \\',
-        '    "install g++ (apt install g++, or dnf install gcc-c++), or on a cluster load a gcc module"',
+        '    "install g++ (apt install g++, or dnf install gcc-c++), or on a cluster load a gcc module. '
+        'Code that uses neither Horovod nor MPI can take --engine none"',
     ]
     if recipe.mpi4py_from_source:
         lines.append(

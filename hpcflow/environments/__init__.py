@@ -4,6 +4,7 @@ from hpcflow.compat import numbers, on_site
 from hpcflow.compat.numbers import Number
 from hpcflow.environments.built import Built
 from hpcflow.environments.conda import Conda
+from hpcflow.environments.conda_file import CondaFile, FromCondaFile
 from hpcflow.environments.containers import Container, container_for
 from hpcflow.environments.environment import Environment
 from hpcflow.environments.image import Image
@@ -13,10 +14,14 @@ from hpcflow.options import Options
 from hpcflow.sites.schema import Site
 
 
-def of_fields(venv: str | None, conda: str | None, container: Container | None) -> Environment:
+def of_fields(
+    venv: str | None, conda: str | None, container: Container | None, file: CondaFile | None = None
+) -> Environment:
     """As a Plan stores it."""
     if container:
         return Image(container)
+    if file:
+        return FromCondaFile(file)
     return Venv(venv) if venv else Conda(conda) if conda else Built()
 
 
@@ -29,10 +34,15 @@ def named(options: Options, site: Site, gpus: bool) -> Environment | None:
     return of_fields(options.venv, options.conda, None) if given else None
 
 
-def choose(options: Options, site: Site, gpus: bool) -> Environment:
+def choose(options: Options, site: Site, gpus: bool, file: CondaFile | None = None) -> Environment:
     """The user's, or else the site's image, if its stacks are images, or else one that hpcflow builds."""
     if own := named(options, site, gpus):
+        if file:
+            message = f"{options.requirements} describes a whole environment, and another is named too"
+            raise InputError("environment", message, "leave out --venv, --conda and --image, or --requirements")
         return own
+    if file:
+        return FromCondaFile(file)
     images = {name: stack.image for name, stack in site.stacks.items() if stack.image}
     if not images:
         return Built()

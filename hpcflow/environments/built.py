@@ -43,7 +43,7 @@ class Built(Environment):
             installer,
             piece("setup/room.sh.j2", gigabytes=recipe.gigabytes),
             *engine.functions,
-            piece("setup/built.sh.j2", python=recipe.python, checks=checks, steps=steps),
+            piece("setup/built.sh.j2", python=recipe.python, tensorflow=recipe.tensorflow, checks=checks, steps=steps),
         ]
 
 

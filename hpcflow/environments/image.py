@@ -15,6 +15,7 @@ from hpcflow.environments.containers import Container
 from hpcflow.environments.environment import Contents, Environment, Observed, import_checks
 from hpcflow.findings import Finding, InputError
 from hpcflow.sites.schema import NodeType, Stack
+from hpcflow.worker.format import folders
 
 _NO_APPTAINER = (
     '    fail "there is neither apptainer nor singularity here" "name the module that has it, with --module"'
@@ -57,7 +58,8 @@ class Image(Environment):
 
     def key(self, recipe: Recipe, modules: tuple[str, ...], site: str, variables: list[str]) -> str:
         # Docker is given the variables by name.
-        return f"image-{hashlib.sha256(repr((self._container, sorted(variables))).encode()).hexdigest()[:10]}"
+        what = repr((self._container, sorted(variables), folders.BINDS))
+        return f"image-{hashlib.sha256(what.encode()).hexdigest()[:10]}"
 
     def variables(self, arguments: Sequence[str]) -> dict[str, str]:
         paths = [word for word in arguments if re.match("[/~][^:]*$", word)]

@@ -56,7 +56,7 @@ def create(prepared: Prepared, out: Path | None, layout: Layout = ONE_RUN) -> Fo
     plan, target = prepared.plans[0], (out or DEFAULT_PARENT).expanduser().absolute()
     check_path(plan, target)
     with writer.new_folder(target, None if out else plan.job_name) as path:
-        writer.copy_shared(RunFolder(path), prepared.code)
+        writer.copy_shared(RunFolder(path), prepared.code, prepared.local_packages)
         found = layout.write(path, prepared)
     tell(prepared.findings)
     return found

@@ -3,12 +3,14 @@
 import contextlib
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from hpcflow import places
 from hpcflow.config import with_defaults
 from hpcflow.findings import InputError
 from hpcflow.lifecycle import workdir
+from hpcflow.lifecycle.after import After
 from hpcflow.lifecycle.cancel import attend
 from hpcflow.lifecycle.create import ONE_RUN, Layout, check_path, create
 from hpcflow.lifecycle.outcome import outcome, outcomes
@@ -19,12 +21,16 @@ from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.lock import exclusively
 from hpcflow.runs.lookup import Found
 from hpcflow.runs.mirror import Mirror, mirror_of
+from hpcflow.worker.format import folders as names
+from hpcflow.worker.format import records
 
 _log = logging.getLogger("hpcflow")
 
 
-def start(prepared: Prepared, out: Path | None, layout: Layout = ONE_RUN, after: str | None = None) -> Found:
+def start(prepared: Prepared, out: Path | None, layout: Layout = ONE_RUN, after: After | None = None) -> Found:
     """In a new folder, unless the very same command has left one whose submission may or may not have got through."""
+    if after:
+        after.check_same_queue(prepared.plans[0], prepared.request.ssh)
     if found := _cut_off(prepared, out):
         tell(prepared.findings)
     found = found or create(prepared, out, layout)
@@ -32,11 +38,11 @@ def start(prepared: Prepared, out: Path | None, layout: Layout = ONE_RUN, after:
     via = layout.via or prepared.request.via or "submitit"
     with turn_at(found):
         if runs := _unsubmitted(found.members()):
-            submit(Submission(found, runs, via, after, data_checked=True))
+            submit(Submission(found, runs, via, data_checked=True), after)
     return found
 
 
-def start_as_it_is(folder: RunFolder, ssh: str | None, after: str | None) -> bool:
+def start_as_it_is(folder: RunFolder, ssh: str | None, after: After | None) -> bool:
     """False if it has nothing left to do."""
     with turn_at(folder):
         repeated = bool(Mirror(folder.path)["unreported"])
@@ -49,7 +55,7 @@ def start_as_it_is(folder: RunFolder, ssh: str | None, after: str | None) -> boo
         if ssh or not folder.latest()[0]:
             route(folder, ssh)
         if not repeated or _unsubmitted([folder]):
-            submit(Submission(folder, [folder], after=after))
+            submit(Submission(folder, [folder]), after)
     return True
 
 
@@ -63,8 +69,14 @@ def turn_at(found: Found) -> Iterator[None]:
         mirror.update(unreported=False)
 
 
-def submit(submission: Submission) -> None:
-    scheduler = places.scheduler_of(submission.runs[0])
+def submit(submission: Submission, after: After | None = None) -> None:
+    first = submission.runs[0]
+    scheduler, mirror = places.scheduler_of(first), mirror_of(first)
+    if after:
+        after.check_same_queue(first.plan, mirror["host"] if mirror else None)
+        submission = replace(submission, after=after.jobs)
+        for run in submission.runs:  # What they write is no edit of the user's.
+            records.write_json(run.path / names.AFTER, {"runs": [str(one.path) for one in after.found.members()]})
     workdir.on_submitting(submission.runs)
     attend(submission.runs)
     for part in scheduler.split(submission):
@@ -82,16 +94,6 @@ def route(found: Found, ssh: str | None) -> None:
     plan = found.runs()[0].plan
     if places.scheduler_named(plan.scheduler).has_login_node:
         _send_through(found, with_defaults({"cluster": plan.site, "ssh": ssh}).ssh)
-
-
-def dependency_on(found: Found) -> str | None:
-    """For `after`. None if it has completed already."""
-    other = found.as_run("name one run", "--after")
-    result = outcome(other)
-    if result.finished and result.state != "completed":
-        message = f"--after {other.shell_path}: that run is {result.state.replace('_', ' ')}, so this would never start"
-        raise InputError("usage", message, f"start it first: hpcflow resume {other.shell_path}")
-    return None if result.finished else places.scheduler_of(other).dependency(other, str(result.job_id))
 
 
 def check_idle(folders: Sequence[RunFolder]) -> None:

@@ -2,8 +2,9 @@
 
 import enum
 import re
+from collections.abc import Container
 
-from hpcflow.worker.format import items, records
+from hpcflow.worker.format import folders, items, records
 
 
 class Need(enum.IntEnum):
@@ -13,6 +14,7 @@ class Need(enum.IntEnum):
     CAUSE = 2  # of a failure or a stall
     RESULTS = 3
     PRODUCTS = 4  # They are large, so only a cloud sends them, and only once the job has ended.
+    ALL = 5  # only for `fetch`
 
 
 JOB_LOG = "*.out"
@@ -26,12 +28,29 @@ RETURNS = {
     Need.CAUSE: [JOB_LOG, _WORKER + records.STDERR],
     Need.RESULTS: [
         _WORKER + records.STDOUT,
-        *(f"{_ATTEMPT}**{ending}" for ending in (".json", ".jsonl", ".out", ".csv", ".tsv", ".log", "tfevents*")),
+        *(
+            f"{_ATTEMPT}**{ending}"
+            for ending in (".json", ".jsonl", ".out", ".csv", ".tsv", ".log", ".ipynb", "tfevents*")
+        ),
         "model/config.json",
+        items.INPUTS,
+        items.FRAME,
     ],
     Need.PRODUCTS: [f"{_ATTEMPT}**", "model/**", f"{items.LABELLED}/**"],
+    Need.ALL: ["**"],
 }
-KEPT = "checkpoints/"  # It must outlast the job, but stays where it is.
+# What went there, or is hpcflow's own record here. Nothing that comes back may replace these.
+SENT = (
+    r"(runtime[^/]*|submitit|requirements|mounted)/|(job[^/]*\.txt|(setup|bookkeeping|start)\.sh|changes\.diff"
+    r"|(plan|sweep|snapshot|workdir|after|submission|submitted|remote|links|todo)\.json)$"
+)
+
+
+def is_product(name: str, submitted: Container[str]) -> bool:
+    """Whether the job wrote it. `submitted` are the project's files. A script may write beside itself, in code/."""
+    own = re.sub(r"^point_\d+/", "", name)
+    is_code = own.startswith("code/") and (own[5:] in submitted or bool(folders.SOURCE.match(own)))
+    return not (is_code or re.match(SENT, own) or re.search(r"(^|/)(\.|__pycache__/)", name))
 
 
 def pattern(need: Need, *more: str) -> str:

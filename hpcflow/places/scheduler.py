@@ -8,10 +8,11 @@ from hpcflow.findings import Finding, InputError
 from hpcflow.places.state import Jobs, JobState
 from hpcflow.places.submission import Submission
 from hpcflow.places.transport import Transport
-from hpcflow.places.transports.here import Here
+from hpcflow.places.transports.here import Here, in_the_foreground
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.planner import Planner
 from hpcflow.runs.folder import RunFolder
+from hpcflow.sites.schema import Site
 from hpcflow.slurm.accounting import Allocation
 
 
@@ -40,6 +41,10 @@ class Scheduler(Planner, Protocol):
         """Whether a job that is submitted now would see this machine's files."""
         return not self.transport.is_copy
 
+    def completed(self, site: Site) -> Site:
+        """With what its file leaves open, and this machine can tell."""
+        return site
+
     def remarks(self, plan: Plan) -> Iterable[Finding]:
         """On this machine, which planning does not look at."""
         return ()
@@ -64,6 +69,27 @@ class Scheduler(Planner, Protocol):
     def strays(self, folders: Sequence[RunFolder]) -> Jobs:
         """Jobs that would start in these folders, and that hpcflow did not submit."""
         return []
+
+    def likely_start(self, script: str, ssh: str | None) -> tuple[str | None, str]:
+        """If that job.txt were submitted now: the time, where it is known, and the answer in words."""
+        return None, "unknown" if self.transport.is_copy else "at once"
+
+    def own_folders(self) -> list[Path]:
+        """Those that this user's unfinished jobs were submitted from."""
+        return []
+
+    # A shell
+
+    def check_interactive(self, plan: Plan, through_ssh: bool) -> None:
+        if self.transport.is_copy:
+            raise InputError(
+                "shell", f"hpcflow cannot open a shell at {plan.site_title}", "use a cluster, or this machine"
+            )
+
+    def interact(self, folder: RunFolder, on_a_terminal: bool) -> int:
+        """Builds its environment, runs its job.txt with our input and output, and returns the exit status."""
+        self.transport.push(Submission(folder, [folder]))
+        return in_the_foreground(["bash", str(folder.job_script)])
 
     # After it
 

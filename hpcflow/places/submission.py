@@ -14,7 +14,7 @@ class Submission:
     home: Found  # Its job.txt is the one that is started.
     runs: list[RunFolder]  # those that it is to start
     via: str = "sbatch"
-    after: str | None = None  # a job that must succeed first
+    after: str | None = None  # the jobs that must succeed first
     data_checked: bool = False  # a moment ago, so that setup.sh need not read it again
 
     @property

@@ -2,7 +2,7 @@
 
 from hpcflow.findings import InputError
 from hpcflow.options import Options
-from hpcflow.planning.landing import is_routed
+from hpcflow.planning import landing
 from hpcflow.planning.request import Request
 from hpcflow.planning.resources import Limits, Offer, Shape, fit
 from hpcflow.sites.schema import NodeType, Site
@@ -14,25 +14,41 @@ _RESERVED = {
     **{name: f"use --{name}" for name in ("nodes", "time", "account", "partition", "job-name", "mem", "gpus-per-node")},
     **dict.fromkeys(["ntasks", "ntasks-per-node"], "use --workers-per-node"),
     **dict.fromkeys(["gpus", "gpus-per-task"], "use --gpus-per-node"),
+    "cpus-per-task": "use --cpus-per-task",
     "array": "use hpcflow sweep",
     "no-requeue": "use --max-requeues 0",
-    **dict.fromkeys(["output", "error", "chdir", "signal", "wrap", "wait", "cpus-per-task"], "edit job.txt instead"),
+    **dict.fromkeys(["output", "error", "chdir", "signal", "wrap", "wait"], "edit job.txt instead"),
 }
 
 
-def cores_per_worker(shape: Shape, offer: Offer) -> int:
-    """In Slurm's CPUs. A GPU comes with its share of the node's cores; workers without GPUs split them all."""
-    cores = offer.cores or 1
-    if shape.gpus_per_node:
-        cores = min(cores, (offer.node.cores or 1) * shape.gpus_per_node // offer.node.gpus)
-    return max(1, cores // shape.workers_per_node) * offer.node.threads_per_core
+_SMALL_SHARE = 4  # cores for each worker
 
 
-def _memory(site: Site, shape: Shape, offer: Offer) -> str | None:
+def is_small(request: Request, shape: Shape) -> bool:
+    """A scaling study over nodes must give every size the same."""
+    whole = "nodes" in (request.settings or {}) or any(one.startswith("exclusive") for one in request.sbatch)
+    return request.task.is_small and shape.nodes == 1 and not (shape.gpus_per_node or whole)
+
+
+def cpus_per_worker(request: Request, shape: Shape, offer: Offer) -> int:
+    most = _SMALL_SHARE * offer.node.threads_per_core if is_small(request, shape) else offer.cpus
+    return request.cpus_per_task or min(most, offer.share(shape))
+
+
+def _memory(request: Request, site: Site, shape: Shape, offer: Offer) -> str | None:
     """The cores' share of the node's, where a job that names none would get too little."""
+    if other := next((one for one in request.sbatch if one.startswith("mem-per-")), None):
+        if request.mem:
+            raise InputError("sbatch", f"Slurm does not take --sbatch {other} together with --mem", "leave out one")
+        return None
+    if request.mem:
+        return f"{request.mem}M" if request.mem.isdecimal() else request.mem
     if not (site.asks_for_memory and offer.node.memory_mib):
         return None
-    return f"{offer.node.memory_mib * shape.workers_per_node * cores_per_worker(shape, offer) // offer.node.cpus}M"
+    cpus = shape.workers_per_node * max(
+        cpus_per_worker(request, shape, offer), offer.share(shape) * bool(shape.gpus_per_node)
+    )
+    return f"{offer.node.memory_mib * cpus // offer.node.cpus}M"
 
 
 def gpu_directives(site: Site, node: NodeType, per_node: int, nodes: int) -> dict[str, str]:
@@ -46,19 +62,23 @@ def directives(
 ) -> dict[str, str]:
     """A job with a `launcher` is warned of its time limit. Only srun's tasks are ours; otherwise the shell is told."""
     warning = f"{'' if launcher == 'srun' else 'B:'}USR2@{warning_seconds(shape.time.total_seconds())}"
-    routed = is_routed(request, site)
+    routed = landing.is_routed(request, site)
     asked: dict[str, object] = {
         **named,
-        "partition": None if routed or offer.partition.request else offer.name,
+        "partition": None
+        if routed or offer.partition.request
+        else ",".join(landing.partitions(request, site, shape, offer)),
         **offer.partition.request,
         "nodes": shape.nodes,
         "ntasks-per-node": shape.workers_per_node,
-        "cpus-per-task": cores_per_worker(shape, offer),
+        "cpus-per-task": cpus_per_worker(request, shape, offer),
     }
     if shape.gpus_per_node:
+        if request.gpu_type:
+            site = site.model_copy(update={"gpu_request": landing.with_type(site.gpu_request)})
         asked |= gpu_directives(site, offer.node, shape.gpus_per_node, shape.nodes)
     asked |= {
-        "mem": request.mem or _memory(site, shape, offer),
+        "mem": _memory(request, site, shape, offer),
         "time": format_time(shape.time),
         "signal": warning if launcher else None,
         "no-requeue" if request.max_requeues == 0 else "requeue": "",

@@ -21,7 +21,8 @@ def scripts(plan: Plan, scheduler: Planner) -> dict[str, str]:
 def prologue(plan: Plan, shell: Shell) -> list[list[str]]:
     """The paragraphs of job.txt between its directives and its launch line."""
     variables = {name: value for name, value in plan.variables.items() if name not in launchers.SIZE_VARIABLES}
-    has_a_folder_of_its_own = plan.settings is not None and plan.task.users_code
+    step = "ready # Finds what has changed since" if plan.settings is None else "stock # Fills work/ as"
+    arranging = f"python -m hpcflow.worker.workdir {step} the project was submitted."
     return [
         [
             "set -eo pipefail",
@@ -35,7 +36,7 @@ def prologue(plan: Plan, shell: Shell) -> list[list[str]]:
             "prepare # Runs setup.sh, which does nothing if all is there.",
             *setup.location(plan),
             *setup.entering(plan),
-            *(["python -m hpcflow.worker.workdir stock"] if has_a_folder_of_its_own else []),
+            *([arranging] if plan.task.users_code else []),
         ],
     ]
 

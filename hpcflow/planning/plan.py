@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict
 
 from hpcflow import environments, tasks
 from hpcflow.compat.recipes import Recipe
+from hpcflow.environments.conda_file import CondaFile
 from hpcflow.environments.containers import Container
 from hpcflow.environments.environment import Environment
 from hpcflow.findings import Finding
@@ -55,6 +56,9 @@ class Plan(BaseModel):
     settings: dict[str, str] | None = None  # of a sweep's point
     user_variables: dict[str, str | None] = {}  # None is passed on from the submitter, and never stored
     packages: tuple[str, ...] = ()  # installed over the environment
+    constraints: tuple[str, ...] = ()  # on what those bring with them
+    frozen: bool = False  # The packages are all that an earlier run had, so nothing is resolved.
+    conda_file: CondaFile | None = None
     venv: str | None = None
     conda: str | None = None
     container: Container | None = None
@@ -72,7 +76,7 @@ class Plan(BaseModel):
 
     @property
     def environment(self) -> Environment:
-        return environments.of_fields(self.venv, self.conda, self.container)
+        return environments.of_fields(self.venv, self.conda, self.container, self.conda_file)
 
     @property
     def workers(self) -> int:

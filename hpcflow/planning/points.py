@@ -1,5 +1,6 @@
 """The points of a sweep: from a grid, a table, or each row of a table crossed with a grid."""
 
+import collections
 import csv
 import io
 import itertools
@@ -14,7 +15,7 @@ from hpcflow.text_files import read_text
 MOST_POINTS = 1000  # Slurm's default MaxArraySize is 1,001.
 Point = dict[str, str]
 _NUMBER = r"-?\d*\.?\d+([eE][-+]?\d+)?"
-_NAME = re.compile(r"(?:--)?([A-Za-z][\w.-]*)", re.ASCII)
+_NAME = re.compile(r"(?:--)?(\+{0,2}[A-Za-z][\w./@-]*)", re.ASCII)  # Hydra's may be +name, or group/name.
 
 
 def parse_grid(entries: Sequence[str]) -> dict[str, list[str]]:
@@ -45,10 +46,24 @@ def points(rows: Sequence[Mapping[str, object]], grid: Mapping[str, Iterable[obj
     return [row | dict(zip(axes, values, strict=True)) for row in table or [{}] for values in crossed]
 
 
-def as_arguments(point: Point) -> list[str]:
-    """An empty value leaves its option out."""
-    pairs = [(f"--{name}", value) for name, value in point.items() if value]
-    return [word for flag, value in pairs for word in ([f"{flag}={value}"] if value[0] == "-" else [flag, value])]
+def with_point(arguments: Sequence[str], point: Point, assignments: bool) -> tuple[str, ...]:
+    """As --NAME VALUE, or for `assignments` as NAME=VALUE, or where an argument is {NAME} or ends in ={NAME}.
+
+    An empty value leaves its argument out.
+    """
+    words, placed = [], set()
+    for word in arguments:
+        match = re.fullmatch(r"(?s)(.*=)?\{([^{}]+)\}", word)
+        if match and match[2] in point:
+            placed.add(match[2])
+            words += [f"{match[1] or ''}{point[match[2]]}"] if point[match[2]] else []
+        else:
+            words.append(word)
+    for name, value in point.items():
+        if value and name not in placed:
+            flag = f"--{name}"
+            words += [f"{name}={value}"] if assignments else [f"{flag}={value}"] if value[0] == "-" else [flag, value]
+    return tuple(words)
 
 
 def _name(typed: str) -> str:
@@ -71,9 +86,12 @@ def read_table(path: Path) -> list[Point]:
         raise InputError("sweep", f"{path} has no line of option names with settings under it", fix)
     (_, header), *body = tables[separator]
     names = [_name(name) if name else "" for name in header]
-    if twice := [name for name in names if name and names.count(name) > 1]:
+    if twice := [name for name, count in collections.Counter(names).items() if name and count > 1]:
         raise InputError("sweep", f"{path} has two columns called {twice[0]}", "remove one")
+    if len(body) > 2 * MOST_POINTS:  # Its line of names may be repeated.
+        raise InputError("sweep", f"that is {len(body):,} points, and the limit is {MOST_POINTS:,}", "split the sweep")
     result = []
+    numeric = {column for _, cells in body for column, cell in enumerate(cells) if re.fullmatch(_NUMBER, cell)}
     for line, cells in body:
         pairs = list(itertools.zip_longest(names, cells, fillvalue=""))
         if any(cell and not name for name, cell in pairs):
@@ -85,16 +103,15 @@ def read_table(path: Path) -> list[Point]:
                 "sweep", f"{path}, line {line}: there are fewer values than columns", "complete or remove it"
             )
         for column, cell in enumerate(cells):
-            if flaw := _flaw(cell, [other[column] for _, other in body if column < len(other)], separator):
+            if flaw := _flaw(cell, column in numeric, separator):
                 raise InputError("sweep", f"{path}, line {line}: {cell!r} {flaw[0]}", flaw[1])
         if cells != header:
             result.append({name: cell for name, cell in pairs if name})
     return result
 
 
-def _flaw(cell: str, column: list[str], separator: str) -> tuple[str, str] | None:
+def _flaw(cell: str, among_numbers: bool, separator: str) -> tuple[str, str] | None:
     """What a spreadsheet leaves that the script would take for a value, with the fix."""
-    among_numbers = any(re.fullmatch(_NUMBER, other) for other in column)
     if re.fullmatch(r"#[A-Z][A-Z0-9/]*[!?]|#N/A", cell) or not cell.isprintable():
         return "is a spreadsheet's error or holds a control character", "type the value again"
     if among_numbers and re.fullmatch(r"-+|[(\[][^\d]*[)\]]", cell):

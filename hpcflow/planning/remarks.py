@@ -22,7 +22,6 @@ def reasons(request: Request, shape: Shape) -> dict[str, str]:
             "the nodes have none" if not shape.gpus_per_node else "one for each worker, up to all that a node has",
         ),
         "workers_per_node": reason(request.workers_per_node, "one for each GPU, and at least one"),
-        "tensorflow": reason(request.tensorflow, "your environment's, the newest for the tf engine, or the site's"),
         "cuda": reason(request.cuda, "as the site's table says, or else as this TensorFlow needs"),
     }
 
@@ -36,6 +35,9 @@ def remarks(request: Request, site: Site, shape: Shape, account: str | None, sch
     for argument in secrets.among_arguments(request.arguments):
         message = f"the argument {argument} looks like a secret, and is stored in job.txt and plan.json as it is"
         yield warning("script", message, "export it, pass it on with --env NAME, and read it from os.environ")
+    if request.mem and request.mem.isdecimal() and 0 < int(request.mem) < 1024 and "mem" not in scheduler.ignores:
+        message = f"to Slurm, --mem {request.mem} is {request.mem} megabytes"
+        yield warning("limits", message, f"for gigabytes, use --mem {request.mem}G")
     yield from request.task.remarks(shape.nodes * shape.workers_per_node)
     if unused := [f"--{name.replace('_', '-')}" for name in scheduler.ignores if getattr(request, name)]:
         yield note("site", f"{scheduler.subject(site.title)} ignores {', '.join(unused)}")

@@ -1,11 +1,19 @@
 """What is to be planned."""
 
+from typing import NamedTuple
+
 from pydantic import Field
 
 from hpcflow import tasks
+from hpcflow.environments.conda_file import CondaFile
 from hpcflow.options import Options
 from hpcflow.tasks.script import Source
 from hpcflow.tasks.task import Task
+
+
+class Pin(NamedTuple):
+    versions: str  # such as >=2.10,<2.13
+    place: str
 
 
 class Request(Options):
@@ -15,6 +23,10 @@ class Request(Options):
     arguments: tuple[str, ...] = ()
     script: Source | None = None
     packages: tuple[str, ...] = ()  # the lines of --requirements
+    constraints: tuple[str, ...] = ()
+    conda_file: CondaFile | None = None
+    tensorflow_pin: Pin | None = None
+    requires_mpi: bool = False  # They name Horovod or mpi4py.
     installed: dict[str, str] | None = None  # what --venv or --conda has, if it could be seen
     assumed_tensorflow: str | None = None  # as an earlier Plan of this run has it
     settings: dict[str, str] | None = None  # of a sweep's point

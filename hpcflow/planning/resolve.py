@@ -16,17 +16,25 @@ from hpcflow.environments.environment import Environment
 from hpcflow.findings import Finding, HpcflowError, InputError, note, warning
 from hpcflow.options import Options
 from hpcflow.planning import landing
+from hpcflow.planning import variables as users_variables
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.planner import Draft, Planner
 from hpcflow.planning.remarks import reasons, remarks
 from hpcflow.planning.request import Request
-from hpcflow.planning.resources import Offer, Shape, fit
+from hpcflow.planning.resources import Offer, Shape, fit, is_of_type
 from hpcflow.planning.stacks import Choice, choose_stack, modules_for, on_another_node
 from hpcflow.sites.schema import Site
 from hpcflow.slurm.times import parse_seconds
 
 _MINUTE = timedelta(minutes=1)
-_PASSED_ON = ("script", "settings", "inputs", "function", "mounts")  # A Plan holds them just as its Request did.
+_PASSED_ON = (
+    "script",
+    "settings",
+    "inputs",
+    "function",
+    "mounts",
+    "constraints",
+)  # A Plan holds them just as its Request did.
 
 
 def resolve(request: Request, site: Site, scheduler: Planner) -> Plan:
@@ -34,12 +42,12 @@ def resolve(request: Request, site: Site, scheduler: Planner) -> Plan:
     scheduler.check(request, site)
     task, (shape, offer) = request.task, fit(request, site, scheduler)
     gpus = shape.gpus_per_node > 0
-    environment = environments.choose(request, site, gpus)
+    environment = environments.choose(request, site, gpus, request.conda_file)
     if environment.sealed and request.packages:
         raise InputError("environment", "--requirements cannot be installed into an image", "build them into it")
     offer, choice = _offer_and_stack(request, site, environment, shape, offer)
     pin, on_other_nodes = _pinned(request, site, environment, shape, offer, choice) if gpus else (None, [])
-    engine_name, engine_reason = _engine_for(request, site, choice, environment)
+    engine_name, engine_reason = _engine_for(request, site, choice, environment, shape)
     engine, stack = engines.named(engine_name), choice.setup.stack
     mpi = site.mpi if engine.uses_mpi else None
 
@@ -60,10 +68,14 @@ def resolve(request: Request, site: Site, scheduler: Planner) -> Plan:
     variables |= terms.variables | _for_workers(request, site, shape)
     variables |= environment.variables([*task.program, *arguments])
     users = {name: value if equals else None for name, equals, value in (one.partition("=") for one in request.env)}
+    if on_nodes := users_variables.expanded_on_nodes(users):
+        variables["HPCFLOW_EXPAND"] = " ".join(on_nodes)
+    findings += users_variables.remarks(users)
     # spawn is inside the environment already. Any other launcher enters it for each rank.
     python = environment.python if terms.launcher.kind == "spawn" else "python"
     # A requirement must not bring a numpy that our TensorFlow cannot import.
-    guarded = pins(choice.tensorflow) if request.packages and environment.installs else []
+    packages = (*request.packages, *_lacking(request, environment))
+    guarded = pins(choice.tensorflow) if packages and environment.installs else []
     return Plan(
         workload=task.name,
         arguments=arguments,
@@ -88,10 +100,10 @@ def resolve(request: Request, site: Site, scheduler: Planner) -> Plan:
         environment_key=environment.key(recipe, modules, site.name, [*variables, *users]),
         launcher=terms.launcher.words,
         command=(python, "-m", "hpcflow.worker.supervisor", environment.python, "-m", *task.program, *arguments),
-        reasons=reasons(request, shape) | terms.reasons | {"engine": engine_reason},
+        reasons=reasons(request, shape) | terms.reasons | {"tensorflow": choice.reason, "engine": engine_reason},
         findings=tuple(dict.fromkeys(findings)),
         user_variables=users,
-        packages=(*request.packages, *guarded),
+        packages=(*packages, *guarded),
         cloud=terms.cloud,
         max_requeues=terms.max_requeues,
         assumed_tensorflow=None if choice.known or environment.sealed else choice.setup.tensorflow,
@@ -110,10 +122,23 @@ def request_of(plan: Plan, changes: dict[str, Any]) -> Request:
         options.pop("workers_per_node", None)
         if options.get("gpus_per_node"):
             del options["gpus_per_node"]
-    kept = {
-        name: getattr(plan, name) for name in (*_PASSED_ON, "workload", "arguments", "packages", "assumed_tensorflow")
-    }
+    if not plan.gpus_per_node and not {"gpus_per_node", "partition"} & set(changes):
+        options["gpus_per_node"] = 0  # A workstation's GPU may not have been found when it was planned.
+    sizes = {"nodes", "gpus_per_node", "workers_per_node", "cpus_per_task", "partition"}
+    if "cpus-per-task" in plan.directives and not (plan.gpus_per_node or sizes & set(changes)):
+        options["cpus_per_task"] = int(plan.directives["cpus-per-task"])  # An earlier release gave a whole node.
+    names = (*_PASSED_ON, "workload", "arguments", "packages", "assumed_tensorflow", "conda_file")
+    kept = {name: getattr(plan, name) for name in names}
     return Request(**options | changes | kept).model_copy(update={"env": variables})
+
+
+def _lacking(request: Request, environment: Environment) -> list[str]:
+    """What the task itself needs. An image has to have it."""
+    return (
+        []
+        if environment.sealed
+        else [one for one in request.task.needs_packages if one not in (request.installed or {})]
+    )
 
 
 def _to_plan_again(request: Request, site: Site, choice: Choice, engine: str) -> dict[str, Any]:
@@ -141,6 +166,11 @@ def _pinned(
 ) -> tuple[landing.Pin | None, list[Finding]]:
     """What keeps the job off the nodes that cannot run its stack, and what is to be said of the others."""
     others = [node for node in landing.nodes_for(request, site, shape, offer) if node != offer.node]
+    if request.gpu_type and (of_other_types := [node for node in others if not is_of_type(node, request.gpu_type)]):
+        if pin := landing.pin(request, site, offer, of_other_types):
+            return pin, []
+        message = f"Slurm has no way to tell {site.title}'s {request.gpu_type} nodes from the others beside them"
+        raise InputError("limits", message, "give them a gres_type or features in the site file")
     judged = {node: on_another_node(choice, environment, node) for node in others}
     unfit = [node for node, found in judged.items() if verdict(found) is False]
     if not unfit:
@@ -159,14 +189,34 @@ def _with_pin(draft: Draft, pin: landing.Pin) -> Draft:
     return replace(draft, request=request, site=draft.site.model_copy(update={"gpu_request": pin.gpu_request}))
 
 
-def _engine_for(request: Request, site: Site, choice: Choice, environment: Environment) -> tuple[str, str]:
+def _may_need_an_engine(request: Request, environment: Environment, workers: int) -> bool:
+    """For code that is not seen to be distributed: whether something that it imports may be."""
+    source, installed = request.script, request.installed
+    if source is None or request.requires_mpi or source.hints_at_mpi:
+        return True
+    if not source.unseen or ("torch" in source.frameworks and "tensorflow" not in source.frameworks):
+        return False
+    if installed is not None:
+        return bool({"horovod", "mpi4py"} & set(installed))
+    # One worker whose unknown imports come from its requirements is the usual plain script.
+    return workers > 1 or not (environment.installs and request.packages)
+
+
+def _engine_for(
+    request: Request, site: Site, choice: Choice, environment: Environment, shape: Shape
+) -> tuple[str, str]:
     """Refuses a task that the engine or the TensorFlow cannot run."""
-    task, release = request.task, Number(choice.setup.tensorflow)
-    only = choice.setup.stack.engine
-    name, reason = engines.choose(
-        request.engine, task, release, choice.known, request.installed, only, site.defaults.engine
-    )
-    engines.named(name).refuse(task, release if choice.known else None, reason, environment.installs)
+    task, release, workers = request.task, Number(choice.setup.tensorflow), shape.nodes * shape.workers_per_node
+    only, usual = choice.setup.stack.engine, site.defaults.engine or (None if site.has_mpi else "tf")
+    doubtful = _may_need_an_engine(request, environment, workers)
+    name, reason = engines.choose(request.engine, task, release, choice.known, request.installed, only, usual, doubtful)
+    engine = engines.named(name)
+    engine.refuse(task, release if choice.known else None, reason, environment.installs)
+    if engine.uses_mpi and not site.has_mpi:
+        fix = "add a table [mpi] with its family, modules and pmi; `hpcflow sites discover` finds them"
+        raise InputError("site", f"the {name} engine needs MPI, and the site file of {site.title} names none", fix)
+    if workers > 1 and task.averages and not (engine.averages or task.users_code):
+        raise InputError("engine", f"with --engine {name}, {task.name} can have only one worker", "leave out --engine")
     if choice.known:
         task.check_tensorflow(request.arguments, release)
     return name, reason
@@ -175,6 +225,7 @@ def _engine_for(request: Request, site: Site, choice: Choice, environment: Envir
 def _for_workers(request: Request, site: Site, shape: Shape) -> dict[str, str]:
     values = {
         "WORKERS": str(shape.nodes * shape.workers_per_node),
+        "CORES": request.cpus_per_task,
         "NODE_GPUS": str(shape.gpus_per_node),
         "ALLOW_CPU": "1" if request.allow_cpu else None,
         "RESUMABLE": "1" if request.resumable else None,
@@ -182,11 +233,11 @@ def _for_workers(request: Request, site: Site, shape: Shape) -> dict[str, str]:
     }
     if shape.gpus_per_node and not (accelerator := site.accelerator).cuda:
         values |= {"DEVICE": accelerator.device, "DEVICE_PLUGIN": accelerator.plugin, "DEVICE_PROBE": accelerator.probe}
-    return {f"HPCFLOW_{name}": value for name, value in values.items() if value}
+    return {f"HPCFLOW_{name}": str(value) for name, value in values.items() if value}
 
 
 def _sites_arguments(request: Request, site: Site, shape: Shape) -> list[str]:
-    """The site's arguments for this many workers, but for those that the user gives."""
+    """The site's arguments for this many workers, except those that the user gives."""
     recipes = {int(workers): text for workers, text in site.recipes.get(request.workload, {}).items()}
     size = max((workers for workers in recipes if workers <= shape.nodes * shape.workers_per_node), default=None)
     given = {word.partition("=")[0] for word in request.arguments}

@@ -1,6 +1,7 @@
 """Fits a request to a site's nodes and partitions, or refuses it with the nearest that fits."""
 
 import math
+import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -51,6 +52,18 @@ class Offer:
     def cores(self) -> int | None:
         return self.node.cores and min(self.node.cores, self.partition.max_cores or _UNLIMITED)
 
+    @property
+    def cpus(self) -> int:
+        """As Slurm counts them. Off a cluster they are not known."""
+        return self.cores * self.node.threads_per_core if self.cores else _UNLIMITED
+
+    def share(self, shape: Shape) -> int:
+        """Each worker's, in Slurm's CPUs. A GPU comes with its share of the node; workers without GPUs split it all."""
+        cores = self.cores or 1
+        if shape.gpus_per_node:
+            cores = min(cores, (self.node.cores or 1) * shape.gpus_per_node // self.node.gpus)
+        return max(1, cores // shape.workers_per_node) * self.node.threads_per_core
+
     def nearest(self, shape: Shape) -> Shape:
         """What this offer can do of `shape`, keeping the number of workers where more nodes allow it."""
         gpus = max(min(shape.gpus_per_node, self.gpus), self.partition.min_gpus)
@@ -69,18 +82,59 @@ class Offer:
 
 
 def fit(request: Request, site: Site, scheduler: Limits) -> tuple[Shape, Offer]:
+    named = [] if "partition" in scheduler.ignores else named_partitions(request.partition, site)
+    where = f"{site.title}'s partition {','.join(named)}" if named else site.title
     everything = list(offers_of(site))
-    named = _named_partition(request.partition, site, scheduler)
-    offers = [offer for offer in everything if (offer.name == named if named else offer.partition.automatic)]
+    offers = [offer for offer in everything if (offer.name in named if named else offer.partition.automatic)]
+    if request.gpu_type and request.gpus_per_node:
+        offers = _of_type(request.gpu_type, offers, everything, where)
     shape = _shape(request, site, offers, scheduler)
     if request.mem and "mem" not in scheduler.ignores:
         offers, everything = _with_memory(request.mem, shape, offers, site.title), _roomy(request.mem, everything)
+    if request.cpus_per_task:
+        offers = _with_cpus(request.cpus_per_task, shape, offers, where)
     # A job without GPUs should not take a GPU node from somebody else.
-    for offer in sorted(offers, key=lambda offer: offer.node.gpus > 0):
-        if offer.nearest(shape) == shape:
-            return shape, offer
-    where = f"{site.title}'s partition {named}" if named else site.title
-    raise InputError("limits", _complaint(shape, offers, where, request), _way_out(shape, offers, everything))
+    fitting = [
+        offer for offer in sorted(offers, key=lambda offer: offer.node.gpus > 0) if offer.nearest(shape) == shape
+    ]
+    if not fitting:
+        others = [offer for offer in everything if suits(request, shape, offer)]
+        raise InputError("limits", _complaint(shape, offers, where, request), _way_out(shape, offers, others))
+    # What is asked of several partitions must fit the smallest.
+    first_of_each = {offer.name: offer for offer in reversed(fitting)}.values() if len(named) > 1 else fitting[:1]
+    return shape, min(first_of_each, key=lambda offer: offer.share(shape))
+
+
+def suits(request: Request, shape: Shape, offer: Offer) -> bool:
+    """Whether it has the type of GPU and the CPUs that were asked for."""
+    typed = not (request.gpu_type and shape.gpus_per_node) or is_of_type(offer.node, request.gpu_type)
+    return typed and (request.cpus_per_task or 0) * shape.workers_per_node <= offer.cpus
+
+
+def is_of_type(node: NodeType, name: str) -> bool:
+    """Where Slurm has a name for its GPUs, that is the type. Otherwise it is a word of their model's name."""
+    if node.gres_type:
+        return node.gres_type.lower() == name.lower()
+    return bool(node.gpus) and name.lower() in re.split(r"[\s_-]+", (node.gpu_model or "").lower())
+
+
+def _of_type(name: str, offers: list[Offer], everything: list[Offer], where: str) -> list[Offer]:
+    if found := [offer for offer in offers if is_of_type(offer.node, name)]:
+        return found
+    types = dict.fromkeys(offer.node.gres_type or offer.node.gpu_model or "" for offer in offers if offer.node.gpus)
+    elsewhere = [offer.name for offer in everything if is_of_type(offer.node, name)]
+    fix = f"use --partition {shlex.quote(elsewhere[0])}" if elsewhere else choose_from(name, filter(None, types))
+    raise InputError("limits", f"{where} has no GPUs of the type {name}", fix)
+
+
+def _with_cpus(cpus: int, shape: Shape, offers: list[Offer], where: str) -> list[Offer]:
+    able = [offer for offer in offers if offer.gpus >= shape.gpus_per_node] or offers
+    most = max(offer.cpus for offer in able)
+    if cpus * shape.workers_per_node > most:
+        each = f", for each of {shape.workers_per_node} workers" if shape.workers_per_node > 1 else ""
+        message = f"{where} has {most} CPUs on such a node, but --cpus-per-task is {cpus}{each}"
+        raise InputError("limits", message, f"use --cpus-per-task {max(1, most // shape.workers_per_node)}")
+    return [offer for offer in offers if cpus * shape.workers_per_node <= offer.cpus]
 
 
 def _is_shared(offer: Offer) -> bool:
@@ -103,10 +157,10 @@ def _with_memory(size: str, shape: Shape, offers: list[Offer], site_title: str) 
 
 def probe_options(site: Site, scheduler: Limits, partition: str | None) -> dict[str, Any]:
     """The smallest job that tries every GPU of a node and has two workers for an allreduce."""
-    named = _named_partition(partition, site, scheduler)
-    offers = [o for o in offers_of(site) if o.node.gpus and (o.name == named if named else o.partition.automatic)]
+    named = [] if "partition" in scheduler.ignores else named_partitions(partition, site)
+    offers = [o for o in offers_of(site) if o.node.gpus and (o.name in named if named else o.partition.automatic)]
     if not offers:
-        where = f"{site.title}'s partition {named}" if named else site.title
+        where = f"{site.title}'s partition {','.join(named)}" if named else site.title
         raise InputError("limits", f"{where} has no GPUs to probe", "name a --cluster, and any --partition, with GPUs")
     gpus = offers[0].gpus
     sizes = [offer.nearest(Shape(1 if gpus > 1 else 2, gpus, gpus, timedelta(minutes=10))) for offer in offers]
@@ -117,7 +171,7 @@ def probe_options(site: Site, scheduler: Limits, partition: str | None) -> dict[
 
 def pool_options(site: Site, workers: int | None, options: dict[str, Any]) -> dict[str, Any]:
     """The fewest nodes that share `workers` evenly. A pool uses no GPU unless it is asked to."""
-    gpus, nodes = options.get("gpus_per_node") or 0, options.get("nodes")
+    gpus, nodes = int(str(options.get("gpus_per_node") or 0).rpartition(":")[2]), options.get("nodes")
     if workers is None:
         return {"gpus_per_node": gpus, "workers_per_node": gpus or 1}
     most = gpus or max(offer.cores or MOST_PER_NODE for offer in offers_of(site) if offer.partition.automatic)
@@ -141,24 +195,29 @@ def offers_of(site: Site) -> Iterator[Offer]:
             yield Offer(name, partition, node, min(existing, partition.max_nodes or _UNLIMITED))
 
 
-def _named_partition(asked: str | None, site: Site, scheduler: Limits) -> str | None:
-    typed = asked or site.defaults.partition
-    if not typed or "partition" in scheduler.ignores:
-        return None
-    if typed in site.partitions:
-        return typed
-    raise InputError("limits", f"{site.title} has no partition {typed!r}", choose_from(typed, site.partitions))
+def named_partitions(asked: str | None, site: Site) -> list[str]:
+    names = list(dict.fromkeys(re.findall(r"[^,\s]+", asked or site.defaults.partition or "")))
+    for name in names:
+        if name not in site.partitions:
+            raise InputError("limits", f"{site.title} has no partition {name!r}", choose_from(name, site.partitions))
+        if len(names) > 1 and site.partitions[name].request:
+            message = f"at {site.title}, {name} is no partition to Slurm, so it cannot be one of several"
+            raise InputError("limits", message, "name one")
+    return names
 
 
 def _shape(request: Request, site: Site, offers: list[Offer], scheduler: Limits) -> Shape:
     gpus, workers = request.gpus_per_node, request.workers_per_node
+    if gpus and not workers and request.task.drives_all_gpus:
+        workers = 1
     if gpus is None:
         usual = next((offer.gpus for offer in sorted(offers, key=_is_shared) if offer.gpus), 0)
         usual = min(usual, scheduler.most_gpus_unasked)
-        gpus = (workers or (1 if request.task.alone else usual)) if usual else 0
+        single = request.task.alone or request.task.drives_all_gpus
+        gpus = (workers or (1 if single else usual)) if usual else 0
         if not workers:
             gpus = max(gpus, min((offer.partition.min_gpus for offer in offers if offer.gpus), default=0))
-            workers = 1 if request.task.alone else None
+            workers = 1 if single else None
     # One process of a user's may drive all of its node's GPUs, as MirroredStrategy does.
     if gpus and workers and gpus != workers and not (request.task.users_code and workers == 1):
         raise InputError(

@@ -1,9 +1,12 @@
 """Plan -> setup.sh, and the lines that find and enter what it builds."""
 
+from collections.abc import Sequence
+
 from hpcflow import engines
 from hpcflow.bash import quoting
 from hpcflow.bash.templates import joined, piece
 from hpcflow.environments.environment import Contents
+from hpcflow.planning import variables as users_variables
 from hpcflow.planning.plan import Plan
 
 _WORKER_PACKAGE = "PYTHONPATH=runtime${PYTHONPATH:+:$PYTHONPATH}"
@@ -13,14 +16,19 @@ def setup_script(plan: Plan) -> str:
     heading = (
         "#!/bin/bash\n# Builds the workers' environment and stages their data. Does nothing when both are there.\n"
     )
-    return heading + joined(environment_script(plan).rstrip(), _staging(plan))
+    return heading + joined(
+        environment_script(plan).rstrip(), *_marking(plan), _looking_for_program(plan), _staging(plan)
+    )
 
 
 def environment_script(plan: Plan) -> str:
     """The part of setup.sh that needs no run folder."""
     engine, environment = engines.named(plan.engine), plan.environment
-    imports = {"tensorflow": "install it there"}
-    imports |= dict.fromkeys(engine.imports(plan.task), "install it there, or use --engine tf")
+    # Where there are requirements, it may be among them.
+    imports = {"tensorflow": "install it there"} if plan.task.needs_tensorflow and not plan.packages else {}
+    imports |= dict.fromkeys(plan.task.needs_packages if environment.sealed else (), "install it there")
+    lacking = [name for name in engine.imports(plan.task) if not any(one.startswith(name) for one in plan.packages)]
+    imports |= dict.fromkeys(lacking, "install it there, or use --engine tf")
     contents = Contents(plan.recipe, engine.steps(plan.recipe), imports, [*plan.variables, *plan.user_variables])
     functions = ["step.sh", "once.sh"] if plan.packages else environment.functions()
     return joined(
@@ -28,12 +36,53 @@ def environment_script(plan: Plan) -> str:
         locating(plan),
         *(piece(f"setup/{name}") for name in functions),
         *environment.setup(contents),
-        piece("setup/extras.sh.j2", packages=plan.packages, module=engine.module) if plan.packages else "",
+        _extras(plan) if plan.packages else "",
     )
 
 
-def activation(plan: Plan) -> str:
-    """Lines that give a shell the job's modules, variables and Python. $runtime is the run's runtime/."""
+def _extras(plan: Plan) -> str:
+    engine, installs, before, after = engines.named(plan.engine), plan.environment.installs, [], []
+    if installs and not plan.frozen:
+        before = piece("setup/hold_tensorflow.sh").splitlines()
+        after.append('rm -rf "$folder/tensorflow-$version.dist-info"')
+    if installs and not engine.uses_mpi:
+        after += [
+            '! compgen -G "$folder/mpi4py-*" > /dev/null ||',
+            '    fail "one of your requirements needs mpi4py, and this job has no MPI" "add --engine horovod"',
+        ]
+    if installs or plan.task.needs_tensorflow:
+        module = engine.module if installs or engine.imports(plan.task) == ["horovod"] else "tensorflow"
+        after.append(f'step "checking the result" "$extras/bin/python" -c "import {module}"')
+    values = {"packages": plan.packages, "constraints": plan.constraints or [""], "before": before, "after": after}
+    return piece("setup/extras.sh.j2", options="--no-deps " if plan.frozen else "", **values)
+
+
+def _marking(plan: Plan) -> list[str]:
+    marks = ['mark "$environment"'] if plan.environment_key else []
+    marks += ['mark "$extras"'] if plan.packages else []
+    return ["\n".join([piece("setup/mark.sh"), *marks])] if marks else []
+
+
+def _looking_for_program(plan: Plan) -> list[str]:
+    """Only a warning, since a compute node may have what a login node has not."""
+    if not plan.task.needs_program or plan.environment.sealed:
+        return []
+    message = quoting.word(f"warning: there is no program {plan.task.needs_program} in the job's environment here")
+    fix = "'  fix: check its name, and name the package that has it in --requirements'"
+    found = f"PATH={_path(plan)} command -v {quoting.path(plan.task.needs_program)} > /dev/null"
+    return [f"{found} ||", f"    printf '%s\\n' {message} {fix} >&2"]
+
+
+def activation(plan: Plan, startup: str, more: Sequence[str] = ()) -> str:
+    """Lines that give a shell the job's modules, variables and Python. $runtime is the run's runtime/.
+
+    `startup` is a word for the folder whose sitecustomize puts that, and any `more`, last on Python's path.
+    If it came first, it would hide the launcher from the `hpcflow` command.
+    """
+    last = ":".join(["$runtime", *more])
+    paths = f"export HPCFLOW_IMPORT_LAST={last} PYTHONPATH={startup}${{PYTHONPATH#runtime}}"
+    if plan.environment.sealed:  # An image sees neither that folder nor the launcher.
+        paths = f"PYTHONPATH={last}${{PYTHONPATH#runtime}}"
     own = {name: value for name, value in plan.variables.items() if not name.startswith("HPCFLOW_")}
     return joined(
         [
@@ -42,7 +91,8 @@ def activation(plan: Plan) -> str:
             *locating(plan),
             *passed_variables(plan),
             *entering(plan),
-            "PYTHONPATH=$runtime${PYTHONPATH#runtime}",
+            *users_variables.expansions(plan.user_variables),
+            paths,
             '[[ -x $environment/bin/python ]] || fail "$environment has not been built" "run its setup.sh"',
         ]
     )
@@ -65,7 +115,7 @@ def before_modules(plan: Plan) -> list[str]:
     if plan.modules and not passes_its_own:
         lines.append(piece("setup/python_path.sh.j2", python=".".join(plan.recipe.python.split(".")[:2])))
     if plan.packages:
-        digest = f'$(echo "$1" {quoting.words(plan.packages)} | sha256sum | cut -c 1-10)'
+        digest = f'$(echo "$1" {quoting.words([*plan.packages, *plan.constraints])} | sha256sum | cut -c 1-10)'
         lines.append(f'requirements_over() {{ echo "$HPCFLOW_CACHE_DIR/environments/extras-{digest}"; }}')
     return lines
 
@@ -94,10 +144,13 @@ def passed_variables(plan: Plan) -> list[str]:
     return [f'[[ -v {name} ]] || fail "{name} is not set" "export it before you submit"' for name in passed]
 
 
+def _path(plan: Plan) -> str:
+    return "$extras/bin:$environment/bin:$PATH" if plan.packages else "$environment/bin:$PATH"
+
+
 def entering(plan: Plan) -> list[str]:
-    path = "$extras/bin:$environment/bin:$PATH" if plan.packages else "$environment/bin:$PATH"
-    given = {name: value for name, value in plan.user_variables.items() if value is not None}
-    return [*exports(given), f"export PATH={path} {_WORKER_PACKAGE}"]
+    given = [users_variables.export(name, value) for name, value in plan.user_variables.items() if value is not None]
+    return [*([f"export {' '.join(given)}"] if given else []), f"export PATH={_path(plan)} {_WORKER_PACKAGE}"]
 
 
 def locating(plan: Plan) -> list[str]:

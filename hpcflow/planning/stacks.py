@@ -12,10 +12,11 @@ from hpcflow.compat.recipes import UNKNOWN
 from hpcflow.compat.rules import verdict
 from hpcflow.environments.environment import Environment
 from hpcflow.findings import Finding, HpcflowError, InputError, note, warning
-from hpcflow.planning.request import Request
+from hpcflow.planning import pins
+from hpcflow.planning.request import Pin, Request
 from hpcflow.sites.schema import Mpi, NodeType, Site, Stack
 
-_PACKAGES = ("tensorflow", "tensorflow-gpu", "tensorflow-cpu")
+TENSORFLOW_PACKAGES = ("tensorflow", "tensorflow-gpu", "tensorflow-cpu")
 _FOR_EVERY_ENGINE = "2.15"
 
 
@@ -24,6 +25,7 @@ class Choice:
     setup: Setup
     known: bool  # Otherwise its TensorFlow was only assumed, in order to choose modules.
     findings: list[Finding]
+    reason: str
 
     @property
     def tensorflow(self) -> str:
@@ -35,28 +37,67 @@ def choose_stack(
 ) -> Choice:
     """Refuses a clash, unless forced. `gpu_node` is None for a job without GPUs."""
     installed = request.installed or {}
-    typed = environment.tensorflow(request.tensorflow, next((installed[n] for n in _PACKAGES if n in installed), None))
+    typed = environment.tensorflow(
+        request.tensorflow, next((installed[n] for n in TENSORFLOW_PACKAGES if n in installed), None)
+    )
     known = environment.installs or typed is not None
+    reason = "asked for" if request.tensorflow else f"that of {environment.called}" if known else "unknown"
     if stack := environment.stack():
         release = numbers.parse("tensorflow", typed or _FOR_EVERY_ENGINE)
-        return Choice(Setup(str(release), stack, Combination(release)), known, [] if known else [_unknown(environment)])
+        return Choice(
+            Setup(str(release), stack, Combination(release)), known, [] if known else [_unknown(environment)], reason
+        )
     cuda = numbers.parse("cuda", request.cuda) if request.cuda else None
     typed = typed or request.assumed_tensorflow
-    release = _named(typed, request, site) if typed else _default(request, site, environment, gpu_node, workers)
+    blamed = ""
+    if typed:
+        release = _named(typed, request, site)
+    else:
+        release = _default(request, site, environment, gpu_node, workers)
+        is_sites = release == Number(site.defaults.tensorflow)
+        reason = reason if not known else "the site's default" if is_sites else "the newest that can run this job here"
+        if (pin := request.tensorflow_pin) and environment.installs and not pins.admits(pin, release):
+            release, reason = _pinned(pin, request, site, environment, gpu_node), f"pinned in {pin.place}"
+            blamed = f"{pin.place} asks for tensorflow{pin.versions}, but "
     setup = on_site.set_up(site, Combination(release, cuda=cuda))
     findings = _relevant(setup, environment, gpu_node)
     if not known:  # What holds whatever the TensorFlow is: that the site has that CUDA, and that the driver runs it.
         findings = [found for found in findings if cuda and (found.code == "module-missing" or found.part == "driver")]
-        findings.append(_unknown(environment, f"; the site's modules for {setup.tensorflow} are loaded"))
+        if request.script is None or "tensorflow" in request.script.frameworks or not _has_other(request):
+            findings.append(_unknown(environment, f"; the site's modules for {setup.tensorflow} are loaded"))
     errors = [found for found in findings if found.severity == "error"]
     if errors and not request.force:
         fix = _way_out(site, setup, gpu_node, named_cuda=cuda is not None)
-        raise HpcflowError(errors[0].part, "; ".join(found.message for found in errors), f"{fix}\n       or --force")
+        raise HpcflowError(
+            errors[0].part, blamed + "; ".join(one.message for one in errors), f"{fix}\n       or --force"
+        )
     forced = [warning(found.part, f"{found.message} (going on, as forced)") for found in errors]
     rest = [Finding(f.part, f.severity, f.message, f.fix, code=f.code) for f in findings if f not in errors]
     if known and request.task.needs_keras_2 and workers > 1:
         rest += _on_keras_3(request, release)
-    return Choice(setup, known, forced + rest)
+    if known:
+        rest += pins.clash(request.tensorflow_pin, setup.tensorflow, reason)
+    return Choice(setup, known, forced + rest, reason)
+
+
+def _has_other(request: Request) -> bool:
+    """Whether the code is known to do without TensorFlow."""
+    return request.installed is not None or bool(request.script and request.script.frameworks)
+
+
+def _pinned(pin: Pin, request: Request, site: Site, environment: Environment, gpu_node: NodeType | None) -> Number:
+    """The first that the pin admits and that works. If none works, the first, whose faults are then told."""
+    releases = pins.candidates(pin, site)
+    if not releases:
+        message = f"{pin.place} asks for tensorflow{pin.versions}, and hpcflow knows no such release"
+        raise InputError("tensorflow", message, "correct the pin, or overrule it with --tensorflow")
+
+    def works(release: Number) -> bool:
+        too_new = release >= tables.FIRST_WITH_KERAS_3 and request.task.uses in ("horovod", "mpi")
+        found = _relevant(on_site.set_up(site, Combination(release)), environment, gpu_node)
+        return not too_new and verdict(found) is not False
+
+    return next(filter(works, releases), releases[0])
 
 
 def on_another_node(choice: Choice, environment: Environment, node: NodeType) -> list[Finding]:

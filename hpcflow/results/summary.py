@@ -108,10 +108,10 @@ def _by_worker(folder: RunFolder, result: Outcome) -> list[Row]:
 
 def _by_epoch(folder: RunFolder, result: Outcome) -> list[Row]:
     histories, data = _histories(folder, result, by_epoch=True), _training(result, 0).get("data")
-    rows = []
+    rows, apart = [], _trained_apart(folder, result)
     for epoch in sorted({epoch for logged in histories for epoch in logged.epochs}):
         reports = [logged.epochs[epoch] for logged in histories if epoch in logged.epochs]
-        rows.append(_row({"epoch": epoch, "workers": len(reports)}, _combined(reports), {"data": data}))
+        rows.append(_row({"epoch": epoch, "workers": len(reports)}, _combined(reports, apart), {"data": data}))
     return rows
 
 
@@ -142,10 +142,14 @@ def _by_run(folder: RunFolder, result: Outcome, accounts: efficiency.Accounts) -
         "data": _distinct(str(training.get("data", "")) for training in trainings),
         "transport": _distinct(str(training.get("transport", "")) for training in trainings),
         "failed_worker": result.culprit and result.culprit.rank,
-        "note": result.cause,
     }
+    apart = _trained_apart(folder, result)
+    metrics = _combined([logged.last for logged in histories], apart)
+    notes = [result.cause, *(result.attempt.notes if result.attempt else ())]
+    if None in metrics.values():
+        notes.append("each worker trained a model of its own, so figures that differ are shown only by worker")
+    rest["note"] = "; ".join(filter(None, notes)) or None
     rest["advice"] = "; ".join(efficiency.advice(folder.plan, what | rest)) or None
-    metrics = _combined([logged.last for logged in histories])
     if "transport" in metrics:  # Programs have relied on a script's own figure of that name.
         del rest["transport"]
     return [_row(what, metrics, rest)]
@@ -157,12 +161,21 @@ def _row(first: Row, metrics: Row, last: Row) -> Row:
     return first | logged | last
 
 
-def _combined(reports: list[dict[str, float]]) -> Row:
-    """Several workers' values as one: totals for counts and rates, and otherwise the mean."""
-    combined = {}
+def _trained_apart(folder: RunFolder, result: Outcome) -> bool:
+    """Whether nothing joined the ranks of a user's code, neither by its source nor as it ran."""
+    task = folder.plan.task
+    return task.alone and task.averages and not _training(result, 0).keys() & {"transport", "nccl_built"}
+
+
+def _combined(reports: list[dict[str, float]], apart: bool) -> Row:
+    """Several workers' values as one: totals for counts and rates, and otherwise the mean, if it is of one model."""
+    combined: Row = {}
     for name in dict.fromkeys(name for report in reports for name in report):
         values = [report[name] for report in reports if name in report]
-        combined[name] = _COMBINED[name](values) if name in _COMBINED else sum(values) / len(values)
+        if name in _COMBINED:
+            combined[name] = _COMBINED[name](values)
+        else:
+            combined[name] = None if apart and len(set(values)) > 1 else sum(values) / len(values)
     return combined
 
 

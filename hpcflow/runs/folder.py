@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,10 +15,11 @@ from pydantic import ValidationError
 from hpcflow.bash import quoting
 from hpcflow.findings import HpcflowError, InputError, shell_path
 from hpcflow.planning.plan import FORMAT, Plan
-from hpcflow.worker.format import folders, records
+from hpcflow.worker.format import folders, manifest, records
 
 DEFAULT_PARENT = Path("hpcflow-runs")
 PLANNED = ("job.txt", "bookkeeping.sh", "setup.sh", "plan.json")  # The first release wrote no bookkeeping.sh.
+SHELL_PREFIX = ".shell-"  # of the folder that `hpcflow shell` has while it is open
 _WORKERS_LIMIT = 10**6
 
 
@@ -96,6 +98,15 @@ class Attempt:
     def first_to_end(self) -> int | None:
         text = records.last_lines(records.first_to_end_file(self.path), 1)
         return int(text) if text.isdecimal() else None
+
+    @property
+    def notes(self) -> list[str]:
+        """What its user should know of it, though it may have succeeded."""
+        told = (read_json(self.path / manifest.AT_START) or {}).get("notes")
+        raised = (read_json(self.worker(0) / records.TRAINING) or {}).get("raised")
+        went_on = raised and (read_json(self.worker(0) / records.STATUS) or {}).get("state") == "completed"
+        unheeded = [f"{raised}, but the command went on and ended with status 0"] if went_on else []
+        return [*map(str, told if isinstance(told, list) else []), *unheeded]
 
     def worker(self, rank: int) -> Path:
         return records.worker_folder(self.path, rank)
@@ -191,6 +202,10 @@ class RunFolder:
         """Where a script is to run. With a `landmark`, relative to this folder, and valid only where that is found."""
         folder = os.path.relpath(directory, self.path) if landmark else str(directory)
         records.write_json(self.path / folders.RECORD, {"folder": folder, "landmark": str(landmark or ".")})
+
+    def record_binds(self, paths: Iterable[Path]) -> None:
+        with records.replacing(self.path / folders.BINDS) as file:
+            file.write(b"".join(os.fsencode(path) + b"\0" for path in paths))
 
     def record_cancellation(self, job_id: str | None) -> None:
         records.write_json(self.submission_file, self.submission() | {"cancelled": job_id})

@@ -1,15 +1,19 @@
 """Turns what a user types for RUN into a run folder or a sweep."""
 
+import collections
 import contextlib
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hpcflow.findings import HpcflowError, InputError, shell_path
-from hpcflow.runs.folder import DEFAULT_PARENT, RunFolder
+from hpcflow.runs.folder import DEFAULT_PARENT, SHELL_PREFIX, RunFolder
 from hpcflow.runs.sweep import StudyFolder, SweepFolder
+from hpcflow.worker.format.folders import DATA_FOLDER
 
 Found = RunFolder | SweepFolder
+_DEEPEST, _CROWD, _MOST_ENTRIES = 4, 2000, 20_000  # of the search for runs below the current folder
 
 
 def at(path: Path) -> Found | None:
@@ -71,8 +75,34 @@ def nearby() -> list[Found]:
     here = Path.cwd()
     if inside := at(here):
         return [inside]
-    scripts = [*here.glob("*/job.txt"), *(here / DEFAULT_PARENT).glob("*/job.txt")]
-    return sorted(filter(None, (at(path.parent) for path in scripts)), key=_touched, reverse=True)
+    found = filter(None, map(at, dict.fromkeys(_with_a_job_script(here))))
+    return sorted((one for one in found if not one.path.name.startswith(SHELL_PREFIX)), key=_touched, reverse=True)
+
+
+def _with_a_job_script(here: Path) -> Iterator[Path]:
+    """All in the usual two places, and as many deeper ones as can be found quickly."""
+    yield from (path.parent for folder in (here, here / DEFAULT_PARENT) for path in folder.glob("*/job.txt"))
+    pending, entries_left = collections.deque([(here, 0)]), _MOST_ENTRIES
+    while pending and entries_left > 0:
+        folder, depth = pending.popleft()
+        with contextlib.suppress(OSError), os.scandir(folder) as listing:
+            entries = list(itertools.islice(listing, _CROWD))
+            entries_left -= len(entries)
+            names = {entry.name for entry in entries}
+            if depth and "job.txt" in names:
+                yield folder
+            elif depth < _DEEPEST and not names & {"pyvenv.cfg", "conda-meta", "__init__.py"}:
+                plain = (
+                    entry for entry in entries if not (entry.name.startswith(".") or DATA_FOLDER.match(entry.name))
+                )
+                pending += [(Path(entry.path), depth + 1) for entry in plain if entry.is_dir(follow_symlinks=False)]
+
+
+def name_of(found: Found) -> str:
+    """As `find` takes it."""
+    here = Path.cwd()
+    usual = found.path.parent == here / DEFAULT_PARENT or found.path == here or not found.path.is_relative_to(here)
+    return found.path.name if usual else str(found.path.relative_to(here))
 
 
 def _touched(found: Found) -> tuple[float, Path]:

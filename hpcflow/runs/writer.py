@@ -7,20 +7,23 @@ import os
 import re
 import shutil
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
 
 from hpcflow import interrupts, shipped
 from hpcflow.findings import InputError
 from hpcflow.planning.plan import Plan
+from hpcflow.projects.snapshot import Snapshot
 from hpcflow.runs.folder import RunFolder
-from hpcflow.runs.snapshot import Snapshot
 from hpcflow.runs.sweep import SweepFolder
-from hpcflow.worker.format import records
+from hpcflow.worker.format import modes, records
 from hpcflow.worker.format.folders import BEING_WRITTEN
 
-_OURS = re.compile(r"\.being-written|runtime|code|point_\d+|job\.txt|(setup|bookkeeping)\.sh|\.[a-z.]+\.[0-9a-f]{8}")
+_OURS = re.compile(
+    r"\.being-written|runtime|code|requirements|snapshot\.json|changes\.diff|point_\d+|job\.txt|"
+    r"(setup|bookkeeping)\.sh|\.[a-z.]+\.[0-9a-f]{8}"
+)
 
 
 def write_plan(folder: RunFolder, plan: Plan, scripts: dict[str, str]) -> None:
@@ -51,7 +54,7 @@ def new_folder(target: Path, named_after: str | None = None) -> Iterator[Path]:
 @interrupts.held()
 def _clear_away(path: Path, keep_folder: bool) -> None:
     for entry in path.iterdir():
-        if entry.is_dir():
+        if entry.is_dir() and not entry.is_symlink():
             shutil.rmtree(entry, ignore_errors=True)
         else:
             entry.unlink()
@@ -93,17 +96,25 @@ def _claim_new(parent: Path, job_name: str) -> Path:
     return path
 
 
-def copy_shared(folder: RunFolder, code: Snapshot | None) -> None:
+def copy_shared(folder: RunFolder, code: Snapshot | None, packages: Mapping[str, Path] | None = None) -> None:
     if code:
-        code.copy_to(folder.code)
-    _write_runtime(folder.runtime)
+        code.copy_to(folder.path)
+    copy_packages(folder.path, packages or {})
+    write_runtime(folder.runtime)
+
+
+def copy_packages(top: Path, packages: Mapping[str, Path]) -> None:
+    """The files that the requirements name, each by its place."""
+    for name, source in packages.items():
+        (top / name).parent.mkdir(parents=True, exist_ok=True)
+        modes.copy_file(str(source), str(top / name))
 
 
 def _runtime_files() -> list[Path]:
     return [path for path in (shipped.PACKAGE / "worker").rglob("*") if "__pycache__" not in path.parts[-2:]]
 
 
-def _write_runtime(runtime: Path) -> None:
+def write_runtime(runtime: Path) -> None:
     """With the umask's modes, not those of hpcflow's installation."""
     package = runtime / "hpcflow"
     for path in filter(Path.is_file, _runtime_files()):
@@ -121,7 +132,7 @@ def renew_runtime(folder: RunFolder) -> bool:
         return False
     new = runtime.with_name(".runtime-new")
     shutil.rmtree(new, ignore_errors=True)
-    _write_runtime(new)
+    write_runtime(new)
     with interrupts.held():
         if runtime.exists():
             names = (runtime.with_name(f"runtime.before_{number}") for number in itertools.count(1))

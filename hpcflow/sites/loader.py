@@ -33,7 +33,8 @@ def load_site(cluster: str | None, changes: dict[str, Any] | None = None) -> Sit
         if "gpu_request" in own:  # Two ways of asking for GPUs do not add up.
             values.pop("gpu_request", None)
         values = _merged(values, own)
-    return validate(Site, {"title": values.get("name"), **values}, str(path), layers)
+    also_needed = ["partitions"] if values.get("scheduler", "slurm") == "slurm" else []
+    return validate(Site, {"title": values.get("name"), **values}, str(path), layers, also_needed)
 
 
 def site_file(cluster: str, beside: Path | None = None) -> Path:

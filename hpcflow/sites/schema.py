@@ -185,7 +185,7 @@ class Site(Table):
     plugin_options: tuple[Name, ...] = ()
     account: Account = Field(default_factory=Account)
     modules: Modules = Field(default_factory=Modules)
-    mpi: Mpi
+    mpi: Mpi = Field(default_factory=lambda: Mpi(family="mpich", launcher="mpiexec"))  # See has_mpi.
     accelerator: Accelerator = Field(default_factory=Accelerator)
     containers: Containers = Field(default_factory=Containers)
     cloud: Cloud = Field(default_factory=Cloud)
@@ -220,10 +220,19 @@ class Site(Table):
             return self
         _require(any(partition.automatic for partition in self.partitions.values()), "partitions has no automatic one")
         _require(self.mpi.pmi or self.mpi.launcher != "srun", "mpi.pmi is missing (see `srun --mpi=list`)")
-        for name, node in self.node_types.items():
-            _require(node.cores, f"node_types.{name}.cores is missing")
-            _require(node.memory_mib or not self.asks_for_memory, f"node_types.{name}.memory_mib is missing")
+        keys = ["cores", "memory_mib"] if self.asks_for_memory else ["cores"]
+        missing = [
+            f"node_types.{name}.{key}"
+            for name, node in self.node_types.items()
+            for key in keys
+            if not getattr(node, key)
+        ]
+        _require(not missing, f"{', '.join(missing)} {'are' if len(missing) > 1 else 'is'} missing")
         return self
+
+    @property
+    def has_mpi(self) -> bool:
+        return "mpi" in self.model_fields_set
 
     @property
     def all_modules(self) -> list[str]:

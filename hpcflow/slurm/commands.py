@@ -109,7 +109,11 @@ def submitted(result: subprocess.CompletedProcess[str]) -> Submitted:
 
 def trial(script: Path) -> None:
     """Would Slurm take it? Worth knowing before minutes go into building an environment."""
-    judge_trial(call([*_sbatch_for(script), "--test-only", script.name], script.parent))
+    judge_trial(tried(script))
+
+
+def tried(script: Path) -> subprocess.CompletedProcess[str]:
+    return call([*_sbatch_for(script), "--test-only", script.name], script.parent)
 
 
 def judge_trial(result: subprocess.CompletedProcess[str]) -> None:
@@ -134,6 +138,10 @@ def jobs(job_ids: Iterable[str], through: Caller | None = None) -> dict[str, Job
 
 def own_waiting_jobs() -> dict[str, Job]:
     return _listed(["--all", "--states=PENDING", f"--user={os.getuid()}"], None)
+
+
+def own_jobs() -> dict[str, Job]:
+    return _listed(["--all", f"--user={os.getuid()}"], None)
 
 
 def _listed(which: list[str], through: Caller | None) -> dict[str, Job]:

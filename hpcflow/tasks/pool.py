@@ -20,7 +20,8 @@ class Pool(Task):
         self._of, self._inputs, self._function = of, inputs, function
         self.name, self.job_name = of.name, of.job_name
         self.users_code, self.uses, self.alone = of.users_code, of.uses, of.alone
-        self.program = ("hpcflow.worker.pool", inputs, f"code/{of.name}:{function}" if function else of.name)
+        self.needs_tensorflow, self.is_small = of.needs_tensorflow, of.is_small
+        self.program = ("hpcflow.worker.pool", inputs, f"{of.program[-1]}:{function}" if function else of.name)
 
     def checked(self, arguments: Sequence[str]) -> tuple[str, ...]:
         return self._of.checked(arguments)

@@ -1,6 +1,8 @@
-"""A user's script, which is copied to the run's code/ folder."""
+"""A user's script. The other ways to start a project differ from it only in their command."""
 
+import posixpath
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -9,29 +11,47 @@ from hpcflow.tasks import paths
 from hpcflow.tasks.task import Library, Task
 
 _PATHS = ("--data",)  # the one option of a script's that is taken for a path
+Kind = Literal["script", "module", "shell", "notebook", "program"]
 
 
 class Source(BaseModel):
-    """What the launcher learnt of a user's script."""
+    """What the launcher learnt of a user's code."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
-    entry: str  # its name in code/
+    entry: str  # its path in code/, or else the name of a module or a program
     distributes_with: Library | None
     fits: bool = False  # It calls a `fit`, as Keras's.
     git_commit: str | None = None
     git_dirty: bool | None = None
+    kind: Kind = "script"
+    in_project: bool = True  # The entry is a path in code/.
+    is_declared: bool = False  # as one of the project's console entry points
+    frameworks: tuple[str, ...] = ()  # of tensorflow, keras, torch and jax
+    needs_tensorflow: bool = False  # It imports that whatever happens.
+    drives_all_gpus: bool = False  # from one worker, as MirroredStrategy and torchrun do
+    hints_at_mpi: bool = False  # though it is not seen to import it
+    unseen: tuple[str, ...] = ()  # imports of which it is not known whether they use MPI
+    takes_assignments: bool = False  # NAME=VALUE, as Hydra does
+    # Of a notebook:
+    parameters: tuple[str, ...] = ()  # what its cell tagged `parameters` sets
+    reads_arguments: bool = True
+    runs_beside: bool = False  # in its own folder
 
 
 class Script(Task):
     users_code = True
     joins = False
+    is_small = True
 
     def __init__(self, source: Source) -> None:
-        self.name, self.job_name = source.entry, source.entry[:-3]
-        self.program = ("hpcflow.worker.script", f"code/{source.entry}")
+        self.source = source
+        self.name = posixpath.basename(source.entry)
+        self.job_name = posixpath.splitext(self.name)[0]
+        self.program: tuple[str, ...] = ("hpcflow.worker.script", f"code/{source.entry}")
         self.uses, self.alone = source.distributes_with, source.distributes_with is None
         self.needs_keras_2 = source.fits and self.uses == "tf"
+        self.needs_tensorflow, self.drives_all_gpus = source.needs_tensorflow, source.drives_all_gpus
 
     def checked(self, arguments: Sequence[str]) -> tuple[str, ...]:
         """Its paths need no change, since it runs in the folder that it was submitted from."""
@@ -41,6 +61,6 @@ class Script(Task):
         return paths.changed(arguments, _PATHS, change)
 
     def remarks(self, workers: int) -> Iterator[Finding]:
-        if self.alone and workers > 1:
+        if self.alone and workers > 1 and not self.drives_all_gpus:
             message = f"{self.name} shows no sign of being distributed, so each of {workers} workers would train alone"
             yield warning("script", message, "ask for one worker, or use Horovod or MultiWorkerMirroredStrategy")

@@ -9,7 +9,7 @@ from hpcflow.findings import Finding
 from hpcflow.tasks.paths import Change
 from hpcflow.worker.format.items import Record
 
-Library = Literal["horovod", "tf", "mpi"]
+Library = Literal["horovod", "tf", "mpi", "torch"]
 
 
 class Task(Protocol):
@@ -25,6 +25,12 @@ class Task(Protocol):
     #: What it needs of an engine: to average gradients, and to have hpcflow's own code join the ranks.
     averages: bool = True
     joins: bool = True
+    is_small: bool = False  # On one node and without GPUs, it is given a few cores and not all.
+    drives_all_gpus: bool = False  # of a node, from one worker
+    #: What it needs of its environment, besides what the engine does.
+    needs_tensorflow: bool = True
+    needs_packages: tuple[str, ...] = ()
+    needs_program: str | None = None
     grows: bool = False  # Once it has completed, there may yet be more for it to do.
 
     def checked(self, arguments: Sequence[str]) -> tuple[str, ...]:

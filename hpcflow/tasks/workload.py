@@ -18,6 +18,7 @@ class Workload(Task):
         self.name = self.job_name = name
         self.program = (f"{workloads.__name__}.{name}",)
         self.takes_any_release = name != "probe"  # That one is there to try the site's default.
+        self.is_small = name == "mnist"
 
     @property
     def _row(self) -> workloads.Row:

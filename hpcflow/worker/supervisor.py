@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import IO, Any, Dict, List, Optional, Tuple
 
 from hpcflow.worker import engines, probe
-from hpcflow.worker.format import processes, records
+from hpcflow.worker.format import manifest, processes, records
 from hpcflow.worker.format.problem import Problem
 from hpcflow.worker.probe import packages
 from hpcflow.worker.supervision import (
@@ -31,8 +31,10 @@ from hpcflow.worker.supervision import (
     joining,
     placement,
     tuning,
+    variables,
     watchdog,
 )
+from hpcflow.worker.supervision.complaint import last_complaint
 from hpcflow.worker.supervision.orders import Orders
 from hpcflow.worker.supervision.traces import Traces
 from hpcflow.worker.supervision.usage import Sampler
@@ -90,6 +92,8 @@ class Supervisor:
             if placement.planned_gpus_per_node():
                 os.environ.update(gpu_libraries.variables(self.attempt.parent))
             records.write_json(self.folder / records.PROBE, dict(probe.observe(), accelerator=accelerator.probe()))
+            if self.rank == 0:
+                records.write_json(self.attempt / manifest.PACKAGES, packages.as_requirements())
         except Exception as failure:  # No oddity of a node's should cost a job that has waited hours for it.
             sys.stderr.write(f"hpcflow: worker {self.rank} could not examine its node: {failure!r}\n")
 
@@ -97,8 +101,11 @@ class Supervisor:
         environment = dict(
             tuning.tuned(os.environ), HPCFLOW_OUTPUT_DIR=str(self.folder.resolve()), PYTHONUNBUFFERED="1"
         )
+        environment.update(variables.expanded(environment))
         if not placement.share():
-            environment.update(engines.chosen().meet(self.attempt, self._told_to_stop))
+            met = engines.chosen().meet(self.attempt, self._told_to_stop)
+            # The user may have chosen the port, for a firewall's sake.
+            environment.update({name: met[name] for name in met if not (name == "MASTER_PORT" and name in environment)})
         prepare = functools.partial(processes.prepare_child, tuning.own_cores())
         with (self.folder / records.STDOUT).open("ab") as out, (self.folder / records.STDERR).open("ab") as err:
             # PMI2 hands each task an open descriptor; closing it leaves every rank alone in a world of one.
@@ -111,7 +118,8 @@ class Supervisor:
         return self.orders.ending or records.first_to_end_file(self.attempt).exists()
 
     def _watch(self, child: "subprocess.Popen[bytes]", output: IO[bytes]) -> None:
-        traces, limit = Traces(child.pid, self.folder), watchdog.limit_seconds()
+        only_starts_it = {"hpcflow.worker.program", "hpcflow.worker.notebook"} & set(self.command[:3])
+        traces, limit = Traces(child.pid, self.folder, bool(only_starts_it)), watchdog.limit_seconds()
         guard = watchdog.Watchdog(self.folder, limit) if limit else None
         start = joining.Timer(self.folder)
         while child.returncode is None:
@@ -214,9 +222,7 @@ class Supervisor:
             return "the process that started it was killed"
         if code < 0:
             return "killed by " + next((s.name for s in signal.Signals if s == -code), f"signal {-code}")
-        lines = records.last_lines(self.folder / records.STDERR, 20).splitlines()
-        unindented = [line for line in lines if not line[0].isspace()]
-        return unindented[-1][:500] if unindented else f"exit status {code}"
+        return last_complaint(self.folder / records.STDERR) or f"exit status {code}"
 
     def _record(self, **changes: Any) -> None:
         self.status.update(self.sampler.figures if self.sampler else {})

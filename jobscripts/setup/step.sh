@@ -37,7 +37,7 @@ explain() {
         because "in the compiler, $("${CXX:-c++}" --version 2>&1 | sed -n 1p)" "use GCC 11 to 14: set CC and CXX, or on a cluster load a gcc module"
     elif found '(GLIBCXX|CXXABI)_[0-9.]+. not found'; then
         because "since an older libstdc++ than the compiler's was loaded" "put the compiler's lib folder first on LD_LIBRARY_PATH, or use the system's g++"
-    elif found 'No matching distribution|No solution found|ResolutionImpossible'; then
+    elif found 'No matching distribution|No solution found|ResolutionImpossible|Could not solve|PackagesNotFound|ResolvePackageNotFound|UnsatisfiableError'; then
         tail -n 15 "$log" >&2
         because "since the package index has no versions that fit" "check the versions asked for, and pip's or uv's index settings"
     else

@@ -52,7 +52,7 @@ def test_an_unclear_table_is_refused(text, said):
 def test_rows_are_crossed_with_the_grid_and_become_arguments():
     crossed = points.points(read(CLEAN), points.parse_grid(["shift=-1, 2"]))
     assert len(crossed) == 4
-    assert points.as_arguments(crossed[2]) == ["--lr", "0.01", "--shift=-1"]
+    assert points.with_point((), crossed[2], False) == ("--lr", "0.01", "--shift=-1")
 
 
 def test_too_many_points_are_refused_before_they_are_made():

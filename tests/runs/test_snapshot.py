@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import hpcflow
-from hpcflow.runs import snapshot
+from hpcflow.projects import files as limits
 
 
 def write(files):
@@ -39,13 +39,13 @@ def test_the_commit_is_recorded_and_the_repositorys_ignores_apply():
     run = hpcflow.render("src/train.py")
     script = json.loads((run.path / "plan.json").read_text())["script"]
     assert script["git_commit"] == subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()
-    assert (script["git_dirty"], copied(run)) == (True, {"train.py"})
+    assert (script["git_dirty"], copied(run)) == (True, {"src/train.py"})
 
 
 def test_too_much_code_is_refused():
     write({"train.py": "", "huge.so": ""})
-    os.truncate("huge.so", snapshot.LIMIT_BYTES + 1)
-    with pytest.raises(hpcflow.HpcflowError, match="limit of 50 MiB"):
+    os.truncate("huge.so", limits.LIMIT_BYTES + 1)
+    with pytest.raises(hpcflow.HpcflowError, match="limit of 500 MiB"):
         hpcflow.render("train.py")
     assert not Path("hpcflow-runs").exists()
 

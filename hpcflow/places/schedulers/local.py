@@ -1,19 +1,23 @@
 """Runs job.txt on this machine."""
 
+import os
 import socket
 import subprocess
 import threading
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from hpcflow.bash.templates import joined, piece
-from hpcflow.findings import Finding, InputError, warning
+from hpcflow.findings import Finding, InputError, note
 from hpcflow.places.scheduler import Scheduler
 from hpcflow.places.state import Jobs, JobState
 from hpcflow.places.submission import Submission
 from hpcflow.places.transports.here import script_variables
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.planner import Shell
+from hpcflow.planning.request import Request
+from hpcflow.sites.schema import Site
 from hpcflow.worker.format.programs import nvidia_smi
 
 _LOG = "local.out"
@@ -35,11 +39,27 @@ class Local(Scheduler):
             "#!/bin/bash", [what, piece("strict.sh"), piece("local/sweep.sh.j2", last=points - 1, parallel=parallel)]
         )
 
+    def completed(self, site: Site) -> Site:
+        name, node = next(iter(site.node_types.items()))
+        gpus = [] if "gpus" in node.model_fields_set or len(site.node_types) > 1 else _visible_gpus()
+        if not gpus:
+            return site
+        found = {"gpus": len(gpus), "gpu_model": gpus[0]["name"], "driver": gpus[0]["driver"]}
+        return site.model_copy(update={"node_types": {name: node.model_copy(update=found)}})
+
+    def check(self, request: Request, site: Site) -> None:
+        if request.gpus_per_node and not any("gpus" in node.model_fields_set for node in site.node_types.values()):
+            said = (nvidia_smi() or {"complaint": "there is no nvidia-smi"})[
+                "complaint"
+            ] or "CUDA_VISIBLE_DEVICES hides them"
+            message = f"--gpus-per-node is {request.gpus_per_node}, but no GPUs were found on this machine: {said}"
+            raise InputError("limits", message, "see `hpcflow check-cuda`; name a --cluster; or use --gpus-per-node 0")
+
     def remarks(self, plan: Plan) -> Iterator[Finding]:
-        unasked = not plan.gpus_per_node and "gpus_per_node" not in plan.options
-        if unasked and (gpus := (nvidia_smi() or {}).get("gpus")):
-            fix = f'give --cluster a file with the lines `extends = "local"` and `node_types.here.gpus = {len(gpus)}`'
-            yield warning("gpu", f"this machine has a {gpus[0]['name']}, but this run will use the CPU", fix)
+        if plan.gpus_per_node and "gpus_per_node" not in plan.options and plan.node.gpu_model:
+            yield note(
+                "gpu", f"this run will use this machine's {plan.node.gpu_model}", "for the CPU, use --gpus-per-node 0"
+            )
 
     def attended(self, plan: Plan) -> bool:
         return True
@@ -62,6 +82,15 @@ class Local(Scheduler):
         from hpcflow.places.schedulers import local_jobs
 
         local_jobs.cancel(jobs)
+
+
+def _visible_gpus() -> list[dict[str, Any]]:
+    gpus, listed = list((nvidia_smi() or {}).get("gpus", [])), os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is None:
+        return gpus
+    names = [name.strip() for name in listed.split(",")]
+    shown = [int(name) if name.isdecimal() else 0 for name in names if name.isdecimal() or name[:4] in ("GPU-", "MIG-")]
+    return [gpus[index] for index in shown if index < len(gpus)]
 
 
 def _start(submission: Submission) -> str:

@@ -161,8 +161,7 @@ class Service:
                     "object",
                     "download",
                     _container(self._plan, area),
-                    "--prefix",
-                    start,
+                    *(["--prefix", start] if start else []),
                     cwd=folder,
                     missing="",
                 )

@@ -13,7 +13,7 @@ from typing import Any
 
 from hpcflow.findings import HpcflowError, InputError
 from hpcflow.places import returns
-from hpcflow.places.provider import LOG, Job, Result, Store, Unavailable, machines, patiently
+from hpcflow.places.provider import Job, Result, Store, Unavailable, machines, patiently
 from hpcflow.places.returns import Need
 from hpcflow.places.schedulers.cloud import Cloud
 from hpcflow.places.state import JobState
@@ -39,7 +39,7 @@ def _request(job: Job) -> dict[str, Any]:
     image = {"DOCKER_REPO": repository, "DOCKER_TAG": tag}
     profile = cloud.gpu_profile if plan.gpus_per_node else cloud.profile
     own = {"name": plan.job_name, "shortname": job.id, "tags": ["hpcflow", job.id]}
-    results = "|".join([*returns.starts(Need.PRODUCTS, LOG), returns.KEPT])
+    results = f"(?!code/|{returns.SENT})"
     task = own | {
         "instanceCount": job.instances,
         "constants": {"DOCKER_CMD": shlex.join(job.command(".")), **({} if machines(plan) else image)},

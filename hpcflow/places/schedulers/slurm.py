@@ -4,6 +4,7 @@ import importlib
 import os
 import re
 import shlex
+import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -11,16 +12,20 @@ from pathlib import Path
 from typing import cast
 
 from hpcflow import kinds
+from hpcflow.bash import quoting
 from hpcflow.findings import HpcflowError, InputError
 from hpcflow.places.scheduler import Scheduler
 from hpcflow.places.schedulers.slurm_terms import SlurmTerms
 from hpcflow.places.state import Jobs, JobState
 from hpcflow.places.submission import Submission
+from hpcflow.places.transports.here import in_the_foreground
+from hpcflow.planning.plan import Plan
 from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.mirror import mirror_of
 from hpcflow.slurm import accounting, commands
 from hpcflow.slurm.reasons import in_plain_words
 
+_ONLY_OF_A_BATCH = "signal|(no-)?requeue|output|open-mode|mail-.*|ntasks-per-node|begin|hold|dependency"
 _OVER_SSH = "hpcflow.places.schedulers.slurm_over_ssh:SlurmOverSsh"
 
 
@@ -106,6 +111,38 @@ class Slurm(SlurmTerms, Scheduler):
         places = {job_id: _place_of(job_id, job.script.parent) for job_id, job in ours.items()}
         return [(by_path[place], job_id) for job_id, place in places.items() if place in by_path]
 
+    def likely_start(self, script: str, ssh: str | None) -> tuple[str | None, str]:
+        if ssh:
+            from hpcflow.places.transports import connection
+
+            connection.remember(host := ssh.partition(":")[0])
+            asking = f"unset ${{!SBATCH_@}} SLURM_TIME_FORMAT\nprintf %s {quoting.word(script)} | sbatch --test-only"
+            result = connection.Connection(host).script(asking)
+        elif commands.available():
+            with tempfile.TemporaryDirectory() as folder:
+                Path(folder, "job.txt").write_text(script, encoding="utf-8")
+                result = commands.tried(Path(folder, "job.txt"))
+        else:
+            return None, "unknown, since there is no Slurm on this machine to ask"
+        commands.judge_trial(result)
+        if start := re.search(r"to start at (\S+)", result.stderr):
+            return start[1], f"{start[1]}, by Slurm's estimate"
+        return None, f"unknown; Slurm says: {' '.join(result.stderr.split())}"
+
+    def own_folders(self) -> list[Path]:
+        jobs = commands.own_jobs().values() if commands.available() else []
+        return [path for job in jobs for path in (job.folder, job.script.parent)]
+
+    def check_interactive(self, plan: Plan, through_ssh: bool) -> None:
+        if not (through_ssh or commands.available()):
+            fix = "use its login node, or add --ssh LOGIN_HOST"
+            raise HpcflowError("slurm", f"there is no Slurm on this machine to give a node of {plan.site_title}", fix)
+
+    def interact(self, folder: RunFolder, on_a_terminal: bool) -> int:
+        self.transport.push(Submission(folder, [folder]))
+        cleared = commands.sbatch_command(folder.plan.directives)[:-1]
+        return in_the_foreground([*cleared, *srun_for(folder.plan, on_a_terminal), "bash", str(folder.job_script)])
+
     def log_name(self, job_id: str) -> str:
         return f"slurm-{job_id}.out"
 
@@ -119,6 +156,15 @@ class Slurm(SlurmTerms, Scheduler):
             for job_id, held in accounting.allocations(job_ids, cluster).items():
                 found.setdefault(job_id, []).extend(held)
         return found
+
+
+def srun_for(plan: Plan, on_a_terminal: bool) -> list[str]:
+    """One task, with all that the job's workers would have of one node."""
+    asked = {name: value for name, value in plan.directives.items() if not re.fullmatch(_ONLY_OF_A_BATCH, name)}
+    cpus = int(plan.directives["cpus-per-task"]) * plan.workers_per_node
+    asked |= {"job-name": "shell", "ntasks": "1", "cpus-per-task": str(cpus), "mpi": "none", "export": "ALL"}
+    options = [f"--{name}={value}" if value else f"--{name}" for name, value in asked.items()]
+    return ["srun", *options, *(["--pty"] if on_a_terminal else [])]
 
 
 def sbatch_options(submission: Submission) -> list[str]:

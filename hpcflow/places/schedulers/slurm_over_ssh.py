@@ -1,5 +1,6 @@
 """Slurm, asked on a login host that ssh reaches."""
 
+import contextlib
 import hashlib
 import os
 import shlex
@@ -8,15 +9,25 @@ from pathlib import Path
 
 from hpcflow.bash import quoting
 from hpcflow.bash.templates import piece
+from hpcflow.findings import HpcflowError, InputError
 from hpcflow.places.returns import Need
 from hpcflow.places.schedulers import slurm
 from hpcflow.places.state import Jobs, JobState
 from hpcflow.places.submission import Submission
-from hpcflow.places.transports.here import check_passed_variables, setup_failed
+from hpcflow.places.transports.here import check_passed_variables, in_the_foreground, setup_failed
 from hpcflow.places.transports.ssh import Ssh, login_for
 from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.mirror import Mirror
 from hpcflow.slurm import commands
+
+# If the connection is cut, the build goes on, and the next try waits for it.
+_BUILDING = "set -o pipefail\nbash setup.sh 2>&1 | { cat >&2 || cat > /dev/null; }"
+
+
+def _exports(folder: RunFolder) -> str:
+    """They go on ssh's standard input, so that they are on no command line and in no file."""
+    passed = [name for name, value in folder.plan.user_variables.items() if value is None]
+    return "".join(f"export {name}={quoting.word(os.environ[name])}\n" for name in passed)
 
 
 class SlurmOverSsh(slurm.Slurm):
@@ -41,15 +52,10 @@ class SlurmOverSsh(slurm.Slurm):
         def below(path: Path) -> str:
             return str(path.relative_to(mirror.path))
 
-        # On ssh's standard input, so that they are on no command line and in no file.
-        passed = [name for name, value in first.plan.user_variables.items() if value is None]
-        exports = "".join(f"export {name}={quoting.word(os.environ[name])}\n" for name in passed)
-        enter = f"cd {there}/{shlex.quote(below(first.path))} || exit 1\n"
+        exports, enter = _exports(first), f"cd {there}/{shlex.quote(below(first.path))} || exit 1\n"
         if not first.plan.options.get("force"):
             commands.judge_trial(login.script(f"{enter}unset ${{!SBATCH_@}}\nsbatch --test-only job.txt"))
-        # If the connection is cut, the build goes on, and the next try waits for it.
-        building = "set -o pipefail\nbash setup.sh 2>&1 | { cat >&2 || cat > /dev/null; }"
-        if login.script(exports + enter + building, shown=True).returncode:
+        if login.script(exports + enter + _BUILDING, shown=True).returncode:
             raise setup_failed(RunFolder(mirror.path).shell_path)
 
         before = {run: len(run.attempts()) for run in submission.runs}
@@ -71,6 +77,22 @@ class SlurmOverSsh(slurm.Slurm):
             run.record_submission(job_id + suffix, before[run], via="ssh", **({"cluster": cluster} if cluster else {}))
         mirror.update(reply_awaited=False)
         return job_id
+
+    def interact(self, folder: RunFolder, on_a_terminal: bool) -> int:
+        if passed := [name for name, value in folder.plan.user_variables.items() if value is None]:
+            message = f"over ssh, a shell cannot be given {passed[0]} without storing it"
+            raise InputError("shell", message, "open the shell on the login node, with that variable exported")
+        self.transport.push(Submission(folder, [folder]))
+        _, login, there = login_for(folder)
+        try:
+            starting = f"exec {quoting.words(slurm.srun_for(folder.plan, on_a_terminal))} bash {there}/job.txt"
+            building = f"echo {quoting.word(starting)} > {there}/start.sh && cd {there} || exit 1\n{_BUILDING}"
+            if login.script(building, shown=True).returncode:
+                raise HpcflowError("setup", "the environment was not built, so no shell was opened")
+            return in_the_foreground(login.interactive(f"bash -l {there}/start.sh", on_a_terminal))
+        finally:
+            with contextlib.suppress(HpcflowError):
+                login.script(f"rm -r {there}")
 
     def states(self, jobs: Jobs) -> list[JobState]:
         """The transport asks about one run or sweep at a time."""

@@ -1,16 +1,18 @@
 """What Slurm adds to a Plan and to its scripts."""
 
 import re
+from collections.abc import Iterator
 
 from hpcflow.bash import quoting
 from hpcflow.bash.templates import joined, piece
 from hpcflow.compat.recipes import MPICH_WHEEL_UNDER_SRUN
-from hpcflow.findings import Finding, warning
-from hpcflow.planning import launchers
-from hpcflow.planning.directives import directives
+from hpcflow.findings import Finding, note, warning
+from hpcflow.planning import landing, launchers
+from hpcflow.planning.directives import directives, is_small
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.planner import Draft, Planner, Shell, Terms
 from hpcflow.planning.remarks import reason
+from hpcflow.planning.resources import named_partitions
 from hpcflow.sites.schema import Site
 from hpcflow.slurm.times import format_time
 
@@ -40,6 +42,18 @@ def _counting_gpus_by_node(site: Site, findings: list[Finding]) -> Site:
     return site.model_copy(update={"gpu_request": forms})
 
 
+def _on_the_share(draft: Draft, asked: dict[str, str]) -> Iterator[Finding]:
+    request, shape, offer = draft.request, draft.shape, draft.offer
+    if is_small(request, shape) and not request.cpus_per_task and int(asked["cpus-per-task"]) < offer.share(shape):
+        message = (
+            f"the job asks for {asked['cpus-per-task']} CPUs for each worker, and at most sites memory goes with them"
+        )
+        yield note("limits", message, "for more, give --cpus-per-task or --mem")
+    able = landing.partitions(request, draft.site, shape, offer)
+    if unable := [name for name in named_partitions(request.partition, draft.site) if name not in able]:
+        yield warning("limits", f"the partition {', '.join(unable)} cannot take such a job, so it is left out")
+
+
 class SlurmTerms(Planner):
     ignores = ()
     usual_parallel = 8
@@ -64,6 +78,7 @@ class SlurmTerms(Planner):
         }
         named = {"job-name": draft.job_name, "account": draft.account}
         asked = directives(request, site, draft.shape, draft.offer, named, launcher.kind)
+        findings += _on_the_share(draft, asked)
         requeues = 10 if request.max_requeues is None else request.max_requeues
         return Terms(launcher, asked, variables, reasons, findings, requeues)
 

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
 from hpcflow.bash.templates import joined, piece
 from hpcflow.findings import HpcflowError, refusing
@@ -25,7 +26,7 @@ from hpcflow.places.transports.here import cache_folder
 from hpcflow.planning.plan import Plan
 from hpcflow.runs.folder import PLANNED, RunFolder
 from hpcflow.runs.mirror import Mirror
-from hpcflow.worker.format import image_files, items, records
+from hpcflow.worker.format import image_files, items, manifest, records
 from hpcflow.worker.format.parser import located
 
 _log = logging.getLogger("hpcflow")
@@ -84,13 +85,25 @@ class Bucket(Copy):
             names.append(items.TODO)
         paths = [folder.path / name for name in names]
         if not mirror["uploaded"] or mirror["renewed"]:
-            paths += [path for top in (folder.runtime, folder.code) for path in top.rglob("*")]
+            tops = [folder.runtime, *(folder.path / name for name in manifest.ALL)]
+            paths += [path for top in tops for path in (top, *top.rglob("*"))]
         provider.upload(area_of(folder), {str(path.relative_to(folder.path)): path for path in paths if path.is_file()})
         mirror.update(uploaded=True, renewed=False)
 
     def pull(self, jobs: Jobs, need: Need, ask: Ask) -> list[JobState]:
         """A cloud sends the rest of the results only after the workers have ended."""
         return [replace(one, uploading=one.phase in ("pending", "running")) for one in super().pull(jobs, need, ask)]
+
+    def bring(self, folder: RunFolder, is_wanted: Callable[[str], bool]) -> list[Path]:
+        mirror, paths = Mirror(folder.path), []
+
+        def store(name: str, content: IO[bytes]) -> None:
+            if is_wanted(name) and (path := mirror.store(name, content, ".*")):
+                paths.append(path)
+
+        if mirror["uploaded"]:
+            self._connect(folder.plan).download(area_of(folder), Need.ALL, {}, store)
+        return sorted(paths)
 
     def fetch(self, states: States, need: Need, last: bool) -> None:
         ((folder, state),) = states.items()

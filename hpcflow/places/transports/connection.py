@@ -80,6 +80,10 @@ class Connection:
             output = session.answer().read().decode(errors="replace")
         return subprocess.CompletedProcess(text, session.process.returncode, output, session.said)
 
+    def interactive(self, command: str, on_a_terminal: bool) -> list[str]:
+        """The words that run it there, with this process's input and output."""
+        return ["ssh", *_sharing(self.host), "-t" if on_a_terminal else "-T", "--", self.host, command]
+
     def upload(self, source: Path, names: Sequence[str], folder: str) -> None:
         """`folder` has no character that a shell reads, since the user's there may be csh."""
 

@@ -1,19 +1,23 @@
 """A job that shares this machine's files. Only setup.sh is run, so that a compute node has nothing to download."""
 
+import json
 import os
+import signal
 import subprocess
 from pathlib import Path
 
 import platformdirs
 from uv import find_uv_bin
 
+from hpcflow.bash.templates import joined, piece
 from hpcflow.findings import HpcflowError, InputError
 from hpcflow.places.returns import Need
 from hpcflow.places.state import Jobs, JobState
 from hpcflow.places.submission import Submission
 from hpcflow.places.transport import Ask, Transport
 from hpcflow.planning.plan import Plan
-from hpcflow.planning.setup_script import environment_script
+from hpcflow.planning.setup_script import entering, environment_script, locating
+from hpcflow.worker.format import processes
 
 
 def cache_folder() -> Path:
@@ -66,12 +70,41 @@ def _missing_module(plan: Plan) -> HpcflowError | None:
     return None
 
 
-def build_environment(plan: Plan, variables: dict[str, str]) -> Path:
-    """What setup.sh would build for this plan, with no run folder. Returns where it is."""
+def build_environment(plan: Plan, variables: dict[str, str], folder: Path | None = None) -> Path:
+    """What setup.sh would build for this plan, with no run folder. Returns where it is.
+
+    `folder` has the local packages that its requirements name.
+    """
     script = environment_script(plan) + 'echo "$environment"'
     result = subprocess.run(
-        ["bash", "-c", script], env=script_variables() | variables, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+        ["bash", "-c", script],
+        cwd=folder,
+        env=script_variables() | variables,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
     )
     if result.returncode:
         raise HpcflowError("setup", "the workers' environment was not built")
     return Path(os.fsdecode(result.stdout.splitlines()[-1]))
+
+
+def installed_versions(plan: Plan, run: Path) -> dict[str, str] | None:
+    """What a run's environment holds now. None if it is not there."""
+    asking = "from hpcflow.worker.probe import packages; import json; print(json.dumps(packages.installed()))"
+    there = ["[[ -x $environment/bin/python && ( -z $extras || -e $extras/ready ) ]] || exit 1"]
+    script = joined(piece("strict.sh"), locating(plan), there, entering(plan), f"python -B -c '{asking}'")
+    result = subprocess.run(
+        ["bash", "-c", script], cwd=run, env=script_variables(), stdin=subprocess.DEVNULL, capture_output=True
+    )
+    return None if result.returncode else dict(json.loads(result.stdout.splitlines()[-1]))
+
+
+def in_the_foreground(command: list[str]) -> int:
+    """Ctrl-C is then the command's own business."""
+    with subprocess.Popen(command) as process:
+        while True:
+            try:
+                return processes.exit_status(process.wait())
+            except KeyboardInterrupt as interruption:
+                if (number := getattr(interruption, "number", signal.SIGINT)) != signal.SIGINT:
+                    process.send_signal(number)

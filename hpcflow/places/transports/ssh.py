@@ -1,13 +1,16 @@
 """Through a login host: the folder is copied there, and what the job writes is fetched back."""
 
 import logging
+import os
 import re
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
+from hpcflow.bash import quoting
 from hpcflow.bash.templates import piece
-from hpcflow.findings import InputError
+from hpcflow.findings import HpcflowError, InputError
 from hpcflow.places import returns
 from hpcflow.places.returns import Need
 from hpcflow.places.submission import Submission
@@ -16,7 +19,7 @@ from hpcflow.places.transports.connection import Connection
 from hpcflow.places.transports.copy import Copy, States
 from hpcflow.runs.folder import DEFAULT_PARENT, PLANNED, RunFolder, read_json
 from hpcflow.runs.mirror import Mirror
-from hpcflow.worker.format import records
+from hpcflow.worker.format import manifest, records
 
 _CLOCKS_APART_SECONDS = 120  # A file server's and the login node's. The last fetch takes everything.
 _RECEIPT = "submitted.json"  # It is written there, in case the reply to a submission is lost.
@@ -43,6 +46,10 @@ def login_for(folder: RunFolder) -> tuple[Mirror, Connection, str]:
     return mirror, Connection(str(mirror["host"])), str(mirror["folder"])
 
 
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_size, int(path.stat().st_mtime)) if path.is_file() else None
+
+
 class Ssh(Copy):
     most = Need.RESULTS
 
@@ -53,11 +60,42 @@ class Ssh(Copy):
         if not mirror["uploaded"]:
             logging.getLogger("hpcflow").info("Copying it to %s:%s", login.host, there)
             links = [path for path in top.glob("point_*/*") if path.is_symlink()]
-            paths = [*top.glob("runtime"), *top.glob("code"), *links, *paths]
+            paths = [*top.glob("runtime"), *(path for name in manifest.ALL for path in top.glob(name)), *links, *paths]
         elif mirror["renewed"]:
             paths.insert(0, top / "runtime")
         login.upload(top, [str(path.relative_to(top)) for path in paths], there)
         mirror.update(uploaded=True, renewed=False)
+
+    def bring(self, folder: RunFolder, is_wanted: Callable[[str], bool]) -> list[Path]:
+        """A file that has the same size and time here is not sent again."""
+        if not Mirror(folder.top)["uploaded"]:
+            return []
+        mirror, login, there = login_for(folder)
+        listing = login.script(piece("ssh/list.sh.j2", folder=there))
+        if listing.returncode:
+            raise HpcflowError(
+                "ssh", f"{login.host}:{there} is no longer there", "if it was moved, copy from it with scp"
+            )
+        rows = [line.split(" ", 2) for line in listing.stdout.split("\0") if line.count(" ") >= 2]
+        stamps = {
+            name: (int(size), int(time)) for size, time, path in rows if is_wanted(name := path.removeprefix("./"))
+        }
+        missing = {name for name, stamp in stamps.items() if _stamp(mirror.path / name) != stamp}
+
+        def store(name: str, content: IO[bytes]) -> None:
+            if name in missing and (path := mirror.store(name, content, ".*")):
+                os.utime(path, (stamps[name][1],) * 2)
+                missing.remove(name)
+
+        if missing:
+            packing = "tar --null --files-from=- --hard-dereference --ignore-failed-read -cf - | gzip -1"
+            login.download(
+                f"cd {there} || exit 1\necho\nprintf '%s\\0' {quoting.words(sorted(missing))} | {packing}", store
+            )
+        if missing:
+            message = f"{len(missing):,} file(s) did not arrive, such as {min(missing)}"
+            raise HpcflowError("ssh", message, "repeat the command, which then fetches only those")
+        return sorted(mirror.path / name for name in stamps)
 
     def is_done(self, folder: RunFolder) -> bool:
         attempt = folder.latest()[1]

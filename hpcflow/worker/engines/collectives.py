@@ -56,7 +56,7 @@ def device_of(framework: "Framework", allow_cpu: bool) -> str:
     import tensorflow as tf
 
     if placement.planned_gpus_per_node() and framework.gpu is None:
-        placement.without_gpu(tf.__version__, allow_cpu)
+        placement.without_gpu(f"TensorFlow {tf.__version__}", allow_cpu)
     return "CPU" if framework.gpu is None else placement.truthfully(f"{accelerator.device()}:{framework.gpu}")
 
 

@@ -1,4 +1,4 @@
-"""Makes TF_CONFIG: each supervisor finds a free port on its node, and they meet in the attempt's folder."""
+"""Tells the ranks of each other: each supervisor finds a free port, and they meet in the attempt's folder."""
 
 import contextlib
 import fcntl
@@ -20,11 +20,26 @@ _ADDRESS, _CLUSTER = "address.json", "cluster.json"
 
 
 def meet(attempt: Path, told_to_stop: Callable[[], bool]) -> Dict[str, str]:
-    """The variables for this rank's training process."""
+    """The variables for this rank's training process, with TF_CONFIG."""
+    everyone = addresses(attempt, told_to_stop)
+    config = {"cluster": {"worker": everyone}, "task": {"type": "worker", "index": placement.rank()}}
+    hosts = sorted({address.partition(":")[0] for address in everyone})
+    # gRPC would obey http_proxy.
+    return dict(usual_variables(everyone), TF_CONFIG=json.dumps(config), no_grpc_proxy=",".join(hosts))
+
+
+def usual_variables(everyone: List[str]) -> Dict[str, str]:
+    host, _, port = everyone[0].rpartition(":")
+    ranks = {"RANK": placement.rank(), "LOCAL_RANK": placement.local_rank(), "WORLD_SIZE": len(everyone)}
+    return dict({name: str(value) for name, value in ranks.items()}, MASTER_ADDR=host, MASTER_PORT=port)
+
+
+def addresses(attempt: Path, told_to_stop: Callable[[], bool]) -> List[str]:
+    """HOST:PORT of each rank."""
     rank, under_srun = placement.rank(), placement.launcher() == "srun"
     if under_srun:
         placement.check_size("srun", int(os.environ["SLURM_NTASKS"]))
-    host = _own_address() if under_srun else "127.0.0.1"
+    host = _own_address() if under_srun and placement.planned_workers() > 1 else "127.0.0.1"
     deadline = time.monotonic() + _TIMEOUT_SECONDS
 
     def awaited(path: Path) -> Dict[str, Any]:
@@ -42,10 +57,7 @@ def meet(attempt: Path, told_to_stop: Callable[[], bool]) -> Dict[str, str]:
         if rank == 0:  # One reads all, so that the file system sees 2N reads and not N squared.
             folders = [records.worker_folder(attempt, other) for other in range(placement.planned_workers())]
             records.write_json(attempt / _CLUSTER, {"members": [awaited(folder / _ADDRESS) for folder in folders]})
-        addresses = [member["address"] for member in awaited(attempt / _CLUSTER)["members"]]
-    config = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": rank}}
-    hosts = sorted({address.partition(":")[0] for address in addresses})
-    return {"TF_CONFIG": json.dumps(config), "no_grpc_proxy": ",".join(hosts)}  # gRPC would obey http_proxy.
+        return [member["address"] for member in awaited(attempt / _CLUSTER)["members"]]
 
 
 def _own_address() -> str:

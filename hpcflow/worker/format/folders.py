@@ -8,11 +8,31 @@ from typing import Optional
 from hpcflow.worker.format import records
 
 RECORD, OWN = "workdir.json", "work"
+BINDS = ".binds"  # the folders that a container must see, each ended by a NUL, since bash cannot read JSON
+AFTER = "after.json"  # the runs that this one was submitted after
 BEING_WRITTEN = ".being-written"  # marks a run folder that is not whole yet
 DATA_FOLDER = re.compile(r"(?i)(.*[_-])?(data|datasets?)([_-].*)?$")
-SECRET = re.compile(
-    r"(?i)\..*|id_\w+|qarnot\.conf|.*\.(pem|key)|.*(secret|credential|password|token(?!iz)|api[_-]?key).*(?<!\.py)$"
+SOURCE = re.compile(
+    r"(?s).*\.(py|pyi|pyx|pxd|so|sh|bash|sbatch|slurm|c|cc|cpp|cu|cuh|h|hpp|f90|proto|R|jl|lua|pl)$|(.*/)?Makefile$"
 )
+MODEL = re.compile(r"(?i).*(\.(h5|hdf5|keras|ckpt|pb|pt|index|meta|tflite|onnx|safetensors)|\.data-\d+-of-\d+)$")
+OUTPUT = re.compile(
+    r"(?i)(.*[_-])?(out(put)?|result|log|checkpoint|ckpt|run|model|saved?|pred(iction)?|figure|plot|wandb)s?([_.-].*)?$"
+)
+_SECRET = re.compile(
+    r"(?i)\..*|id_\w+(\.pub)?$|qarnot\.conf|.*\.(pem|key)$"
+    r"|.*(secret|credential|password|(?<!special_)(?<!added_)token(?!iz)|api[_-]?key)"
+)
+
+
+def is_secret(name: str) -> bool:
+    """By a file's name alone."""
+    return bool(_SECRET.match(name))
+
+
+def is_output(name: str) -> bool:
+    """Whether a file or folder is named like something that a training writes."""
+    return bool(OUTPUT.match(name) or MODEL.match(name))
 
 
 def recorded(run: Path) -> Optional[Path]:
@@ -30,6 +50,11 @@ def of_script(run: Path) -> Path:
 
 
 def holds_runs(folder: Path) -> bool:
-    return folder.name == "hpcflow-runs" or any(
-        os.path.exists(str(folder / name)) for name in ("plan.json", "sweep.json", BEING_WRITTEN)
+    def has(name: str) -> bool:
+        return os.path.exists(os.path.join(str(folder), name))
+
+    return (
+        folder.name == "hpcflow-runs"
+        or has(BEING_WRITTEN)
+        or (has("job.txt") and (has("plan.json") or has("sweep.json")))
     )

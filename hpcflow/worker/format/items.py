@@ -22,6 +22,8 @@ def listed(source: Path, only_images: bool) -> List[str]:
         if source.is_dir():
             paths = image_files.images_in(source) if only_images else image_files.files_in(source)
             names = [str(path.relative_to(source)) for path in paths]
+        elif source.exists() and not source.is_file():
+            raise Problem(f"{source} is a pipe or a device, which the job could not read", "save the list in a file")
         elif source.stat().st_size > 2**28:
             raise Problem(f"{source} is larger than the limit of 256 MiB", "check that it is a list of inputs")
         else:

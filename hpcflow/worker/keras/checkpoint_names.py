@@ -11,7 +11,7 @@ import itertools
 from pathlib import Path
 from typing import Any, Dict, Optional
 
-from hpcflow.worker.keras import notices, store, variables
+from hpcflow.worker.keras import commands, notices, store, variables
 from hpcflow.worker.keras.team import Team
 from hpcflow.worker.supervision import placement
 from hpcflow.worker.training import checkpoints
@@ -27,6 +27,7 @@ def of_new_callback() -> str:
 
 def _path(name: str, team: Team) -> Path:
     """A rank that trains by itself has checkpoints of its own."""
+    name += commands.ending()
     return checkpoints.path_of(name if team.size > 1 or not placement.rank() else f"{name}-worker-{placement.rank()}")
 
 
@@ -37,7 +38,7 @@ def for_callback(name: str, team: Team) -> Path:
 
 def first_progress(name: str) -> Optional[Dict[str, Any]]:
     """Before it is known whether the ranks are a team."""
-    return store.progress_in(_path(name, Team())) or store.progress_in(checkpoints.path_of(name))
+    return store.progress_in(_path(name, Team())) or store.progress_in(checkpoints.path_of(name + commands.ending()))
 
 
 def digest_of(model: Any) -> str:

@@ -5,13 +5,13 @@ python -m hpcflow.worker.pool.child READ_FD WRITE_FD FUNCTION ARGUMENT...
 FUNCTION is a built-in's name, or code/SCRIPT.py:NAME. It reads and writes one JSON value on each line.
 """
 
-import importlib
+import importlib.machinery
 import json
 import os
-import runpy
 import sys
 import time
 import traceback
+import types
 from collections.abc import Mapping
 from typing import Any, Callable, Dict, List
 
@@ -26,7 +26,14 @@ def _load(function: str, arguments: List[str]) -> Callable[[str, str], Any]:
     if not path:
         return importlib.import_module(f"hpcflow.worker.workloads.{name}.function").load(arguments)  # type: ignore[no-any-return]
     path = script.enter([path, *arguments], picks_its_gpu=False)
-    own = runpy.run_path(path, run_name=os.path.basename(path)[:-3])[name]
+    # As a real module, so that pickle and multiprocessing can find what it defines.
+    stem = os.path.basename(path)[:-3]
+    stem = f"{stem}_of_user" if stem in sys.modules else stem
+    loader = importlib.machinery.SourceFileLoader(stem, path)
+    sys.modules[stem] = module = types.ModuleType(stem)
+    module.__file__ = path
+    loader.exec_module(module)
+    own = getattr(module, name)
     return lambda _, where: own(where)
 
 

@@ -65,11 +65,11 @@ def check_size(joiner: str, size: int) -> None:
         )
 
 
-def without_gpu(tensorflow: str, allow_cpu: bool = False) -> None:
+def without_gpu(framework: str, allow_cpu: bool = False) -> None:
     """Stop, unless the CPU is allowed."""
-    message = f"GPUs were asked for, but TensorFlow {tensorflow} sees none for this worker on {host()}"
+    message = f"GPUs were asked for, but {framework} sees none for this worker on {host()}"
     if not (allow_cpu or cpu_allowed()):
-        raise Problem(message, "load the CUDA module that this TensorFlow was built for, or pass --allow-cpu")
+        raise Problem(message, "load the CUDA module that it was built for, or pass --allow-cpu")
     print(f"warning: {message}; training on the CPU, as allowed", file=sys.stderr)
 
 

@@ -8,30 +8,39 @@ import time
 from pathlib import Path
 from typing import Dict, List, Set
 
-from hpcflow.worker.format import records
+from hpcflow.worker.format import processes, records
 
 _STARTUP_SECONDS = 120
+_MOST_PROCESSES = 16  # A training comes before its data loaders.
 _LOG_LIMIT_BYTES = 2**26
 _LOGS = re.compile(r".*(tfevents[^/]*|\.csv|\.tsv|\.log)$")
 
 
 class Traces:
-    def __init__(self, pid: int, folder: Path) -> None:
+    def __init__(self, pid: int, folder: Path, with_descendants: bool = False) -> None:
         # The relative path follows the run folder if that is moved, and makes none anew if it is deleted.
         self._folder, self._resolved = folder, folder.resolve()
         self._logs: Dict[Path, float] = {}  # each with the time of the copy that we have
-        self._process = f"/proc/{pid}"
+        self._pid, self._most = pid, _MOST_PROCESSES if with_descendants else 1
         self._started = time.monotonic()
         self._segments: Set[str] = set()
 
     def look(self) -> None:
+        pids = [self._pid]
+        for pid in pids:
+            self._look_at(f"/proc/{pid}")
+            if len(pids) < self._most:
+                with contextlib.suppress(OSError):
+                    pids += processes.children(pid)[: self._most - len(pids)]
+
+    def _look_at(self, process: str) -> None:
         if not self._segments and time.monotonic() - self._started < _STARTUP_SECONDS:
-            with contextlib.suppress(OSError), open(f"{self._process}/maps", errors="replace") as maps:
+            with contextlib.suppress(OSError), open(f"{process}/maps", errors="replace") as maps:
                 self._segments = set(re.findall(r"(?m) (/dev/shm/mpich_\w+)$", maps.read()))
         with contextlib.suppress(OSError):
-            for number in os.listdir(f"{self._process}/fd"):
+            for number in os.listdir(f"{process}/fd"):
                 with contextlib.suppress(OSError):
-                    self._note_if_log(f"{self._process}/fd/{number}")
+                    self._note_if_log(f"{process}/fd/{number}")
 
     def _note_if_log(self, link: str) -> None:
         path = Path(os.readlink(link))

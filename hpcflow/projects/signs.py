@@ -1,0 +1,67 @@
+"""What the code that a start reaches says of how it is distributed, and of how it takes its settings."""
+
+import re
+from typing import Any
+
+from hpcflow.projects.reach import Reach
+from hpcflow.tasks.task import Library
+
+_IN_CODE = r"(?m)^[^#\n]*(?:{})"
+_STRATEGY = _IN_CODE.format("MultiWorkerMirroredStrategy|ParameterServerStrategy|TF_CONFIG")
+_TORCH = _IN_CODE.format("init_process_group|torch\\.distributed|DistributedDataParallel")
+_ALL_GPUS = _IN_CODE.format(r"(?<!\w)MirroredStrategy|CentralStorageStrategy|multi_gpu_model|nn\.DataParallel")
+_OWN_RANKS = _IN_CODE.format(r"\btorchrun\b|torch\.distributed\.(run|launch)|accelerate launch|\bmp\.spawn\(")
+_MPI = _IN_CODE.format(r"PMIX?_(RANK|SIZE)|OMPI_COMM_WORLD|MPI_LOCALRANKID|\b(mpirun|mpiexec|horovodrun)\b")
+_IMPORTS_MPI = r"(?m)^\s*(import|from)\s+(horovod|mpi4py)\b"
+_ASSIGNMENTS = _IN_CODE.format(r"hydra\.main|OmegaConf\.from_cli|from hydra import .*\bmain\b")
+
+# Libraries that import Horovod or mpi4py for a script, and those that are known not to need either.
+_BRING_MPI = "tensorpack stable_baselines baselines spinup deephyper mpi4jax merlin nvtabular schwimmbad heat mpipool"
+_WITHOUT_MPI = """
+absl accelerate albumentations attr attrs bs4 click cloudpickle comet_ml cv2 datasets dill dotenv easydict einops fire
+flax gin google gym gymnasium h5py hpcflow huggingface_hub hydra imageio imgaug IPython jax jaxlib joblib keras
+keras_cv keras_hub keras_nlp keras_preprocessing keras_tuner librosa lightgbm lightning loguru lxml matplotlib
+ml_collections mlflow mpl_toolkits netCDF4 networkx nibabel nltk numba numpy omegaconf optax optuna packaging pandas
+PIL pkg_resources plotly psutil pyarrow pydantic pydicom pylab pytorch_lightning requests rich sacred scipy seaborn
+sentencepiece setuptools SimpleITK six skimage sklearn soundfile sympy tabulate tensorboard tensorboardX tensorflow
+tensorflow_addons tensorflow_datasets tensorflow_hub tensorflow_io tensorflow_probability tensorflow_text termcolor
+tf_keras tifffile timm tokenizers toml torch torchaudio torchvision tqdm transformers typer typing_extensions urllib3
+wandb wrapt xarray xgboost yacs yaml zarr
+"""
+_WITH_TENSORFLOW = """
+absl google grpc h5py horovod hpcflow keras markdown mpi4py numpy packaging pkg_resources requests setuptools six
+tensorboard tensorflow termcolor typing_extensions urllib3 werkzeug wrapt IPython
+"""
+_FRAMEWORKS = {"tensorflow": "tensorflow", "tf_keras": "tensorflow", "keras": "keras", "torch": "torch", "jax": "jax"}
+
+
+def is_well_known(module: str) -> bool:
+    return module in _WITHOUT_MPI.split()
+
+
+def lacking(reach: Reach) -> list[str]:
+    return sorted(one for one in reach.surely if one not in _WITH_TENSORFLOW.split() and not reach.has_folder(one))
+
+
+def of(reach: Reach, command_line: str) -> dict[str, Any]:
+    """As fields of a Source."""
+    text, outside = f"{reach.text}\n{command_line}", reach.outside
+    frameworks = tuple(sorted({name for module, name in _FRAMEWORKS.items() if module in outside}))
+    signs: dict[Library, object] = {
+        "horovod": "horovod" in outside,
+        "tf": re.search(_STRATEGY, text),
+        "mpi": "mpi4py" in outside,
+        "torch": "torch" in frameworks and re.search(_TORCH, text),
+    }
+    library = next((name for name, sign in signs.items() if sign), None)
+    hinted = outside & set(_BRING_MPI.split()) or re.search(_MPI, text)
+    return {
+        "distributes_with": library,
+        "fits": ".fit(" in text,
+        "frameworks": frameworks,
+        "needs_tensorflow": "tensorflow" in reach.surely,
+        "drives_all_gpus": bool(re.search(_OWN_RANKS, text) or (not library and re.search(_ALL_GPUS, text))),
+        "hints_at_mpi": not library and bool(hinted or reach.may_reach(_IMPORTS_MPI)),
+        "unseen": tuple(sorted(one for one in outside if not (is_well_known(one) or reach.has_folder(one))))[:20],
+        "takes_assignments": bool(re.search(_ASSIGNMENTS, text)),
+    }
