@@ -13,6 +13,7 @@ from support import ROOT, SLURM_SITES, Shell, eventually, finish, pictures, star
 from support.containers import with_apptainer, with_docker
 from support.login_node import login_node
 from support.manual import EXAMPLES, PAGES, blocks, lines
+from support.projects import notebook
 
 pytestmark = pytest.mark.full
 
@@ -39,6 +40,11 @@ assert not (parser.parse_args().batch_size == "13" and first_try)
 worker.log(epoch=1, loss=0.5, examples_per_second=100)
 """,
     "hpcflow.toml": "allow_cpu = true",  # The clouds' stand-ins have no GPU.
+    "lab/train.py": "def main():\n    print('loss=0.5')",
+    "setup.cfg": "[options.entry_points]\nconsole_scripts = lab-train = lab.train:main",
+    "run.sh": "python train.py",
+    "explore.ipynb": notebook("print('loss=0.5')"),
+    "requirements.txt": "six",
     "work.py": "def process(text):\n    return len(text)",
     "list.txt": "one\ntwo\nthree\n",
     "points.csv": "lr,batch-size\n0.1,64\n0.01,13\n",
@@ -52,6 +58,7 @@ worker.log(epoch=1, loss=0.5, examples_per_second=100)
 def project(worker_environment, tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     for name, text in FILES.items():
+        (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
     pictures.digits(folder / "animals", classes=2, each=10)
     pictures.digits(folder / "photos", classes=2, each=1)
