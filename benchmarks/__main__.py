@@ -6,10 +6,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import launching, training
+from benchmarks import launching, projects, training
 
 GROUPS = [training.cnn, training.softmax, training.scaling, launching.supervising, launching.submitting]
 GROUPS += [launching.start_up, launching.summary, launching.pool, training.pipeline, launching.diagnosis]
+GROUPS += [projects.large_project]
 
 
 def main(words: list[str]) -> None:
