@@ -39,7 +39,7 @@ def open_partitions(live: Inventory) -> list[Partition]:
 
 
 def kinds_of_node(live: Inventory) -> dict[str, list[Node]]:
-    """Nodes that are alike but for a little memory."""
+    """Nodes that are alike except for a little memory."""
     visible, groups = {partition.name for partition in open_partitions(live)}, collections.defaultdict(list)
     for node in (node for node in live.nodes if visible & set(node.partitions)):
         groups[node.gpus, node.cores, node.threads_per_core, round(node.memory_mib / 4096), _on_arm(node)].append(node)
