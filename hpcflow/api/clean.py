@@ -40,7 +40,7 @@ def rows(runs: Sequence[PathLike] | PathLike, yes: bool, options: dict[str, Any]
             if isinstance(one, RunFolder) and one.top != one.path:
                 raise InputError("clean", f"{one.shell_path} is a point of a sweep", "name the whole sweep")
         return [_of_run(one, yes) for one in found]
-    environments = cached(options)
+    environments = [one for one in cached(options) if one.is_ours]
     needed = cache.in_use(environments)
     listing = [_of_environment(one, needed.get(one.path.name), yes) for one in environments]
     kept = "kept; to remove it, name it"

@@ -33,6 +33,10 @@ class Cached:
         return (self.path / "ready").exists()
 
     @property
+    def is_ours(self) -> bool:
+        return bool(_OURS.fullmatch(self.path.name)) and not self.path.is_symlink()
+
+    @property
     def base(self) -> str | None:
         """The name of the environment that this one lies over."""
         texts = (path.read_text(errors="replace") for path in self.path.glob("lib/python*/site-packages/base.pth"))
@@ -60,11 +64,7 @@ def folder_for(plan: Plan) -> Path:
 
 
 def listed(folder: Path) -> list[Cached]:
-    return [
-        Cached(path)
-        for path in sorted(folder.glob("*"))
-        if _OURS.fullmatch(path.name) and path.is_dir() and not path.is_symlink()
-    ]
+    return [Cached(path) for path in sorted(folder.glob("*")) if path.is_dir() and path.suffix != ".runs"]
 
 
 def in_use(environments: list[Cached]) -> dict[str, str]:

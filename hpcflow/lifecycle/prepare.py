@@ -14,6 +14,7 @@ from hpcflow.environments.environment import Observed
 from hpcflow.findings import Finding, HpcflowError, InputError, note, shell_path, warning
 from hpcflow.options import Options
 from hpcflow.places.transports.here import check_passed_variables
+from hpcflow.planning import pins
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.points import with_point
 from hpcflow.planning.request import Pin, Request
@@ -96,6 +97,9 @@ def prepare(
         requests = [_with_settings(request, bool(code and code.script.takes_assignments)) for request in requests]
     requests = [_checked(request.model_copy(update=read)) for request in requests]
     plans, on_gpus = _plans([_with_mounts(request) if mounts else request for request in requests], site)
+    if python := _python_of_the_pins(requests[0], site, plans[0]):
+        requests = [request.model_copy(update={"python": python}) for request in requests]
+        plans, on_gpus = _plans([_with_mounts(request) if mounts else request for request in requests], site)
 
     first, plan = requests[0], max(plans, key=lambda one: one.workers)
     findings = [*plan.findings, *on_gpus, *(code.findings if code else []), *packages.findings]
@@ -113,6 +117,14 @@ def prepare(
         )
         message = f"{plan.task.name} gets Horovod and MPI in case it needs them, since {why}"
         findings.append(note("engine", message, "if it needs neither, --engine none is quicker to set up"))
+    if first.tensorflow_pin and plan.reasons["tensorflow"].endswith(first.tensorflow_pin.place):
+        with_python = f", on Python {first.python}, for which its other pins have wheels" if first.python else ""
+        findings.append(
+            note(
+                "tensorflow",
+                f"the job gets TensorFlow {plan.recipe.tensorflow}, as {plan.reasons['tensorflow']}{with_python}",
+            )
+        )
     if seen and plan.gpus_per_node and site.accelerator.cuda:
         findings += _clashes(seen, plan, first)
     if not packed:
@@ -150,6 +162,17 @@ def _plans(requests: list[Request], site: Site) -> tuple[list[Plan], list[Findin
     return plans, []
 
 
+def _python_of_the_pins(request: Request, site: Site, plan: Plan) -> str | None:
+    """Only where the requirements have chosen the TensorFlow too, and only if it is not the plan's already."""
+    if request.tensorflow or not (request.tensorflow_pin and plan.environment.installs):
+        return None
+    from hpcflow.projects import wheels
+
+    pythons = pins.pythons_for(site, plan.recipe.tensorflow, plan.recipe.python)
+    best = wheels.best_python(request.packages, pythons)
+    return str(best) if best and best != pythons[0] else None
+
+
 def _packages(request: Request, site: Site, code: Snapshot | None, seen: Observed | None) -> _Packages:
     if not request.requirements:
         return _Packages(findings=list(_on_unused_files(request, code)))
@@ -178,12 +201,12 @@ def _packages(request: Request, site: Site, code: Snapshot | None, seen: Observe
 
 def _on_unused_files(request: Request, code: Snapshot | None) -> Iterator[Finding]:
     """Nothing is installed unasked, and a job that lacks a package would say so only after its wait."""
-    if not code or request.venv or request.conda or request.image or not code.lacking:
+    if not code or request.venv or request.conda or request.image or not code.script.further_imports:
         return
     names = ("requirements.txt", "environment.yml", "environment.yaml", "pyproject.toml", "setup.py")
     path = next((code.root / name for name in names if name in code.files), None)
     fix = f"add --requirements {shell_path(path)}" if path else "list them in a file, and give that to --requirements"
-    message = f"the code imports {', '.join(code.lacking[:5])}, which the job's environment may not have"
+    message = f"the code imports {', '.join(code.script.further_imports[:5])}, which the job's environment may not have"
     yield warning("requirements", message, fix)
 
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
-from hpcflow.compat import tables
+from hpcflow.compat import on_site, tables
 from hpcflow.compat.numbers import Number
 from hpcflow.findings import Finding, warning
 from hpcflow.planning.request import Pin
 from hpcflow.sites.schema import Site
+
+_OLDEST_OF_UV = Number("3.8")  # that it can download
 
 
 def admits(pin: Pin, release: Number) -> bool:
@@ -41,3 +43,13 @@ def clash(pin: Pin | None, tensorflow: str, reason: str) -> Iterator[Finding]:
         asked = f"{pin.place}: the requirements ask for tensorflow{pin.versions}"
         message = f"{asked}, but the job has TensorFlow {tensorflow} ({reason})"
         yield warning("requirements", message, "to follow them, leave out --tensorflow and any environment of your own")
+
+
+def pythons_for(site: Site, tensorflow: str, usual: str) -> list[Number]:
+    """Those that the job could have instead of the `usual` one, which comes first. A site's own stack has no other."""
+    release = Number(tensorflow)
+    build, offered = tables.builds().get(release.minor), on_site.python_modules(site)
+    if not build or on_site.listed_release(site, release):
+        return []
+    able = [one for one in build.pythons if one in offered.values() or (None in offered and one >= _OLDEST_OF_UV)]
+    return list(dict.fromkeys([Number(usual).minor, *sorted(able, reverse=True)]))

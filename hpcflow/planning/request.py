@@ -26,6 +26,7 @@ class Request(Options):
     constraints: tuple[str, ...] = ()
     conda_file: CondaFile | None = None
     tensorflow_pin: Pin | None = None
+    python: str | None = None  # that the pinned packages were made for
     requires_mpi: bool = False  # They name Horovod or mpi4py.
     installed: dict[str, str] | None = None  # what --venv or --conda has, if it could be seen
     assumed_tensorflow: str | None = None  # as an earlier Plan of this run has it

@@ -144,6 +144,7 @@ def _lacking(request: Request, environment: Environment) -> list[str]:
 def _to_plan_again(request: Request, site: Site, choice: Choice, engine: str) -> dict[str, Any]:
     asked = request.model_dump(include=set(Options.model_fields) - {"ssh"}, exclude_defaults=True, mode="json")
     known = {"tensorflow": choice.tensorflow} if choice.known else {}
+    known |= {"python": request.python} if request.python else {}
     return asked | {"cluster": request.cluster or site.name, **known, "engine": engine}
 
 

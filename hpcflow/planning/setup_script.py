@@ -17,7 +17,11 @@ def setup_script(plan: Plan) -> str:
         "#!/bin/bash\n# Builds the workers' environment and stages their data. Does nothing when both are there.\n"
     )
     return heading + joined(
-        environment_script(plan).rstrip(), *_marking(plan), _looking_for_program(plan), _staging(plan)
+        environment_script(plan).rstrip(),
+        *_marking(plan),
+        _looking_for_program(plan),
+        _looking_for_imports(plan),
+        _staging(plan),
     )
 
 
@@ -71,6 +75,19 @@ def _looking_for_program(plan: Plan) -> list[str]:
     fix = "'  fix: check its name, and name the package that has it in --requirements'"
     found = f"PATH={_path(plan)} command -v {quoting.path(plan.task.needs_program)} > /dev/null"
     return [f"{found} ||", f"    printf '%s\\n' {message} {fix} >&2"]
+
+
+def _looking_for_imports(plan: Plan) -> list[str]:
+    """Only a warning, since the code may change sys.path. Without requirements, the launcher has given one."""
+    names = plan.script.further_imports if plan.script else ()
+    if not names or plan.environment.sealed or (plan.environment.installs and not plan.packages):
+        return []
+    asking = "import sys, importlib.util as u; print(*(name for name in sys.argv[1:] if not u.find_spec(name)))"
+    message = '"warning: the code imports $lacking, and the job\'s environment has no such module"'
+    return [
+        f"lacking=$(PATH={_path(plan)} python -c '{asking}' {quoting.words(names)})",
+        f"""[[ -z $lacking ]] || printf '%s\\n' {message} '  fix: add its package to your requirements' >&2""",
+    ]
 
 
 def activation(plan: Plan, startup: str, more: Sequence[str] = ()) -> str:

@@ -59,7 +59,9 @@ def choose_stack(
         if (pin := request.tensorflow_pin) and environment.installs and not pins.admits(pin, release):
             release, reason = _pinned(pin, request, site, environment, gpu_node), f"pinned in {pin.place}"
             blamed = f"{pin.place} asks for tensorflow{pin.versions}, but "
-    setup = on_site.set_up(site, Combination(release, cuda=cuda))
+    setup = on_site.set_up(
+        site, Combination(release, cuda=cuda, python=Number(request.python) if request.python else None)
+    )
     findings = _relevant(setup, environment, gpu_node)
     if not known:  # What holds whatever the TensorFlow is: that the site has that CUDA, and that the driver runs it.
         findings = [found for found in findings if cuda and (found.code == "module-missing" or found.part == "driver")]

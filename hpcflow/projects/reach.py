@@ -18,17 +18,19 @@ _BY_NAME = re.compile(r"import_module|__import__|runpy|instantiate\(|\bexec\(|su
 
 
 class Reach:
-    def __init__(self, root: Path, files: Sequence[str], metadata: Metadata, first_folder: str) -> None:
-        """`first_folder` is the one that Python would search first."""
+    def __init__(self, root: Path, files: Sequence[str], metadata: Metadata, first_folder: str, near: str) -> None:
+        """`first_folder` is the one that Python would search first, and `near` that of a script."""
         self.texts: dict[str, str] = {}  # of the files that are reached
         self.outside: set[str] = set()  # the top-level modules that they import, and that the project does not have
         self.surely: set[str] = set()  # those of them that are imported whatever happens
+        self.nearby: set[str] = set()  # and those that a statement imports, in or below `near`
         self._root, self._files, self._commands = root, set(files), metadata.commands
         self._folders = [first_folder, *metadata.package_folders, ""]
         self._by_name: dict[str, list[str]] = collections.defaultdict(list)
         for name in files:
             folder, _, base = name.rpartition("/")
             self._by_name[f"{folder.rpartition('/')[2]}.py" if base == "__init__.py" else base].append(name)
+        self._near = f"{near}/" if near else ""
         self._pending: list[tuple[str, bool]] = []
         self._sure: set[str] = set()
 
@@ -111,14 +113,18 @@ class Reach:
     def _python(self, name: str, text: str, surely: bool) -> None:
         folder = name.rpartition("/")[0]
         for module, level, at_top in _imports(text):
-            if level:
+            if level > 0:
                 base = posixpath.normpath(posixpath.join(folder, *[".."] * (level - 1)))
                 self._pending += [(one, surely and at_top) for one in self.of_module(module, base)]
             else:
                 self._import(module, folder, surely and at_top)
+            if level == 0 and f"{folder}/".startswith(self._near):
+                self.nearby.add(module.partition(".")[0])
 
     def _import(self, module: str, folder: str, surely: bool) -> None:
         top = module.partition(".")[0]
+        if top == "hpcflow":  # The job has its own, even in a clone of it.
+            return
         if found := self.of_module(module):
             self._pending += [(name, surely) for name in found]
         elif top not in sys.stdlib_module_names:
@@ -137,7 +143,7 @@ class Reach:
 
 
 def _imports(text: str) -> Iterator[tuple[str, int, bool]]:
-    """Each with the number of its dots, and whether it stands outside any function or condition."""
+    """Each with the number of its dots (-1 for a call), and whether it stands outside any function or condition."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text)
@@ -155,4 +161,4 @@ def _imports(text: str) -> Iterator[tuple[str, int, bool]]:
         elif isinstance(node, ast.Call) and node.args and isinstance(first := node.args[0], ast.Constant):
             called = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
             if called in ("import_module", "__import__") and isinstance(first.value, str) and first.value[:1].isalpha():
-                yield first.value, 0, False
+                yield first.value, -1, False

@@ -16,7 +16,7 @@ _IMPORTS_MPI = r"(?m)^\s*(import|from)\s+(horovod|mpi4py)\b"
 _ASSIGNMENTS = _IN_CODE.format(r"hydra\.main|OmegaConf\.from_cli|from hydra import .*\bmain\b")
 
 # Libraries that import Horovod or mpi4py for a script, and those that are known not to need either.
-_BRING_MPI = "tensorpack stable_baselines baselines spinup deephyper mpi4jax merlin nvtabular schwimmbad heat mpipool"
+_BRING_MPI = "horovod mpi4py tensorpack stable_baselines baselines spinup deephyper mpi4jax merlin nvtabular schwimmbad"
 _WITHOUT_MPI = """
 absl accelerate albumentations attr attrs bs4 click cloudpickle comet_ml cv2 datasets dill dotenv easydict einops fire
 flax gin google gym gymnasium h5py hpcflow huggingface_hub hydra imageio imgaug IPython jax jaxlib joblib keras
@@ -39,18 +39,16 @@ def is_well_known(module: str) -> bool:
     return module in _WITHOUT_MPI.split()
 
 
-def lacking(reach: Reach) -> list[str]:
-    return sorted(one for one in reach.surely if one not in _WITH_TENSORFLOW.split() and not reach.has_folder(one))
-
-
 def of(reach: Reach, command_line: str) -> dict[str, Any]:
     """As fields of a Source."""
     text, outside = f"{reach.text}\n{command_line}", reach.outside
     frameworks = tuple(sorted({name for module, name in _FRAMEWORKS.items() if module in outside}))
+    # A library far from the script may well offer Horovod without this script using it.
+    meant = outside & (reach.surely | reach.nearby)
     signs: dict[Library, object] = {
-        "horovod": "horovod" in outside,
+        "horovod": "horovod" in meant,
         "tf": re.search(_STRATEGY, text),
-        "mpi": "mpi4py" in outside,
+        "mpi": "mpi4py" in meant,
         "torch": "torch" in frameworks and re.search(_TORCH, text),
     }
     library = next((name for name, sign in signs.items() if sign), None)
@@ -63,5 +61,8 @@ def of(reach: Reach, command_line: str) -> dict[str, Any]:
         "drives_all_gpus": bool(re.search(_OWN_RANKS, text) or (not library and re.search(_ALL_GPUS, text))),
         "hints_at_mpi": not library and bool(hinted or reach.may_reach(_IMPORTS_MPI)),
         "unseen": tuple(sorted(one for one in outside if not (is_well_known(one) or reach.has_folder(one))))[:20],
+        "further_imports": tuple(
+            sorted(one for one in reach.surely if one not in _WITH_TENSORFLOW.split() and not reach.has_folder(one))
+        ),
         "takes_assignments": bool(re.search(_ASSIGNMENTS, text)),
     }

@@ -31,7 +31,6 @@ class Snapshot:
     findings: list[Finding]
     record: dict[str, Any]  # the manifest
     diff: bytes
-    lacking: list[str]  # what it is sure to import, and an environment with only TensorFlow would not have
     settings: frozenset[str]  # the files that its code names
 
     def copy_to(self, top: Path) -> None:
@@ -74,7 +73,8 @@ def take(workload: str, arguments: Sequence[str], options: Options, travels: boo
     of_notebook = entries.of_notebook(entry.file) if entry.file and entry.kind == "notebook" else {}
 
     inside = os.path.relpath(here, top) if here.is_relative_to(top) else None
-    reach = Reach(top, found.copied, described, os.path.dirname(name) if entry.file else inside or "")
+    first_folder = os.path.dirname(name) if entry.file else inside or ""
+    reach = Reach(top, found.copied, described, first_folder, first_folder if entry.kind == "script" else "")
     entries.follow(
         entry, name, reach, arguments, any([options.requirements, options.venv, options.conda, options.image])
     )
@@ -118,7 +118,7 @@ def take(workload: str, arguments: Sequence[str], options: Options, travels: boo
         "files": copied,
     }
     diff = history.diff(top, changed, set(copied))
-    return Snapshot(top, copied, source, findings, record, diff, signs.lacking(reach), frozenset(settings))
+    return Snapshot(top, copied, source, findings, record, diff, frozenset(settings))
 
 
 def _gathered(top: Path, start: Path, options: Options) -> tuple[Path, files.Files, list[Finding]]:

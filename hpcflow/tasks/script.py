@@ -32,6 +32,7 @@ class Source(BaseModel):
     drives_all_gpus: bool = False  # from one worker, as MirroredStrategy and torchrun do
     hints_at_mpi: bool = False  # though it is not seen to import it
     unseen: tuple[str, ...] = ()  # imports of which it is not known whether they use MPI
+    further_imports: tuple[str, ...] = ()  # that it is sure to make, and that do not come with TensorFlow
     takes_assignments: bool = False  # NAME=VALUE, as Hydra does
     # Of a notebook:
     parameters: tuple[str, ...] = ()  # what its cell tagged `parameters` sets

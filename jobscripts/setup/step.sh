@@ -39,7 +39,10 @@ explain() {
         because "since an older libstdc++ than the compiler's was loaded" "put the compiler's lib folder first on LD_LIBRARY_PATH, or use the system's g++"
     elif found 'No matching distribution|No solution found|ResolutionImpossible|Could not solve|PackagesNotFound|ResolvePackageNotFound|UnsatisfiableError'; then
         tail -n 15 "$log" >&2
-        because "since the package index has no versions that fit" "check the versions asked for, and pip's or uv's index settings"
+        because "since the package index has no versions that fit" "check the versions asked for, which may be too old for this Python, and the index settings"
+    elif found "Failed to build|Failed building wheel"; then
+        tail -n 15 "$log" >&2
+        because "since a package has no wheel for this Python, and did not build" "ask for a newer version of it, or add an older Python's module to the site file"
     else
         tail -n 15 "$log" >&2
         found 'Could NOT find|CMake Error|^[[:space:]]*[A-Za-z]+Error: ' || true

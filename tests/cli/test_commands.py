@@ -54,7 +54,7 @@ def test_data_that_is_only_on_the_cluster_warns_and_relative_paths_are_anchored(
 
 def test_an_existing_folder_takes_no_new_options(cli):
     cli("render", "mnist", "--cluster", "owens", "--out", "run")
-    assert "takes no nodes" in cli("run", "run", "--nodes", "2").stderr
+    assert "takes no --nodes" in cli("run", "run", "--nodes", "2").stderr
 
 
 def test_sites_are_listed_and_shown(cli):
@@ -76,13 +76,22 @@ def test_an_ascii_locale_is_no_obstacle():
     assert subprocess.check_output(command, env=variables).startswith(b"Zo\\xeb")
 
 
-def test_a_workstations_gpu_is_not_left_idle_in_silence(cli, nvidia_smi):
-    nvidia_smi(gpus=[("NVIDIA GeForce RTX 3090", "8.6")], driver="535.104.05")
-    said = cli("render", "mnist").stderr
-    assert "this run will use the CPU" in said
-    Path("gpu.toml").write_text("\n".join(said.split("`")[1:4:2]))
-    assert "warning" not in cli("render", "mnist", "--cluster", "gpu.toml", "--out", "run").stderr
+def test_a_workstations_gpus_are_found_without_a_site_file(cli, nvidia_smi, monkeypatch):
+    nvidia_smi(gpus=[("NVIDIA GeForce RTX 3090", "8.6")] * 2, driver="535.104.05")
+    assert "will use this machine's NVIDIA GeForce RTX 3090" in cli("render", "mnist", "--out", "run").stderr
     assert "tensorflow[and-cuda]" in Path("run/setup.sh").read_text()
+    assert "HPCFLOW_WORKERS=2 HPCFLOW_NODE_GPUS=2" in Path("run/job.txt").read_text()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    assert "has 1 GPU" in cli("render", "mnist", "--gpus-per-node", "2").stderr
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert "CUDA_VISIBLE_DEVICES hides them" in cli("render", "mnist", "--gpus-per-node", "1").stderr
+
+
+def test_one_that_cannot_run_the_job_is_not_left_idle_in_silence(cli, nvidia_smi):
+    nvidia_smi(gpus=[("Tesla K40m", "3.5")], driver="470.82.01")
+    result = cli("render", "mnist")
+    assert (result.returncode, "this run will use the CPU" in result.stderr) == (0, True)
+    assert cli("render", "mnist", "--gpus-per-node", "1").returncode == 1
 
 
 def test_slurms_programs_without_a_cluster_count_as_no_slurm(tmp_path):

@@ -196,7 +196,7 @@ def test_another_size_in_job_txt_or_for_sbatch_is_the_jobs(owens, launcher, edit
         Path("run/job.txt").write_text(Path("run/job.txt").read_text().replace(*edit))
     owens("sbatch", "--wait", *options, "job.txt", cwd="run")
     rows = owens.summary("run")
-    cores = 3 if "--cpus-per-task" in options else 28
+    cores = 3 if "--cpus-per-task" in options else 4
     assert [(row["state"], row["size"], row["cores"]) for row in rows] == [("completed", workers, cores)] * workers
     assert len({row["host"] for row in rows}) == nodes
     assert f"nodes: {nodes}; on each, workers: {workers // nodes}" in hpcflow.report("run").read_text()

@@ -15,12 +15,12 @@ from hpcflow.sites.loader import load_site
     ("cluster", "options", "tasks", "cores", "gpus"),
     [
         ("owens", {}, "1", "28", "1"),
-        ("owens", {"gpus_per_node": 0, "workers_per_node": 4}, "4", "7", None),
+        ("owens", {"gpus_per_node": 0, "workers_per_node": 4, "nodes": 2}, "4", "7", None),
         (OLD_PITZER, {"nodes": 2}, "2", "20", "2"),
         (OLD_PITZER, {"workers_per_node": 1}, "1", "20", "1"),
         (OLD_PITZER, {"gpus_per_node": 4}, "4", "12", "4"),
         ("pitzer-rhel9", {"partition": "gpu-exp"}, "2", "24", "2"),
-        ("pitzer-rhel9", {"partition": "cpu"}, "1", "40", None),
+        ("pitzer-rhel9", {"partition": "cpu"}, "1", "4", None),
     ],
 )
 def test_one_task_per_gpu_with_its_share_of_the_cores(cluster, options, tasks, cores, gpus):

@@ -86,7 +86,8 @@ def test_of_the_project_itself_only_what_it_needs_is_installed(files):
 
 
 def test_a_package_with_a_source_of_its_own_is_not_taken_from_the_index():
-    text = '[project]\nname = "x"\ndependencies = ["ours"]\n[tool.uv.sources]\nours = { git = "https://e.org/o", tag = "1" }'
+    text = '[project]\nname = "x"\ndependencies = ["ours"]\n'
+    text += '[tool.uv.sources]\nours = { git = "https://e.org/o", tag = "1" }'
     assert planned("pyproject.toml", {"pyproject.toml": text})["packages"][0] == "ours @ git+https://e.org/o@1"
 
 
@@ -106,6 +107,14 @@ def test_its_pin_chooses_the_tensorflow(line, cluster, release):
     plan = planned("r.txt", {"r.txt": f"six\n{line}"}, cluster=cluster)
     assert plan["recipe"]["tensorflow"] == release
     assert plan["reasons"]["tensorflow"].endswith("default" if release == "2.15.1" else "r.txt, line 2")
+
+
+@pytest.mark.full
+def test_old_pins_get_a_python_that_has_wheels_for_them():
+    lines = "tensorflow==2.11.1\nopencv-python==4.2.0.32\nftfy==5.6"  # The last has none for any.
+    assert planned("r.txt", {"r.txt": lines}, out="run")["recipe"]["python"] == "3.8"
+    assert planned("r.txt", {}, cluster="pitzer", gpus_per_node=0)["recipe"]["python"] == "3.7"
+    assert planned("r.txt", {"r.txt": "tensorflow==2.11.1\nsix==1.16.0"})["recipe"]["python"] == "3.10"
 
 
 def test_a_clash_with_its_pin_is_explained_before_the_queue(cli):

@@ -42,6 +42,14 @@ def test_the_engine_follows_from_what_is_reached(start, files, engine):
     assert plan_of(hpcflow.render(start, **OSC))["engine"] == engine
 
 
+def test_horovod_that_a_library_only_offers_is_installed_but_stops_nothing():
+    write({"setup.py": "", "examples/a.py": "import lib", "lib/__init__.py": f"if wanted:\n  {HOROVOD}"})
+    plan = plan_of(hpcflow.render("examples/a.py", **OSC))
+    assert (plan["engine"], plan["workers_per_node"]) == ("horovod", 1)
+    assert plan_of(hpcflow.render("examples/a.py", tensorflow="2.18"))["engine"] == "tf"
+    assert plan_of(hpcflow.render("examples/a.py", engine="none"))["engine"] == "none"
+
+
 def test_a_plain_script_gets_no_mpi_and_no_compiler_and_the_same_tensorflow():
     write({"a.py": "import tensorflow, nibabel", "requirements.txt": "nibabel"})
     run = hpcflow.render("a.py", requirements="requirements.txt", **OSC)

@@ -80,6 +80,12 @@ def test_a_shell_scripts_exception_and_logs_are_found(laptop):
     assert "a.py raised ValueError, but the command went on" in laptop("hpcflow", "run", "on.sh").stdout
 
 
+def test_an_import_that_the_environment_lacks_is_named_before_the_job(laptop):
+    write({"a.py": "import json, pandas, no_such_module"})
+    said = laptop("hpcflow", "run", "a.py", "--venv", sys.prefix, status=1).stderr
+    assert said.index("the code imports no_such_module, and") < said.index("Started")
+
+
 def test_a_program_that_is_not_there_is_named(laptop):
     result = laptop("hpcflow", "run", "--exec", "no-such-program", status=1)
     assert "there is no program no-such-program" in result.stderr

@@ -1,5 +1,6 @@
 """Users' own scripts, on real TensorFlow."""
 
+import json
 import shutil
 import sys
 from pathlib import Path
@@ -87,7 +88,9 @@ def test_requirements_are_installed_over_the_users_own_environment(laptop, worke
     run = hpcflow.run("train.py", requirements="requirements.txt", venv=worker_environment)
     assert run.logs() == "2nd\n"
     assert not list(worker_environment.glob("lib/*/site-packages/humanize"))
-    (name,) = [line.split()[0] for line in laptop("hpcflow", "env", "list").stdout.splitlines() if "extras-" in line]
+    rows = json.loads(laptop("hpcflow", "env", "list", "--json").stdout)
+    ((name, size),) = [(row["name"], row["bytes"]) for row in rows if row["packages"] == ["humanize>=4"]]
+    assert size > 10**5
     laptop("hpcflow", "env", "remove", name)
     assert name not in laptop("hpcflow", "env", "list").stdout
 

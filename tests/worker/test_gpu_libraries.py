@@ -67,8 +67,8 @@ def test_the_check_before_a_script_opens_only_the_ranks_own_card(tmp_path):
     Path("tensorflow/python/client.py").write_text(
         "from types import SimpleNamespace as Of; device_lib = Of(list_local_devices=lambda: [Of(device_type='GPU')])"
     )
-    own = {"LAUNCHER": "spawn", "RANK": 1, "WORKERS": 2, "NODE_GPUS": 2, "OUTPUT_DIR": tmp_path}
+    own = {"LAUNCHER": "spawn", "RANK": 1, "WORKERS": 2, "NODE_GPUS": 2, "OUTPUT_DIR": tmp_path, "RUN_DIR": tmp_path}
     shell = Shell(dict(os.environ)).changed(CUDA_VISIBLE_DEVICES="4,6", **{f"HPCFLOW_{k}": v for k, v in own.items()})
-    settle = "import os; from hpcflow.worker import script; script._settle_device(True); "
+    settle = "import os; from hpcflow.worker.project import device; device.settle(True); "
     settle += "print(os.environ['CUDA_VISIBLE_DEVICES'])"
     assert shell(sys.executable, "-c", settle).stdout == "4,6\n" and Path("opened").read_text() == "6"

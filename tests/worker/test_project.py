@@ -108,7 +108,8 @@ def test_why_does_not_send_anybody_to_the_index_for_their_own_package(laptop):
 def test_a_job_reads_what_the_one_before_it_wrote(owens):
     write(
         {
-            "tune.py": "import os, time\nwhile not os.path.exists('go'): time.sleep(0.1)\nopen('best.yaml', 'w').write('new')"
+            "tune.py": "import os, time\nwhile not os.path.exists('go'): time.sleep(0.1)\n"
+            "open('best.yaml', 'w').write('new')"
         }
     )
     write({"train.py": "print(open('best.yaml').read())", "best.yaml": "old"})

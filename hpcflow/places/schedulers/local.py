@@ -52,8 +52,8 @@ class Local(Scheduler):
             said = (nvidia_smi() or {"complaint": "there is no nvidia-smi"})[
                 "complaint"
             ] or "CUDA_VISIBLE_DEVICES hides them"
-            message = f"--gpus-per-node is {request.gpus_per_node}, but no GPUs were found on this machine: {said}"
-            raise InputError("limits", message, "see `hpcflow check-cuda`; name a --cluster; or use --gpus-per-node 0")
+            message = f"--gpus-per-node is {request.gpus_per_node}, but this machine has no GPUs to use: {said}"
+            raise InputError("limits", message, "see why with `hpcflow check-cuda`; for the CPU, use --gpus-per-node 0")
 
     def remarks(self, plan: Plan) -> Iterator[Finding]:
         if plan.gpus_per_node and "gpus_per_node" not in plan.options and plan.node.gpu_model:
