@@ -12,10 +12,11 @@ from hpcflow.sandbox.cluster import sandbox
 
 
 def _project(files: int, ending: str) -> Path:
-    """Each file has 1 kB, and each folder 100 files. Its data folder has 20 GB, which take no room."""
+    """Files of 1 kB, 100 to a folder, and a .gitignore of 100 patterns. Its 20 GB of data take no room."""
     top = fresh()
     (top / "train.py").write_text("import json")
     (top / "pyproject.toml").touch()
+    (top / ".gitignore").write_text("".join(f"*.tmp{number}\nbuild{number}/\n" for number in range(50)))
     for number in range(files):
         path = top / "parts" / f"part_{number // 100}" / f"file_{number}{ending}"
         if number % 100 == 0:

@@ -19,6 +19,7 @@ from hpcflow.diagnosis.of_probe import judge_probe
 from hpcflow.environments import containers
 from hpcflow.findings import InputError
 from hpcflow.lifecycle.outcome import outcome
+from hpcflow.lifecycle.prepare import site_here
 from hpcflow.lifecycle.wait import see_through
 from hpcflow.planning.resources import probe_options
 from hpcflow.runs.folder import RunFolder
@@ -97,7 +98,7 @@ def _probe(options: dict[str, str]) -> CudaReport:
     if extra := sorted(set(options) - {"cluster", "tensorflow", "cuda", "image", "account", "partition"}):
         raise InputError("usage", f"--probe finds out --{extra[0]} for itself", "leave it out")
     defaults = with_defaults(options)
-    site = load_site(defaults.cluster)
+    site = site_here(defaults.cluster)
     sizes = probe_options(site, places.scheduler_named(site.scheduler), defaults.partition)
     started = RunFolder(run("probe", dry_run=False, wait=False, force=True, **(options | sizes)).path)
     see_through(

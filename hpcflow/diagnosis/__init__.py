@@ -16,7 +16,8 @@ class Diagnosis:
 
     def __str__(self) -> str:
         who = "" if self.worker is None else f" (worker {self.worker})"
-        lines = [f"{self.cause}{who}: {self.message}", *([f"  in {self.place}:"] if self.place else [])]
+        what = "no fault found" if self.cause == "none" else self.cause
+        lines = [f"{what}{who}: {self.message}", *([f"  in {self.place}:"] if self.place else [])]
         return "\n".join(
             [*lines, *(f"  | {line}" for line in self.evidence), *([f"  fix: {self.fix}"] * bool(self.fix))]
         )

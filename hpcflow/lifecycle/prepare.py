@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +11,15 @@ from hpcflow import engines, environments, places, tasks
 from hpcflow.config import with_defaults
 from hpcflow.environments import containers
 from hpcflow.environments.environment import Observed
-from hpcflow.findings import Finding, HpcflowError, InputError, note, shell_path, warning
+from hpcflow.findings import Finding, HpcflowError, InputError, note, warning
+from hpcflow.lifecycle import packages
 from hpcflow.options import Options
 from hpcflow.places.transports.here import check_passed_variables
-from hpcflow.planning import pins
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.points import with_point
-from hpcflow.planning.request import Pin, Request
+from hpcflow.planning.request import Request
 from hpcflow.planning.resolve import resolve
-from hpcflow.planning.stacks import TENSORFLOW_PACKAGES
-from hpcflow.projects import root, snapshot
+from hpcflow.projects import snapshot
 from hpcflow.projects.snapshot import Snapshot
 from hpcflow.sites.loader import load_site
 from hpcflow.sites.schema import Site
@@ -38,13 +37,6 @@ class Prepared:
     code: Snapshot | None
     findings: list[Finding]
     local_packages: dict[str, Path]  # the files that the requirements name, by their places in the run folder
-
-
-@dataclass(frozen=True)
-class _Packages:
-    fields: dict[str, Any] = field(default_factory=dict)  # of the Request
-    local: dict[str, Path] = field(default_factory=dict)
-    findings: list[Finding] = field(default_factory=list)
 
 
 def request_for(
@@ -91,40 +83,20 @@ def prepare(
         code = snapshot.take(first.workload, words, first, travels=bool(mounts or first.ssh))
     own = None if first.ssh else environments.named(first, site, gpus=False)
     seen = own.look() if own else None
-    packages = _packages(first, site, code, seen)
-    read = {"script": code.script if code else first.script, "installed": seen and seen["packages"], **packages.fields}
+    needs = packages.read(first, site, code, seen)
+    read = {"script": code.script if code else first.script, "installed": seen and seen["packages"], **needs.fields}
     if sweeps:
         requests = [_with_settings(request, bool(code and code.script.takes_assignments)) for request in requests]
     requests = [_checked(request.model_copy(update=read)) for request in requests]
     plans, on_gpus = _plans([_with_mounts(request) if mounts else request for request in requests], site)
-    if python := _python_of_the_pins(requests[0], site, plans[0]):
+    if python := packages.python_of_the_pins(requests[0], site, plans[0]):
         requests = [request.model_copy(update={"python": python}) for request in requests]
         plans, on_gpus = _plans([_with_mounts(request) if mounts else request for request in requests], site)
 
     first, plan = requests[0], max(plans, key=lambda one: one.workers)
-    findings = [*plan.findings, *on_gpus, *(code.findings if code else []), *packages.findings]
+    findings = [*plan.findings, *on_gpus, *(code.findings if code else []), *needs.findings]
     if not packed:
-        findings += [*_on_the_engine(plan), *scheduler.remarks(plan)]
-    if (
-        plan.script
-        and plan.task.alone
-        and plan.engine == engines.USUAL
-        and not first.engine
-        and plan.environment.installs
-    ):
-        why = (
-            f"it imports {', '.join(plan.script.unseen[:3])}" if plan.script.unseen else "the project shows signs of it"
-        )
-        message = f"{plan.task.name} gets Horovod and MPI in case it needs them, since {why}"
-        findings.append(note("engine", message, "if it needs neither, --engine none is quicker to set up"))
-    if first.tensorflow_pin and plan.reasons["tensorflow"].endswith(first.tensorflow_pin.place):
-        with_python = f", on Python {first.python}, for which its other pins have wheels" if first.python else ""
-        findings.append(
-            note(
-                "tensorflow",
-                f"the job gets TensorFlow {plan.recipe.tensorflow}, as {plan.reasons['tensorflow']}{with_python}",
-            )
-        )
+        findings += [*_on_the_engine(plan, first), *_on_the_pin(plan, first), *scheduler.remarks(plan)]
     if seen and plan.gpus_per_node and site.accelerator.cuda:
         findings += _clashes(seen, plan, first)
     if not packed:
@@ -132,7 +104,7 @@ def prepare(
         findings += _on_the_files(first, elsewhere)
     if starts_here:
         check_passed_variables(plan)
-    return Prepared(first, plans, code, findings, packages.local)
+    return Prepared(first, plans, code, findings, needs.local)
 
 
 def prepare_environment(options: dict[str, Any], starts_here: bool) -> Prepared:
@@ -160,54 +132,6 @@ def _plans(requests: list[Request], site: Site) -> tuple[list[Plan], list[Findin
     if len({plan.engine for plan in plans}) > 1:  # The sizes of a study are compared, and share one environment.
         plans = [resolve(request.model_copy(update={"requires_mpi": True}), site, scheduler) for request in requests]
     return plans, []
-
-
-def _python_of_the_pins(request: Request, site: Site, plan: Plan) -> str | None:
-    """Only where the requirements have chosen the TensorFlow too, and only if it is not the plan's already."""
-    if request.tensorflow or not (request.tensorflow_pin and plan.environment.installs):
-        return None
-    from hpcflow.projects import wheels
-
-    pythons = pins.pythons_for(site, plan.recipe.tensorflow, plan.recipe.python)
-    best = wheels.best_python(request.packages, pythons)
-    return str(best) if best and best != pythons[0] else None
-
-
-def _packages(request: Request, site: Site, code: Snapshot | None, seen: Observed | None) -> _Packages:
-    if not request.requirements:
-        return _Packages(findings=list(_on_unused_files(request, code)))
-    from hpcflow.projects import requirements  # Only they pay for its parsers.
-
-    has_stack = not seen or any(name in seen["packages"] for name in TENSORFLOW_PACKAGES)
-    python = seen["python"] if seen else site.stacks[site.defaults.tensorflow].python
-    needs = requirements.read(
-        request.requirements, code.root if code else root.find(request.project, Path.cwd()), python, has_stack
-    )
-    fields = {
-        "packages": tuple(needs.lines),
-        "constraints": tuple(needs.constraints),
-        "requires_mpi": needs.uses_mpi,
-        "tensorflow_pin": Pin(str(needs.tensorflow), needs.tensorflow_at) if needs.tensorflow else None,
-    }
-    if needs.conda:
-        exact = [one.version.removesuffix(".*") for one in needs.tensorflow if one.operator == "=="]
-        versions = needs.conda.versions | ({"tensorflow": exact[0]} if exact else {})
-        known = {
-            name: version or "" for name, version in versions.items() if version or name not in TENSORFLOW_PACKAGES
-        }
-        fields |= {"conda_file": needs.conda, "installed": known | ({"horovod": ""} if needs.uses_mpi else {})}
-    return _Packages(fields, needs.carried, needs.findings)
-
-
-def _on_unused_files(request: Request, code: Snapshot | None) -> Iterator[Finding]:
-    """Nothing is installed unasked, and a job that lacks a package would say so only after its wait."""
-    if not code or request.venv or request.conda or request.image or not code.script.further_imports:
-        return
-    names = ("requirements.txt", "environment.yml", "environment.yaml", "pyproject.toml", "setup.py")
-    path = next((code.root / name for name in names if name in code.files), None)
-    fix = f"add --requirements {shell_path(path)}" if path else "list them in a file, and give that to --requirements"
-    message = f"the code imports {', '.join(code.script.further_imports[:5])}, which the job's environment may not have"
-    yield warning("requirements", message, fix)
 
 
 def tell(findings: Iterable[Finding]) -> None:
@@ -250,10 +174,25 @@ def _on_the_files(request: Request, elsewhere: bool) -> list[Finding]:
     return []
 
 
-def _on_the_engine(plan: Plan) -> Iterator[Finding]:
+def _on_the_engine(plan: Plan, request: Request) -> Iterator[Finding]:
     if plan.engine not in (engines.USUAL, engines.NONE) and plan.task.averages:
         which = f"release {plan.recipe.tensorflow} of" if plan.environment.installs else f"{plan.environment.called}'s"
         yield note("engine", f"the engine is {plan.engine} ({plan.reasons['engine']}), on {which} TensorFlow")
+    in_case = plan.task.alone and plan.task.averages and plan.engine == engines.USUAL and not request.engine
+    if plan.script and in_case and plan.environment.installs:
+        why = (
+            f"it imports {', '.join(plan.script.unseen[:3])}" if plan.script.unseen else "the project has signs of them"
+        )
+        message = f"{plan.task.name} gets Horovod and MPI in case it needs them, since {why}"
+        yield note("engine", message, "if it needs neither, --engine none is quicker to set up")
+
+
+def _on_the_pin(plan: Plan, request: Request) -> Iterator[Finding]:
+    if request.tensorflow_pin and plan.reasons["tensorflow"].endswith(request.tensorflow_pin.place):
+        python = f", on Python {request.python}, for which its other pins have wheels" if request.python else ""
+        yield note(
+            "tensorflow", f"the job gets TensorFlow {plan.recipe.tensorflow}, as {plan.reasons['tensorflow']}{python}"
+        )
 
 
 def _clashes(seen: Observed, plan: Plan, options: Options) -> list[Finding]:

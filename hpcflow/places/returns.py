@@ -24,6 +24,7 @@ RETURNS = {
     Need.STATE: [
         *(_ATTEMPT + name for name in ("attempt.json", "exit_code", "first_to_end", "requeue", records.STALLED)),
         *(_WORKER + name for name in (records.STATUS, records.PROGRESS, items.ITEMS)),
+        items.INPUTS,
     ],
     Need.CAUSE: [JOB_LOG, _WORKER + records.STDERR],
     Need.RESULTS: [
@@ -33,7 +34,6 @@ RETURNS = {
             for ending in (".json", ".jsonl", ".out", ".csv", ".tsv", ".log", ".ipynb", "tfevents*")
         ),
         "model/config.json",
-        items.INPUTS,
         items.FRAME,
     ],
     Need.PRODUCTS: [f"{_ATTEMPT}**", "model/**", f"{items.LABELLED}/**"],

@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any
 
 from hpcflow import engines, environments
-from hpcflow.compat import nvcc
+from hpcflow.compat import nvcc, on_site
 from hpcflow.compat.numbers import Number
 from hpcflow.compat.recipes import Recipe, pins, recipe_for
 from hpcflow.compat.rules import verdict
@@ -144,7 +144,9 @@ def _lacking(request: Request, environment: Environment) -> list[str]:
 def _to_plan_again(request: Request, site: Site, choice: Choice, engine: str) -> dict[str, Any]:
     asked = request.model_dump(include=set(Options.model_fields) - {"ssh"}, exclude_defaults=True, mode="json")
     known = {"tensorflow": choice.tensorflow} if choice.known else {}
-    known |= {"python": request.python} if request.python else {}
+    unlisted = choice.setup.stack.build == "wheel" and not on_site.listed_release(site, Number(choice.setup.tensorflow))
+    if request.python or (request.tensorflow_pin and unlisted):
+        known["python"] = choice.setup.stack.python
     return asked | {"cluster": request.cluster or site.name, **known, "engine": engine}
 
 
@@ -226,7 +228,7 @@ def _engine_for(
 def _for_workers(request: Request, site: Site, shape: Shape) -> dict[str, str]:
     values = {
         "WORKERS": str(shape.nodes * shape.workers_per_node),
-        "CORES": request.cpus_per_task,
+        "CORES": None if site.partitions else request.cpus_per_task,
         "NODE_GPUS": str(shape.gpus_per_node),
         "ALLOW_CPU": "1" if request.allow_cpu else None,
         "RESUMABLE": "1" if request.resumable else None,

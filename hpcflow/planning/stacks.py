@@ -1,7 +1,7 @@
 """Chooses a TensorFlow and its modules, by the rules of check-cuda."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hpcflow import engines
 from hpcflow.compat import numbers, on_site, tables
@@ -62,6 +62,10 @@ def choose_stack(
     setup = on_site.set_up(
         site, Combination(release, cuda=cuda, python=Number(request.python) if request.python else None)
     )
+    if blamed and not request.python:  # It may work on another Python than the usual one.
+        pythons = pins.pythons_for(site, setup.tensorflow, setup.stack.python)[1:]
+        setups = [setup, *(on_site.set_up(site, Combination(release, cuda=cuda, python=one)) for one in pythons)]
+        setup = next((one for one in setups if verdict(_relevant(one, environment, gpu_node)) is not False), setup)
     findings = _relevant(setup, environment, gpu_node)
     if not known:  # What holds whatever the TensorFlow is: that the site has that CUDA, and that the driver runs it.
         findings = [found for found in findings if cuda and (found.code == "module-missing" or found.part == "driver")]
@@ -154,6 +158,8 @@ def _relevant(setup: Setup, environment: Environment, gpu_node: NodeType | None)
     matter = {"cuda", "cudnn", "driver", "gpu"} if gpu_node or setup.stack.build != "wheel" else set()
     if environment.installs:
         matter.add("python")
+    if not gpu_node and setup.stack.build == "wheel":
+        setup = replace(setup, versions=replace(setup.versions, package="cpu"))
     return [found for found in setup.findings([gpu_node] if gpu_node else []) if found.part in matter]
 
 

@@ -14,6 +14,7 @@ _OWN_RANKS = _IN_CODE.format(r"\btorchrun\b|torch\.distributed\.(run|launch)|acc
 _MPI = _IN_CODE.format(r"PMIX?_(RANK|SIZE)|OMPI_COMM_WORLD|MPI_LOCALRANKID|\b(mpirun|mpiexec|horovodrun)\b")
 _IMPORTS_MPI = r"(?m)^\s*(import|from)\s+(horovod|mpi4py)\b"
 _ASSIGNMENTS = _IN_CODE.format(r"hydra\.main|OmegaConf\.from_cli|from hydra import .*\bmain\b")
+_PARSES = r"\b(argparse|click|typer|absl|fire|argv)\b"
 
 # Libraries that import Horovod or mpi4py for a script, and those that are known not to need either.
 _BRING_MPI = "horovod mpi4py tensorpack stable_baselines baselines spinup deephyper mpi4jax merlin nvtabular schwimmbad"
@@ -42,6 +43,7 @@ def is_well_known(module: str) -> bool:
 def of(reach: Reach, command_line: str) -> dict[str, Any]:
     """As fields of a Source."""
     text, outside = f"{reach.text}\n{command_line}", reach.outside
+    first = next(iter(reach.texts.values()), "")
     frameworks = tuple(sorted({name for module, name in _FRAMEWORKS.items() if module in outside}))
     # A library far from the script may well offer Horovod without this script using it.
     meant = outside & (reach.surely | reach.nearby)
@@ -64,5 +66,6 @@ def of(reach: Reach, command_line: str) -> dict[str, Any]:
         "further_imports": tuple(
             sorted(one for one in reach.surely if one not in _WITH_TENSORFLOW.split() and not reach.has_folder(one))
         ),
-        "takes_assignments": bool(re.search(_ASSIGNMENTS, text)),
+        "installs_packages": bool(re.search(_IN_CODE.format(r"\bpip3? +(-\S+ +)*install"), text)),
+        "takes_assignments": bool(re.search(_ASSIGNMENTS, first if re.search(_PARSES, first) else text)),
     }

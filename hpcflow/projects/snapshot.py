@@ -4,21 +4,20 @@ import filecmp
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hpcflow.findings import Finding, InputError, note, shell_path, warning
+from hpcflow.findings import Finding, InputError, note, warning
 from hpcflow.options import Options
 from hpcflow.projects import entry as entries
-from hpcflow.projects import files, history, metadata, root, signs
+from hpcflow.projects import files, history, left_out, metadata, root, signs
 from hpcflow.projects.reach import Reach
 from hpcflow.tasks.script import Source
 from hpcflow.worker.format import folders, manifest, modes, records
 
-_NAMED = 3  # paths for each reason, in a message
-_LISTED = 1000  # and in the manifest
+_LISTED = 1000  # paths that are left out for each reason, in the manifest
 _LOOKS_UP = re.compile(r"(?<![.\w])\.\.(?![.\w])(/\.\.)*|pardir|cwd\(\)\.parent|dirname\(os\.getcwd")
 _SETTINGS = (".yaml", ".yml", ".json", ".toml", ".cfg", ".ini", ".gin", ".config")
 
@@ -63,7 +62,7 @@ def take(workload: str, arguments: Sequence[str], options: Options, travels: boo
         raise InputError("project", f"{entry.typed} is not inside the project {top}", "give another --project")
     name = str(entry.file.relative_to(top)) if entry.file else entry.typed
     if entry.file:
-        _add(found, [name])
+        left_out.add(found, [name])
     described = metadata.Metadata()
     try:
         described = metadata.read(top)
@@ -82,8 +81,8 @@ def take(workload: str, arguments: Sequence[str], options: Options, travels: boo
     settings = _settings_named(top, found.copied, f"{reach.text}\n{words}")
     said = "\n".join([reach.text, words, *options.env, *settings.values()])
     if travels:
-        findings += _for_the_journey(top, found, said)
-    findings += _on_what_is_left_out(top, found, travels)
+        findings += left_out.for_the_journey(top, found, said)
+    findings += left_out.in_words(top, found, travels)
     if of_notebook.get("runs_beside"):
         findings.append(
             note("notebook", f"{entry.typed} runs in its own folder, as in Jupyter, since its paths lead from there")
@@ -124,7 +123,7 @@ def take(workload: str, arguments: Sequence[str], options: Options, travels: boo
 def _gathered(top: Path, start: Path, options: Options) -> tuple[Path, files.Files, list[Finding]]:
     """A script in a repository that is too large may yet do with its own folder."""
     try:
-        found = files.gather(top, history.tracked_though_ignored(top), _patterns(top, options.include))
+        found = files.gather(top, history.tracked_though_ignored(top), left_out.patterns(top, options.include))
     except files.TooLarge as failure:
         if options.project or start == top:
             raise
@@ -134,83 +133,15 @@ def _gathered(top: Path, start: Path, options: Options) -> tuple[Path, files.Fil
     return top, found, []
 
 
-def _patterns(top: Path, include: Sequence[str]) -> list[str]:
-    """A path from the current folder, or else a pattern from the project's."""
-    patterns = []
-    for typed in include:
-        path = Path(os.path.abspath(os.path.expanduser(typed)))
-        if os.path.lexists(path) and not path.is_relative_to(top):
-            fix = f"copy a folder that holds both, with --project {os.path.commonpath([path, top])}"
-            raise InputError("project", f"--include {typed} is outside the project {top}", fix)
-        if os.path.lexists(path) and path != top:
-            patterns.append("/" + re.sub(r"[*?\[\\]", r"\\\g<0>", str(path.relative_to(top))))
-        elif path == top or re.search(r"[*?\[]", typed) or os.path.lexists(top / typed.lstrip("/")):
-            patterns.append("*" if path == top else typed)
-        else:
-            raise InputError("project", f"--include {typed}: there is no such file or folder", "check its path")
-    return patterns
-
-
-def _add(found: files.Files, names: list[str]) -> None:
-    found.copied = list(dict.fromkeys([*found.copied, *names]))
-    for why, own in found.left_out.items():
-        found.left_out[why] = [name for name in own if name not in names]
-
-
-def _mentioned(said: str) -> set[str]:
-    return set(re.findall(r"[\w.+-]+", said))
-
-
 def _settings_named(top: Path, copied: list[str], said: str) -> dict[str, str]:
     """The texts of the settings files that the code or its arguments name, with or without their endings."""
-    words = _mentioned(said)
+    words = left_out.mentioned(said)
     named = [
         name
         for name in copied
         if name.endswith(_SETTINGS) and words & {base := name.rpartition("/")[2], base.rpartition(".")[0]}
     ]
     return {name: (top / name).read_bytes()[: files.SMALL_BYTES].decode(errors="replace") for name in named[:200]}
-
-
-def _for_the_journey(top: Path, found: files.Files, said: str) -> Iterator[Finding]:
-    """Small files that the code names go along. Of the other things that it names, the user is warned."""
-    words, small, missed = _mentioned(said), [], []
-    for why in (files.OTHER, files.LARGE, files.DATA, files.IGNORED):
-        for name in found.left_out[why]:
-            base = name.rstrip("/").rpartition("/")[2]
-            if base not in words or folders.is_output(base):
-                continue
-            if why == files.OTHER and not name.endswith("/") and (top / name).stat().st_size <= files.SMALL_BYTES:
-                small.append(name)
-            else:
-                missed.append(shell_path(top / name))
-    _add(found, small)
-    outside = re.findall(r"(?<![\w./])(?:\.\./)+[\w.+/-]+", said)
-    missed += [
-        path for path in dict.fromkeys(outside) if os.path.exists(path) and not Path(path).resolve().is_relative_to(top)
-    ]
-    if missed:
-        message = f"the job seems to read {_some(missed)}, which will not be there, since it runs on another machine"
-        fix = (
-            "send it along with --include (and --project, if it is outside), or name a copy there by its absolute path"
-        )
-        yield warning("data", message, fix)
-
-
-def _on_what_is_left_out(top: Path, found: files.Files, travels: bool) -> Iterator[Finding]:
-    told = {
-        why: names for why, names in found.left_out.items() if names and why not in (files.HIDDEN, files.ENVIRONMENT)
-    }
-    if told:
-        parts = "; ".join(f"{_some(names)} ({why})" for why, names in told.items())
-        where = "" if travels else ". The job reads these where they are"
-        message = f"{len(found.copied):,} file(s) of {top} are copied, but not {parts}{where}"
-        yield note("project", message, f"to copy one too, give --include PATH. {manifest.NAME} has the list")
-
-
-def _some(names: list[str]) -> str:
-    shown = ", ".join(name if name.isprintable() else ascii(name) for name in sorted(names)[:_NAMED])
-    return shown + (f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else "")
 
 
 def _above(here: Path, way_to_root: str, said: str, runs_beside: bool) -> list[str]:

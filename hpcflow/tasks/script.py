@@ -34,6 +34,7 @@ class Source(BaseModel):
     unseen: tuple[str, ...] = ()  # imports of which it is not known whether they use MPI
     further_imports: tuple[str, ...] = ()  # that it is sure to make, and that do not come with TensorFlow
     takes_assignments: bool = False  # NAME=VALUE, as Hydra does
+    installs_packages: bool = False  # It calls pip.
     # Of a notebook:
     parameters: tuple[str, ...] = ()  # what its cell tagged `parameters` sets
     reads_arguments: bool = True

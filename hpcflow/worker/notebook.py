@@ -18,7 +18,7 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, DeadKernelError
 
 from hpcflow.worker.format import conventions, processes, records
-from hpcflow.worker.project import entering, nested
+from hpcflow.worker.project import entering, installation, nested
 from hpcflow.worker.supervision import interruption
 from hpcflow.worker.supervision.relay import Relay
 
@@ -141,4 +141,5 @@ def main(words: List[str]) -> int:
 
 
 if __name__ == "__main__":
+    installation.enter_own_layer("hpcflow.worker.notebook")
     sys.exit(main(sys.argv[1:]))

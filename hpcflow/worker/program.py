@@ -13,7 +13,7 @@ from typing import Any, Dict, List, Tuple
 
 from hpcflow.worker.format import manifest, records
 from hpcflow.worker.format.problem import Problem
-from hpcflow.worker.project import entering, nested
+from hpcflow.worker.project import entering, installation, nested
 from hpcflow.worker.supervision import interruption
 from hpcflow.worker.supervision.relay import Relay
 
@@ -74,4 +74,5 @@ def main(words: List[str]) -> None:
 
 
 if __name__ == "__main__":
+    installation.enter_own_layer("hpcflow.worker.program")
     main(sys.argv[1:])

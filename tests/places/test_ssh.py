@@ -98,3 +98,12 @@ def test_nothing_connects_to_a_host_that_the_user_did_not_name(laptop, login, tm
     Path("hpcflow.toml").write_text('ssh = "login"')
     assert "may come from anybody" in stranger("hpcflow", "run", *SCRIPT[:-2], status=2).stderr
     assert login.sessions() == 0
+
+
+@pytest.mark.full
+def test_a_pools_inputs_and_its_frame_come_back(laptop, tmp_path):
+    Path("work.py").write_text("def process(text):\n    return len(text)")
+    Path("list.txt").write_text("a\nbb")
+    laptop("hpcflow", "map", "work.py", "--inputs", "list.txt", *SCRIPT[1:], "--out", "run", "--wait")
+    assert json.loads(Path("run/inputs.json").read_text())["inputs"] == ["a", "bb"]
+    assert Path("run/items.csv").read_text().splitlines()[2].startswith("bb,2,done")

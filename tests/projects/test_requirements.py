@@ -96,6 +96,7 @@ def test_a_package_with_a_source_of_its_own_is_not_taken_from_the_index():
     [
         ("tensorflow>=2.4", "local", "2.15.1"),
         ("tensorflow==2.13.1", "local", "2.13.1"),
+        ("tensorflow==2.14.1", "local", "2.14.1"),
         ("TensorFlow-GPU~=2.10.0", "local", "2.10"),
         ("tensorflow>=1.15.2,<2", "local", "1.15"),
         ("tensorflow[and-cuda]==2.18.*", "local", "2.18"),
@@ -211,3 +212,15 @@ def test_a_conda_environment_is_found_by_its_name(worker_environment, tmp_path, 
         ]
         == "2.15.1"
     )
+
+
+def test_a_pin_that_needs_another_python_for_gpus_gets_it(nvidia_smi):
+    nvidia_smi(gpus=[("NVIDIA GeForce RTX 3090", "8.6")], driver="535.104.05")
+    plan = planned("r.txt", {"r.txt": "tensorflow==2.14.1"})
+    assert (plan["gpus_per_node"], plan["recipe"]["python"], plan["options"]["python"]) == (1, "3.10", "3.10")
+
+
+def test_a_cudnn_that_is_pinned_for_the_v100_gets_no_warning(cli):
+    write({"train.py": "", "r.txt": "tensorflow==2.22.*\nnvidia-cudnn-cu12<9.11"})
+    result = cli("render", "train.py", "--requirements", "r.txt", "--cluster", "pitzer-rhel9", "-A", "PAS1234")
+    assert (result.returncode, "cuDNN" in result.stderr) == (0, False)

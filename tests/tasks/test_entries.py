@@ -206,3 +206,27 @@ def test_a_plain_keras_script_trains_on_a_machine_with_no_compiler_and_no_mpi(la
 def test_a_built_in_workload_trains_alone_without_an_engine(laptop):
     run = hpcflow.run("mnist", ["--epochs", 1], engine="none")
     assert run.summary().loc[0, "test_accuracy"] > 0.8
+
+
+@full
+@pytest.mark.parametrize("start", ["run.sh", "a.ipynb"])
+def test_what_the_code_installs_by_itself_stays_out_of_the_shared_environment(laptop, start):
+    code = "import humanize, numpy; print(humanize.__file__)"
+    write(
+        {
+            "run.sh": f"pip install -q humanize numpy\npython -c '{code}'",
+            "a.ipynb": notebook("%pip install -q humanize", code),
+        }
+    )
+    run = hpcflow.run(start)
+    assert Path(run.logs().splitlines()[-1]).is_relative_to(run.path)
+
+
+@full
+def test_why_names_keras_3s_crash_and_not_the_gpu_that_a_sandbox_lacks(owens):
+    message = "Attempt to convert a value (PerReplica:{\\n  0: x\\n}) with an unsupported type"
+    write({"a.py": f"raise ValueError('{message}')"})
+    said = owens("hpcflow", "run", "a.py", "--engine", "tf", "--out", "run", "--wait", status=1).stderr
+    assert "failed: ValueError: Attempt to convert a value" in said
+    assert "this job runs TensorFlow 2.15.1 and not" in said
+    assert (owens.why("run")["cause"], "tf-keras" in owens.why("run")["fix"]) == ("python-exception", True)

@@ -1,10 +1,15 @@
 """Makes the project look installed, without building it: its commands, its version and its entry points."""
 
+import importlib.util
+import os
 import re
 import shlex
+import subprocess
 import sys
 from pathlib import Path
+from typing import Dict
 
+from hpcflow.worker.format import records
 from hpcflow.worker.project.layout import Layout
 
 FOLDER = "installed"  # in the attempt's
@@ -24,9 +29,13 @@ def write(layout: Layout, attempt: Path) -> None:
     for name, target in commands.items():
         module, _, function = target.partition(":")
         programs[name] = _COMMAND.format(module=module, first=function.partition(".")[0], function=function)
-    for name in ("python", "python3"):  # An image may have only one of them.
-        if not Path(sys.executable).with_name(name).exists():
-            programs[name] = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n'
+    source = records.read_own_json(layout.run / "plan.json").get("script") or {}
+    if source.get("installs_packages") and source["kind"] in ("shell", "program", "notebook"):
+        programs.update(_own_layer(attempt / FOLDER))
+    else:
+        for name in ("python", "python3"):  # An image may have only one of them.
+            if not Path(sys.executable).with_name(name).exists():
+                programs[name] = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n'
     for name, text in programs.items():
         path = attempt / FOLDER / "bin" / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -41,3 +50,22 @@ def write(layout: Layout, attempt: Path) -> None:
         (folder / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
         lines = "".join(f"{command} = {target}\n" for command, target in commands.items())
         (folder / "entry_points.txt").write_text(f"[console_scripts]\n{lines}", encoding="utf-8")
+
+
+def _own_layer(folder: Path) -> Dict[str, str]:
+    """For code that calls pip, which would otherwise change an environment that other jobs share. Returns its pip."""
+    python = str(folder / "bin" / "python")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", str(folder)])
+    below = "".join(f"import site; site.addsitedir({entry!r})\n" for entry in sys.path if entry.endswith("-packages"))
+    for packages in folder.glob("lib/python*/site-packages"):
+        (packages / "below.pth").write_text(below, encoding="utf-8")
+    if importlib.util.find_spec("pip") is None:
+        subprocess.run([python, "-m", "ensurepip"], stdout=subprocess.DEVNULL)
+    return dict.fromkeys(["pip", "pip3"], f'#!/bin/sh\nexec {shlex.quote(python)} -m pip "$@"\n')
+
+
+def enter_own_layer(module: str) -> None:
+    """Starts this program again there, if the attempt has one."""
+    folder = records.output_folder().parent / FOLDER
+    if (folder / "pyvenv.cfg").exists() and Path(sys.prefix).resolve() != folder.resolve():
+        os.execv(str(folder / "bin" / "python"), [str(folder / "bin" / "python"), "-m", module, *sys.argv[1:]])

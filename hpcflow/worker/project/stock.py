@@ -152,17 +152,17 @@ def tidy(run: Path) -> None:
         path = run / name
         if os.path.lexists(str(path)) and path.lstat().st_mtime_ns == stamp:
             path.unlink()
-    for name in ["", *reversed(record.get("made", []))]:
+    made = [run / name for name in reversed(record.get("made", []))]
+    for folder in [run, own, *made]:
+        shutil.rmtree(str(folder / "__pycache__"), ignore_errors=True)
+    for folder in made:
         with contextlib.suppress(OSError):  # The script has written there.
-            for compiled in (run / name / "__pycache__", own / "__pycache__"):
-                shutil.rmtree(str(compiled), ignore_errors=True)
-            if name:
-                (run / name).rmdir()
+            folder.rmdir()
     if own.is_symlink():
         _bring_up(run, own)
-    for folder, _, _ in list(os.walk(str(own), topdown=False))[:-1]:
-        if not os.listdir(folder):
-            os.rmdir(folder)
+    for inner, _, _ in list(os.walk(str(own), topdown=False))[:-1]:
+        if not os.listdir(inner):
+            os.rmdir(inner)
     (run / _RECORD).unlink()
 
 
