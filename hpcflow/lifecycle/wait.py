@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import time
 
 from hpcflow.lifecycle.cancel import attend
 from hpcflow.lifecycle.outcome import fetch
@@ -9,6 +10,9 @@ from hpcflow.places.returns import Need
 from hpcflow.runs import lookup
 from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.lookup import Found
+from hpcflow.worker.format import folders
+
+_TIDYING_SECONDS = 30
 
 
 def see_through(found: Found, wait: bool | None, progress: bool = False, stops_with_us: bool = False) -> bool:
@@ -41,3 +45,13 @@ def until_finished(found: Found, timeout_seconds: float | None, progress: bool) 
         else:
             follow.follow_all(found.runs(), timeout_seconds, progress)
         fetch(found.runs(), Need.PRODUCTS)
+        _until_tidy(found.runs())
+
+
+def _until_tidy(runs: list[RunFolder]) -> None:
+    """A run has completed a moment before job.txt has cleared away the copies that it ran among."""
+    deadline = time.monotonic() + _TIDYING_SECONDS
+    for run in runs:
+        attempt = run.latest()[1]
+        while attempt and not attempt.ended and (run.path / folders.STOCK).exists() and time.monotonic() < deadline:
+            time.sleep(0.05)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from hpcflow import engines
 from hpcflow.bash import quoting
 from hpcflow.bash.templates import joined, piece
+from hpcflow.compat.recipes import pins
 from hpcflow.environments.environment import Contents
 from hpcflow.planning import variables as users_variables
 from hpcflow.planning.plan import Plan
@@ -47,7 +48,7 @@ def environment_script(plan: Plan) -> str:
 def _extras(plan: Plan) -> str:
     engine, installs, before, after = engines.named(plan.engine), plan.environment.installs, [], []
     if installs and not plan.frozen:
-        before = piece("setup/hold_tensorflow.sh").splitlines()
+        before = piece("setup/hold_tensorflow.sh.j2", pins=len(pins(plan.recipe.tensorflow))).splitlines()
         after.append('rm -rf "$folder/tensorflow-$version.dist-info"')
     if installs and not engine.uses_mpi:
         after += [

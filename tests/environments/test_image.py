@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from support import assert_one_model, conda_program, record, sample_arrays, shellcheck, write_idx
 from support.containers import with_apptainer, with_docker
+from support.projects import write
 
 import hpcflow
 
@@ -39,6 +40,14 @@ def test_locally_an_image_runs_under_docker(laptop, worker_environment, tmp_path
     shell = with_docker(laptop, tmp_path, worker_environment, "lab/tf:1")
     shell("hpcflow", "run", "mnist", "--image", "lab/tf:1", "--workers-per-node", "2", "--out", "run", *SOFTMAX)
     assert [member["worker"] for member in record("run", 0, "training.json")["world"]] == [0, 1]
+
+
+def test_a_container_sees_a_project_with_any_name(laptop, worker_environment, tmp_path):
+    folder = tmp_path / 'données "1"'
+    write({folder / "a.py": "print(open('n.csv').read())", folder / "n.csv": "7"})
+    shell = with_docker(laptop, tmp_path, worker_environment, "lab/tf:1").changed(MUST_SEE=folder)
+    shell("hpcflow", "run", "a.py", "--image", "lab/tf:1", "--out", tmp_path / "run", cwd=folder)
+    assert hpcflow.open_run("run").logs() == "7\n"
 
 
 @pytest.mark.parametrize("cluster", ["local", "gaudi"])

@@ -21,6 +21,8 @@ parser.add_argument("command", nargs=argparse.REMAINDER)
 assert sys.argv[1] == "run"
 given = parser.parse_args(sys.argv[2:])
 assert f"{os.getcwd()}:{os.getcwd()}" in given.volume and given.workdir == [os.getcwd()]
+if folder := os.environ.get("MUST_SEE"):
+    assert f"{folder}:{folder}" in given.volume
 os.execve("/bin/sh", given.command, {name: os.environ[name] for name in given.env} | {"PATH": IMAGE_PATH})
 """
 

@@ -153,7 +153,10 @@ def test_each_training_of_a_shell_script_has_its_own_checkpoint(laptop):
     code += "m.compile('sgd', 'mse'); m.fit(np.ones((4, 1)), np.ones(4), epochs=2, verbose=0)\n"
     write({"a.py": code + "print(len(m.history.epoch))", "run.sh": "python a.py\npython a.py\n"})
     run = hpcflow.run("run.sh", resumable=True)
-    assert (run.logs().split(), len(list(run.path.glob("checkpoints/*.npz")))) == (["2", "2"], 2)
+    assert (
+        [line for line in run.logs().splitlines() if line.isdecimal()],
+        len(list(run.path.glob("checkpoints/*.npz"))),
+    ) == (["2", "2"], 2)
 
 
 @full

@@ -9,6 +9,7 @@ from hpcflow.worker.format import records
 
 RECORD, OWN = "workdir.json", "work"
 BINDS = ".binds"  # the folders that a container must see, each ended by a NUL, since bash cannot read JSON
+STOCK = ".stock.json"  # lists the copies that a job runs among, for as long as they are there
 AFTER = "after.json"  # the runs that this one was submitted after
 BEING_WRITTEN = ".being-written"  # marks a run folder that is not whole yet
 DATA_FOLDER = re.compile(r"(?i)(.*[_-])?(data|datasets?)([_-].*)?$")

@@ -14,7 +14,6 @@ from hpcflow.worker.format import folders, modes, records
 from hpcflow.worker.format.problem import Problem
 from hpcflow.worker.project.layout import Layout
 
-_RECORD = ".stock.json"
 _ABOVE = "above"  # Where a script uses `..`, work/ stands deep inside this while the job runs.
 _OURS = {"job.txt", "setup.sh", "bookkeeping.sh", "plan.json", "code", "runtime", "submitit", "requirements", "work"}
 _OURS |= {"hpcflow", "snapshot.json", "submission.json", "workdir.json"}
@@ -65,16 +64,16 @@ def _from_here(stock: "_Stock", layout: Layout, edited: List[str]) -> Optional[P
 class _Stock:
     def __init__(self, run: Path) -> None:
         self._run, self._budget = run, _COPY_BUDGET_BYTES
-        before = records.read_own_json(run / _RECORD)
+        before = records.read_own_json(run / folders.STOCK)
         self._placed: Dict[str, int] = before.get("placed", {})  # each with the time that it has
         self._made: List[str] = before.get("made", [])
-        first_releases = records.read_own_json(run / folders.OWN / _RECORD)
+        first_releases = records.read_own_json(run / folders.OWN / folders.STOCK)
         self._placed.update({f"{folders.OWN}/{name}": stamp for name, stamp in first_releases.items()})
         with contextlib.suppress(FileNotFoundError):
-            (run / folders.OWN / _RECORD).unlink()
+            (run / folders.OWN / folders.STOCK).unlink()
 
     def record(self) -> None:
-        records.write_json(self._run / _RECORD, {"placed": self._placed, "made": self._made})
+        records.write_json(self._run / folders.STOCK, {"placed": self._placed, "made": self._made})
 
     def own_folder(self, above: List[str]) -> Path:
         own = self._run / folders.OWN
@@ -147,7 +146,7 @@ def _is_shared(folder: Path) -> bool:
 
 def tidy(run: Path) -> None:
     """Leave only what the script wrote."""
-    record, own = records.read_own_json(run / _RECORD), run / folders.OWN
+    record, own = records.read_own_json(run / folders.STOCK), run / folders.OWN
     for name, stamp in record.get("placed", {}).items():
         path = run / name
         if os.path.lexists(str(path)) and path.lstat().st_mtime_ns == stamp:
@@ -163,7 +162,7 @@ def tidy(run: Path) -> None:
     for inner, _, _ in list(os.walk(str(own), topdown=False))[:-1]:
         if not os.listdir(inner):
             os.rmdir(inner)
-    (run / _RECORD).unlink()
+    (run / folders.STOCK).unlink()
 
 
 def _bring_up(run: Path, own: Path) -> None:
