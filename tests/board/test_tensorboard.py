@@ -79,6 +79,7 @@ def test_a_running_jobs_curves_are_shown_with_the_token_and_only_with_it(laptop,
         run.wait()
 
 
+@pytest.mark.full
 def test_without_auth_a_finished_runs_own_events_are_served_and_left_untouched(laptop):
     laptop("hpcflow", "run", "mnist", "--out", "a, b: c", "--", "--model", "softmax", "--epochs", "2")
     before = {path: path.stat().st_mtime for path in Path().rglob("*")}

@@ -89,6 +89,7 @@ def test_preemption(owens):
     assert assert_ends_with(owens, process, "preempted", None)["fix"] == "hpcflow resume run"
 
 
+@pytest.mark.full
 def test_a_node_that_goes_down(owens):
     process, _ = started(owens, "--via", "sbatch")
     status = record("run", 1, "status.json")
@@ -129,6 +130,7 @@ def test_a_study_runs_on_one_and_two_nodes(owens):
     assert all(row["cost"] > 0 for row in rows)
 
 
+@pytest.mark.full
 def test_accounting_adds_what_only_slurm_knows(accounted_owens):
     shell = accounted_owens
     Path("train.py").write_text("import time; time.sleep(2)")

@@ -84,6 +84,7 @@ def test_of_two_sbatch_one_trains_and_a_copy_of_the_folder_may_too(owens):
     assert len(queue(owens)) == 2
 
 
+@pytest.mark.full
 def test_a_job_that_waited_while_another_completed_the_run_does_nothing(owens):
     Path("train.py").write_text("import time; time.sleep(1.5)")
     owens("hpcflow", "render", "train.py", *CPU, "--out", "run")

@@ -101,6 +101,7 @@ def test_a_cancelled_run_resumes_on_other_resources(owens):
     assert (rows[0]["workers"], rows[-1]["workers"]) == (2, 1)
 
 
+@pytest.mark.full
 def test_killing_one_rank_politely_is_still_a_failure(owens):
     process = owens.start(*mnist(100_000, "--wait"))
     training()

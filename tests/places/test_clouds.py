@@ -47,6 +47,7 @@ def test_finetune_and_then_a_hundred_images_on_qarnot(qarnot, qarnot_service, tu
     assert len(list(Path().glob("run/labelled/*/*/*"))) == 100
 
 
+@pytest.mark.full
 def test_a_pool_runs_an_instance_for_each_input_is_closed_and_goes_on_with_what_failed(qarnot, qarnot_service):
     for name in "bcd":
         Path("data", name).write_text("0" if name != "c" else "oops")
@@ -77,6 +78,7 @@ def test_a_pool_is_closed_on_ctrl_c_and_when_its_task_is_refused(qarnot, qarnot_
     assert [task["state"] for task in named(qarnot_service, "tasks", "stopped")] == ["Cancelled"]
 
 
+@pytest.mark.full
 def test_rate_limits_and_a_lost_reply_give_one_task_and_others_files_are_left_alone(qarnot, qarnot_service):
     qarnot_service.faults += [("GET /settings", 503), ("POST /tasks", 429), ("POST /tasks", "lose")]
     qarnot(*train("qarnot", "once"))

@@ -66,6 +66,7 @@ def test_the_status_of_a_failure_also_fetches_its_logs(request, place):
     assert here() - {"first_to_end"} == OF_STATE | {"stderr", "log"}
 
 
+@pytest.mark.full
 def test_results_that_cannot_be_fetched_are_said_to_be_missing_and_come_later(request, login):
     shell = ended(request, "login")
     login.cut(1)

@@ -22,6 +22,7 @@ def run(shell, source, *options, status=0):
     return shell("hpcflow", "run", *words, status=status)
 
 
+@pytest.mark.full
 def test_a_start_that_hangs_in_mpi_is_ended_with_its_cause(owens):
     """Rank 1 gets as far as the others, and then nothing answers it."""
     deaf = 'if rank: import socket; ours, theirs = socket.socketpair(); os.environ["PMI_FD"] = str(ours.fileno())\n'
@@ -31,6 +32,7 @@ def test_a_start_that_hangs_in_mpi_is_ended_with_its_cause(owens):
     assert "MPI did not join the ranks in 3 seconds, though all of them were waiting" in "".join(found["evidence"])
 
 
+@pytest.mark.full
 def test_a_rank_may_take_any_time_to_get_there(owens):
     run(owens.changed(HPCFLOW_START_SECONDS=2), f"{RANK}time.sleep(7 * rank)\n{HOROVOD}")
     facts = record("run", 0, "training.json")

@@ -183,7 +183,7 @@ print(f"size={MPI.COMM_WORLD.size} cores={os.environ['HPCFLOW_CORES']} words={le
     ("launcher", "edit", "options", "nodes", "workers"),
     [
         ("srun", None, ["--nodes", "2"], 2, 2),
-        ("srun", ("--nodes=1", "--nodes=2"), [], 2, 2),
+        pytest.param("srun", ("--nodes=1", "--nodes=2"), [], 2, 2, marks=pytest.mark.full),
         ("mpiexec", None, ["--nodes", "2", "--ntasks-per-node", "2", "--cpus-per-task", "3"], 2, 4),
         pytest.param("srun", None, ["--ntasks-per-node", "2", "--cpus-per-task", "3"], 1, 2, marks=pytest.mark.full),
     ],

@@ -11,6 +11,7 @@ from support import ROOT, eventually, finish, job_of, record
 from support.projects import lab, notebook, plan_of, write
 
 import hpcflow
+from hpcflow.sandbox import installs
 
 full = pytest.mark.full
 STARTS = {
@@ -233,3 +234,18 @@ def test_why_names_keras_3s_crash_and_not_the_gpu_that_a_sandbox_lacks(owens):
     assert "failed: ValueError: Attempt to convert a value" in said
     assert "this job runs TensorFlow 2.15.1 and not" in said
     assert (owens.why("run")["cause"], "tf-keras" in owens.why("run")["fix"]) == ("python-exception", True)
+
+
+@full
+@pytest.mark.parametrize("start", [["-m", "a"], ["run.sh"], ["a.ipynb"]], ids=str)
+def test_every_start_works_on_the_oldest_python(laptop, start):
+    python = installs.interpreter("3.6")
+    if not os.path.exists(python):
+        pytest.skip("needs Python 3.6 from pyenv")
+    laptop(python, "-m", "venv", "old")
+    laptop("old/bin/python", "-m", "pip", "install", "pip==21.3.1")
+    code = "import pathlib, sys\nfrom hpcflow import worker\nprint(sys.version[:3], pathlib.Path('c.yaml').read_text())"
+    write({"a.py": code, "run.sh": "python a.py", "a.ipynb": notebook(code), "c.yaml": "old"})
+    laptop("hpcflow", "render", *start, "--venv", "old", "--out", "run")
+    write({"a.py": "1 / 0", "c.yaml": "new"})
+    assert hpcflow.run("run").logs() == "3.6 old\n"

@@ -27,6 +27,7 @@ def test_an_example_that_knows_nothing_of_hpcflow_is_summarised(laptop, name, ep
 
 
 @pytest.mark.parametrize("callback", ["TensorBoard('logs')", "CSVLogger('history.csv')"])
+@pytest.mark.full
 def test_logs_that_a_silent_script_keeps_elsewhere_are_read(laptop, callback):
     shutil.copy(EXAMPLES / "shapes.py", ".")
     text = (EXAMPLES / "keras_plain.py").read_text()

@@ -77,8 +77,10 @@ def _open_copy(record: Dict[str, Any]) -> None:
         """No function, which would become a method in a class that keeps it, as one of pathlib's does."""
 
         def __call__(self, file: Any, mode: str = "r", *arguments: Any, **named: Any) -> Any:
-            only_reads = not set(mode) & set("wax+")
-            return usual(as_submitted(record, file) if only_reads else file, mode, *arguments, **named)
+            path = file if set(mode) & set("wax+") else as_submitted(record, file)
+            if path is not file:  # Up to Python 3.9, pathlib's opener opens its own path whatever it is given.
+                named.pop("opener", None)
+            return usual(path, mode, *arguments, **named)
 
     builtins.open = io.open = functools.update_wrapper(Open(), usual)
     accessor = getattr(sys.modules.get("pathlib"), "_NormalAccessor", None)

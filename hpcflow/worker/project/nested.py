@@ -3,6 +3,7 @@
 import atexit
 import hashlib
 import itertools
+import logging
 import os
 import sys
 from typing import Any, List, Optional
@@ -29,6 +30,8 @@ def start() -> None:
         from hpcflow.worker.project import guards
 
         guards.install()
+    if role == KERNEL:  # ipykernel leaves a task unfinished, and asyncio would report that as an error.
+        atexit.register(logging.getLogger("asyncio").setLevel, logging.CRITICAL)
     if role == OF_PROGRAM:
         _name_checkpoints(words[1:])
         _report_ending(os.path.basename(words[place]) if place else "a Python")

@@ -62,7 +62,7 @@ def twice(steps):
     ("tensorflow", "workers", "through", "data", "how_often"),
     [
         ("2.15", 2, "horovod", "dataset", "once"),
-        ("2.22", 1, "nothing", "dataset", "once"),
+        pytest.param("2.22", 1, "nothing", "dataset", "once", marks=full),
         *(pytest.param(*setting, data, "often", marks=full) for setting in SETTINGS for data in ("arrays", "dataset")),
     ],
 )
