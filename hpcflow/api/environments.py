@@ -42,15 +42,11 @@ def environment_rows(options: dict[str, Any]) -> list[dict[str, Any]]:
             "state": "ready" if one.is_ready else "unfinished",
             "bytes": size_of(one.path),
             "packages": one.contents(),
-            "runs": list(dict.fromkeys(shell_path(_top(run.path)) for run in one.runs())),
+            "runs": list(dict.fromkeys(shell_path(cache.top_of(run)) for run in one.runs())),
             "folder": str(one.path),
         }
         for one in cached(options)
     ]
-
-
-def _top(path: Path) -> Path:
-    return path.parent if lookup.at(path.parent) else path
 
 
 def size_of(folder: Path) -> int:

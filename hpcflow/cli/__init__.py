@@ -9,11 +9,12 @@ import os
 import sys
 from collections.abc import Sequence
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Parameter, UnknownOptionError
 
 from hpcflow import interrupts
 from hpcflow.findings import HpcflowError, error
 
+_STARTING = ("run", "render", "sweep", "scale", "container")
 _SWITCHES = ("--force", "--allow-cpu", "--resumable", "--wait", "--dry-run")
 
 app = App(
@@ -69,7 +70,9 @@ def execute(words: Sequence[str]) -> int:
             return int(app(_regrouped(list(words)), exit_on_error=False, print_error=False) or 0)
     except CycloptsError as failure:
         command = " ".join(["hpcflow", *(failure.command_chain or ())])
-        log.error("%s", error("usage", str(failure), f"see `{command} --help`"))
+        theirs = isinstance(failure, UnknownOptionError) and words[0] in _STARTING
+        fix = f"{'if it is for your own code, put it after --; otherwise ' if theirs else ''}see `{command} --help`"
+        log.error("%s", error("usage", str(failure), fix))
         return 2
     except HpcflowError as failure:
         log.error("%s", failure.finding)
@@ -91,7 +94,7 @@ def _regrouped(words: list[str]) -> list[str]:
     if words[:1] == ["shell"]:
         return _with_its_run(words)
     end = words.index("--") if "--" in words else len(words)
-    if end < 2 or words[0] not in ("run", "render", "sweep", "scale", "container"):
+    if end < 2 or words[0] not in _STARTING:
         return words
     from hpcflow.api.arguments import as_one_workload, workload_options
 

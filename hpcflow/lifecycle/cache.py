@@ -19,6 +19,8 @@ from hpcflow.planning.plan import Plan
 from hpcflow.planning.setup_script import cache_location
 from hpcflow.runs import lookup
 from hpcflow.runs.folder import SHELL_PREFIX, RunFolder, number
+from hpcflow.runs.mirror import Mirror
+from hpcflow.runs.sweep import SweepFolder
 
 _OURS = re.compile(r"(tf[\d.]+-py[\d.]+|extras|image|conda)-[0-9a-f]{10}")
 _LONGEST_WAIT_SECONDS = 30 * 86400
@@ -70,20 +72,27 @@ def listed(folder: Path) -> list[Cached]:
 def in_use(environments: list[Cached]) -> dict[str, str]:
     """Their names, each with the reason."""
     reasons = dict(_of_processes(environments))
-    marked = {
-        run: [one.path.name for one in environments if run in one.runs()] for one in environments for run in one.runs()
-    }
-    # A run of the first release left no mark.
-    unmarked = [run for found in lookup.nearby() for run in _members(found)]
-    unmarked += [run for path in places.scheduler_named("slurm").own_folders() for run in _members(lookup.at(path))]
-    for run in dict.fromkeys([*marked, *unmarked]):
-        if needs_its_files(run):
-            names = marked.get(run) or [one.path.name for one in environments if _may_serve(one, run)]
-            reasons |= {name: f"{shell_path(run.path)} is not over" for name in names if name not in reasons}
+    marked: dict[RunFolder, list[str]] = {}
+    for one in environments:  # A sweep's first point marks it for them all.
+        for top in dict.fromkeys(top_of(run) for run in one.runs()):
+            for run in _members(lookup.at(top)):
+                marked.setdefault(run, []).append(one.path.name)
+    # A run of the first release left no mark, and an `sbatch` by hand leaves none until its job starts.
+    queued = {run for path in places.scheduler_named("slurm").own_folders() for run in _members(lookup.at(path))}
+    nearby = [run for found in lookup.nearby() if not Mirror(found.path)["uploaded"] for run in _members(found)]
+    for run in dict.fromkeys([*marked, *queued, *nearby]):
+        names = marked.get(run) or [one.path.name for one in environments if _may_serve(one, run)]
+        if set(names) - set(reasons) and (run in queued or needs_its_files(run)):
+            reasons = dict.fromkeys(names, f"{shell_path(run.path)} is not over") | reasons
     for one in environments:
         if one.base and one.path.name in reasons:
             reasons.setdefault(one.base, reasons[one.path.name])
     return reasons
+
+
+def top_of(run: RunFolder) -> Path:
+    """As its `top`, and also if its plan is damaged."""
+    return run.path.parent if SweepFolder(run.path.parent).exists() else run.path
 
 
 def _members(found: lookup.Found | None) -> list[RunFolder]:

@@ -34,7 +34,7 @@ def start_anew(found: Found, out: Path | None, resources: dict[str, Any]) -> Fou
     first, mirror = runs[0], mirror_of(runs[0])
     fetch(runs, Need.RESULTS)
     plans = with_resources(found, runs, resources, "run anew") if resources else [run.plan for run in runs]
-    packages, findings = _packages_as_they_were(runs)
+    packages, findings = _packages_as_they_were(runs, plans[0].environment_key == first.plan.environment_key)
     plans = [plan.model_copy(update=packages) for plan in plans]
     unchanged = not (resources or packages)  # Then its scripts are copied, with whatever was edited in them.
     if not unchanged:
@@ -109,8 +109,11 @@ def _copy_project(run: RunFolder, path: Path) -> None:
         shutil.copytree(top / manifest.LOCAL_PACKAGES, path / manifest.LOCAL_PACKAGES)
 
 
-def _packages_as_they_were(runs: list[RunFolder]) -> tuple[dict[str, Any], list[Finding]]:
-    """Changes to the plan. There are none if its environment is still there, and still holds the same."""
+def _packages_as_they_were(runs: list[RunFolder], same_stack: bool) -> tuple[dict[str, Any], list[Finding]]:
+    """Changes to the plan. There are none if its environment is still there, and still holds the same.
+
+    It is not the `same_stack` if the run has moved between CPUs and GPUs, and then TensorFlow's wheels are others.
+    """
     records = (read_json(one.path / manifest.PACKAGES) for run in runs for one in reversed(run.attempts()))
     first, then = runs[0], next(filter(None, records), {})
     plan, versions = first.plan, then.get("versions")
@@ -119,7 +122,7 @@ def _packages_as_they_were(runs: list[RunFolder]) -> tuple[dict[str, Any], list[
     if not versions:
         message = "that run has no record of its packages' versions, so this one gets its environment as it is now"
         return {}, [warning("environment", message)] if first.attempts() else []
-    now = None if mirror_of(first) else installed_versions(plan, first.path)
+    now = None if mirror_of(first) or not same_stack else installed_versions(plan, first.path)
     if now is not None and all(now.get(name) == version for name, version in versions.items()):
         return {}, []
     if not (now or plan.environment.installs):  # pip could not install what conda or the user put there.
@@ -129,6 +132,7 @@ def _packages_as_they_were(runs: list[RunFolder]) -> tuple[dict[str, Any], list[
         f"{name} @ {sources[name]}" if name in sources else f"{name}=={version}"
         for name, version in versions.items()
         if name not in _COMPILED_HERE and not sources.get(name, "").startswith("file:")
+        if same_stack or not re.match(r"nvidia-|tensorflow(-[cg]pu)?$", name)
         if not (now and now.get(name) == version and not plan.packages)
     ]
     kept = [line for line in plan.packages if re.match(r"--|\./", line)]  # Indexes, and packages that it carries.

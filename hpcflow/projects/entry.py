@@ -73,7 +73,7 @@ def _module(name: str, reach: Reach, may_be_installed: bool) -> list[str]:
         return found
     if found or reach.has_folder(name):
         missing = f"{path}/__main__.py" if reach.has_folder(name) else f"{path}.py"
-        fix = f"for a script, leave out -m: hpcflow run {name}" if name.endswith(".py") else "check the module's name"
+        fix = f"leave out the .py: -m {name[:-3]}" if name.endswith(".py") else "check the module's name"
         raise InputError("script", f"-m {name}: the project has no {missing}", fix)
     if not (may_be_installed or top in sys.stdlib_module_names or signs.is_well_known(top)):
         fix = "go into its project, or name that with --project; for an installed module, give --requirements"

@@ -58,6 +58,8 @@ def check_name(typed: str, maps: bool) -> None:
     if os.path.isfile(typed):
         fix = f"if it is a program, use --exec {typed if '/' in typed else f'./{typed}'}"
         raise InputError("workload", f"{typed} is not a .py, .sh or .ipynb file", fix)
+    if "." in typed and any(os.path.isfile(f"{top}{typed.replace('.', '/')}.py") for top in ("", "src/")):
+        raise InputError("workload", f"{typed} is a module", f"use -m {typed}")
     if shutil.which(typed):
         raise InputError("workload", f"{typed} is a program", f"use --exec {typed}, and put its arguments after --")
     fix = f"{hint} (or give a .py, .sh or .ipynb file, -m MODULE or --exec PROGRAM)"

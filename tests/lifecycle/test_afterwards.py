@@ -102,6 +102,30 @@ def test_fetch_brings_what_the_job_wrote_and_replaces_nothing_of_ours(request, p
     assert "no file that matches" in shell("hpcflow", "fetch", "run", "nothing", status=2).stderr
 
 
+@full
+def test_fetch_finds_a_sweeps_files_and_those_above_them(login):
+    write({"p/a.py": "open('model.keras', 'w'); open('../up.txt', 'w')"})
+    words = ["--cluster", "owens", *CPU, "--ssh", "login", "--grid", "n=1,2", "--out", "s", "--wait"]
+    login.laptop("hpcflow", "sweep", "a.py", *words, cwd="p")
+    there = login.home / json.loads(Path("p/s/remote.json").read_text())["folder"]
+    eventually(lambda: len(list(there.glob("point_*/attempt_1/exit_code"))) == 2)
+    fetched = login.laptop("hpcflow", "fetch", "s/point_1", "*.keras", "up.txt", cwd="p").stdout.split()
+    assert [(path.split("/")[1:3], Path(path).name) for path in fetched] == [
+        (["point_1", "above"], "up.txt"),
+        (["point_1", "work"], "model.keras"),
+    ]
+
+
+@full
+def test_a_run_over_ssh_is_run_anew_there(login):
+    write({"a.py": "print('old')"})
+    login.laptop("hpcflow", "run", "a.py", "--cluster", "owens", *CPU, "--ssh", "login", "--out", "run", "--wait")
+    write({"a.py": "print('new')"})
+    login.laptop("hpcflow", "rerun", "run", "--out", "again", "--wait")
+    assert login.laptop("hpcflow", "logs", "again").stdout == "old\n"
+    assert "tensorflow-cpu==2.15.1" in plan_of("again")["packages"]
+
+
 def test_rerun_has_the_code_and_settings_as_they_were(laptop):
     write({"a.py": "import sys; print(open('c.yaml').read(), *sys.argv[1:])", "c.yaml": "old"})
     first, sweep = hpcflow.run("a.py", ["x"]), hpcflow.sweep("a.py", grid={"n": [1, 2]})

@@ -83,6 +83,8 @@ def test_code_that_drives_all_gpus_gets_one_worker(code):
         (["--exec", "python a.py"], "--exec python -- a.py"),
         (["--exec", "./a.py"], "chmod +x"),
         (["p"], "use -m p"),
+        (["p.__init__"], "use -m p.__init__"),
+        (["a.py", "--lr", "1"], "put it after --"),
         (["Makefile"], "--exec ./Makefile"),
         (["dos.sh"], "dos2unix"),
         (["cut.ipynb"], "line 1"),

@@ -38,6 +38,14 @@ def test_so_are_they_through_tensorflows_own_reader(laptop):
     assert hpcflow.run("run").logs() == "old\n"
 
 
+def test_the_run_says_so_where_a_changed_file_had_not_been_copied(laptop):
+    write({"train.py": "print(open('labels.csv').read())", "labels.csv": "old", "same.csv": ""})
+    run = hpcflow.render("train.py", out="run")
+    write({"labels.csv": "new"})
+    assert "(labels.csv changed while the job waited, and had not been" in laptop("hpcflow", "run", "run").stdout
+    assert run.logs() == "new\n"
+
+
 def test_what_a_job_writes_is_no_edit(laptop):
     code = "n = int(open('state.json').read()); open('state.json', 'w').write(str(n + 1))\n"
     write({"train.py": code + "print(open('state.json').read()); assert n", "state.json": "0"})

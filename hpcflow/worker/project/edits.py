@@ -15,6 +15,7 @@ _CLOCKS_APART_SECONDS = 600  # The launcher's and the file server's.
 class Edits(NamedTuple):
     as_submitted: Dict[str, Optional[List[int]]]  # each with its stamp now
     as_now: List[str]
+    not_copied: List[str]
 
     def in_words(self) -> List[str]:
         """Of Python's own files nothing needs saying, since they are always imported from the copy."""
@@ -28,6 +29,11 @@ class Edits(NamedTuple):
             notes.append(
                 f"{_some(self.as_now)} changed while an earlier job was running, and may be its output, "
                 "so this job reads the new version and not the one in code/"
+            )
+        if self.not_copied:
+            notes.append(
+                f"{_some(self.not_copied)} changed while the job waited, and had not been copied, "
+                "so the job reads the new version"
             )
         return notes
 
@@ -45,7 +51,7 @@ def stamp(path: str) -> Optional[List[int]]:
 
 
 def since_submission(layout: Layout, attempt: Path) -> Edits:
-    edits = Edits({}, [])
+    edits = Edits({}, [], [])
     if layout.live is None:
         return edits
     spans = list(_earlier_jobs(layout.run, attempt))
@@ -58,6 +64,11 @@ def since_submission(layout: Layout, attempt: Path) -> Edits:
                 edits.as_now.append(name)
             else:
                 edits.as_submitted[name] = now
+    for name in (name for names in layout.record["left_out"].values() for name in names):
+        is_input = not (name.endswith("/") or folders.is_output(os.path.basename(name)))
+        now = stamp(f"{layout.live}/{name}") if is_input and not folders.is_secret(os.path.basename(name)) else None
+        if now and now[0] > layout.record["taken"] * 1e9 and not any(start <= now[0] <= end for start, end in spans):
+            edits.not_copied.append(name)
     return edits
 
 
