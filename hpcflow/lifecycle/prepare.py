@@ -120,18 +120,26 @@ def prepare_environment(options: dict[str, Any], starts_here: bool) -> Prepared:
 
 def _plans(requests: list[Request], site: Site) -> tuple[list[Plan], list[Finding]]:
     """A workstation's GPU that nobody asked for must not stop a job that can run without it."""
-    scheduler, first = places.scheduler_named(site.scheduler), requests[0]
-    try:
-        plans = [resolve(request, site, scheduler) for request in requests]
-    except HpcflowError as failure:
-        if first.gpus_per_node is not None or site == load_site(first.cluster) or not scheduler.is_here():
-            raise
-        plans = [resolve(request.model_copy(update={"gpus_per_node": 0}), site, scheduler) for request in requests]
-        message = f"this run will use the CPU and not this machine's GPU, since {failure.finding.message}"
-        return plans, [warning("gpu", message, failure.finding.fix)]
-    if len({plan.engine for plan in plans}) > 1:  # The sizes of a study are compared, and share one environment.
-        plans = [resolve(request.model_copy(update={"requires_mpi": True}), site, scheduler) for request in requests]
-    return plans, []
+    first = requests[0]
+    if first.gpus_per_node is not None or site.partitions or site == load_site(first.cluster):
+        return _resolved(requests, site), []
+    if first.image:  # Docker may not be able to hand it on.
+        reason, fix = "it runs in an image", "ask for it with --gpus-per-node 1"
+    else:
+        try:
+            return _resolved(requests, site, allow_cpu=True), []
+        except HpcflowError as failure:
+            reason, fix = failure.finding.message, str(failure.finding.fix)
+    message = f"this run will use the CPU and not this machine's GPU, since {reason}"
+    return _resolved(requests, site, gpus_per_node=0), [warning("gpu", message, fix)]
+
+
+def _resolved(requests: list[Request], site: Site, **changes: Any) -> list[Plan]:
+    scheduler = places.scheduler_named(site.scheduler)
+    plans = [resolve(request.model_copy(update=changes), site, scheduler) for request in requests]
+    if len({plan.engine for plan in plans}) > 1 and "requires_mpi" not in changes:
+        return _resolved(requests, site, requires_mpi=True, **changes)  # A study's sizes share one environment.
+    return plans
 
 
 def tell(findings: Iterable[Finding]) -> None:
@@ -197,7 +205,7 @@ def _on_the_pin(plan: Plan, request: Request) -> Iterator[Finding]:
 
 def _clashes(seen: Observed, plan: Plan, options: Options) -> list[Finding]:
     errors, where = plan.environment.clashes(seen, plan.node), plan.environment.called
-    if errors and not (options.force or options.allow_cpu or cpu_allowed()):
+    if errors and not (options.force or plan.options.get("allow_cpu") or cpu_allowed()):
         raise HpcflowError(errors[0].part, f"in {where}, {errors[0].message}", f"{errors[0].fix}, or --force")
     return [warning(found.part, f"in {where}, {found.message}") for found in errors]
 

@@ -20,7 +20,7 @@ from packaging.utils import canonicalize_name
 
 from hpcflow import secrets
 from hpcflow.environments.conda_file import CondaFile
-from hpcflow.findings import Finding, InputError, note
+from hpcflow.findings import Finding, InputError, note, warning
 from hpcflow.projects import conda_files, dependencies, files, metadata
 from hpcflow.text_files import read_text
 from hpcflow.worker.format import manifest
@@ -151,7 +151,7 @@ class _Reader:
         location = re.sub(r"^[\w.-]+\s*(\[[^]]*\])?\s*@\s*(?=file:|[./])", "", target)
         if location.startswith((".", "/", "~", "file:")) or ("://" not in location and _looks_local(location, folder)):
             if self._applies(place, marker):
-                self._local(place, location, folder)
+                self._local(place, location, folder, text)
             return
         if re.match(r"[a-z+]+://|git\+git@", target):
             named = re.search(r"[#&]egg=([\w.-]+)", target) or re.search(
@@ -194,15 +194,20 @@ class _Reader:
         except ValueError:
             raise InputError("requirements", f"{place}: {marker[:60]!r} is not a marker", "correct it") from None
 
-    def _local(self, place: str, location: str, folder: Path) -> None:
+    def _local(self, place: str, location: str, folder: Path, line: str) -> None:
         if location.startswith("file:"):
             location = urllib.parse.unquote(re.sub(r"^file:(//)?|#.*", "", location))
         name, extras = _without_extras(location)
         path = _near(name, folder)
         if path is None:
             fix = "correct the path. If `pip freeze` wrote it, use `pip list --format=freeze` instead"
-            raise InputError("requirements", f"{place}: there is no {name[:200]}", fix)
-        if path == self._project:
+            if not name.startswith("/"):
+                raise InputError("requirements", f"{place}: there is no {name[:200]}", fix)
+            self.needs.lines.append(line)  # It may be on the cluster.
+            self.needs.findings.append(
+                warning("requirements", f"{place}: there is no {name[:200]} on this machine", fix)
+            )
+        elif path == self._project:
             self.package(path, extras)
         elif path.is_dir() and not any((path / one).exists() for one in ("pyproject.toml", "setup.py")):
             raise InputError("requirements", f"{place}: {path} has no pyproject.toml or setup.py", "correct the path")

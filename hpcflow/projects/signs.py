@@ -67,5 +67,6 @@ def of(reach: Reach, command_line: str) -> dict[str, Any]:
             sorted(one for one in reach.surely if one not in _WITH_TENSORFLOW.split() and not reach.has_folder(one))
         ),
         "installs_packages": bool(re.search(_IN_CODE.format(r"\bpip3? +(-\S+ +)*install"), text)),
+        "sets_python_path": "PYTHONPATH" in text,
         "takes_assignments": bool(re.search(_ASSIGNMENTS, first if re.search(_PARSES, first) else text)),
     }

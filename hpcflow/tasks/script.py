@@ -35,6 +35,7 @@ class Source(BaseModel):
     further_imports: tuple[str, ...] = ()  # that it is sure to make, and that do not come with TensorFlow
     takes_assignments: bool = False  # NAME=VALUE, as Hydra does
     installs_packages: bool = False  # It calls pip.
+    sets_python_path: bool = False
     # Of a notebook:
     parameters: tuple[str, ...] = ()  # what its cell tagged `parameters` sets
     reads_arguments: bool = True

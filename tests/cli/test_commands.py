@@ -81,6 +81,9 @@ def test_a_workstations_gpus_are_found_without_a_site_file(cli, nvidia_smi, monk
     assert "will use this machine's NVIDIA GeForce RTX 3090" in cli("render", "mnist", "--out", "run").stderr
     assert "tensorflow[and-cuda]" in Path("run/setup.sh").read_text()
     assert "HPCFLOW_WORKERS=2 HPCFLOW_NODE_GPUS=2" in Path("run/job.txt").read_text()
+    assert "HPCFLOW_ALLOW_CPU=1" in Path("run/job.txt").read_text()  # Nobody asked for them.
+    cli("render", "mnist", "--gpus-per-node", "1", "--out", "asked")
+    assert "HPCFLOW_ALLOW_CPU" not in Path("asked/job.txt").read_text()
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
     assert "has 1 GPU" in cli("render", "mnist", "--gpus-per-node", "2").stderr
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

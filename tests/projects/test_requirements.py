@@ -85,6 +85,12 @@ def test_of_the_project_itself_only_what_it_needs_is_installed(files):
     assert planned(next(iter(files)), {})["packages"] == ["six>=1", "numpy<2"]
 
 
+def test_a_path_that_only_the_cluster_may_have_is_kept_with_a_warning(cli):
+    write({"train.py": "", "r.txt": "a @ file:///croot/a_1/work"})
+    assert "pip list --format=freeze" in cli("render", "train.py", "--requirements", "r.txt", "--out", "run").stderr
+    assert plan_of("run")["packages"][0] == "a @ file:///croot/a_1/work"
+
+
 def test_a_package_with_a_source_of_its_own_is_not_taken_from_the_index():
     text = '[project]\nname = "x"\ndependencies = ["ours"]\n'
     text += '[tool.uv.sources]\nours = { git = "https://e.org/o", tag = "1" }'
@@ -138,7 +144,7 @@ def test_an_environment_file_is_stored_for_conda_and_its_pip_section_for_pip():
     [
         ("r.txt", "six\n-r gone.txt", "line 2: there is no file"),
         ("r.txt", "numpy=1.26=py311", "conda env export"),
-        ("r.txt", "a @ file:///croot/a_1/work", "pip list --format=freeze"),
+        ("r.txt", "-e ./gone", "there is no ./gone"),
         ("r.txt", "--user", "not an option"),
         ("r.txt", "-i https://me:hunter2@example.org", "would be stored"),
         ("r.txt", "tensorflow>=9", "knows no such release"),

@@ -81,6 +81,12 @@ def test_a_shell_scripts_exception_and_logs_are_found(laptop):
     assert "a.py raised ValueError, but the command went on" in laptop("hpcflow", "run", "on.sh").stdout
 
 
+def test_a_shell_script_may_set_pythons_path_anew(laptop):
+    write({"run.sh": "PYTHONPATH=lib python a.py", "lib/b.py": ""})
+    write({"a.py": "import b\nfrom hpcflow import worker\nworker.log(loss=2)"})
+    assert hpcflow.run("run.sh").summary()["loss"].tolist() == [2]
+
+
 def test_an_import_that_the_environment_lacks_is_named_before_the_job(laptop):
     write({"a.py": "import json, pandas, no_such_module"})
     said = laptop("hpcflow", "run", "a.py", "--venv", sys.prefix, status=1).stderr

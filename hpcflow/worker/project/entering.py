@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sys
-from pathlib import Path
 from typing import Any, Dict
 
 from hpcflow.worker.engines import world
@@ -27,8 +26,11 @@ def enter(picks_its_gpu: bool = True) -> Dict[str, Any]:
     paths = [str(run / "runtime"), *(hooks.in_copy(record, entry) or os.path.abspath(entry) for entry in theirs)]
     sys.path[1:] = [*paths, *(entry for entry in sys.path[1:] if entry not in {*paths, *misread})]
     # Its child processes should find `hpcflow`, its modules and this Python too, wherever they start.
-    os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).with_name("startup")), *paths])
-    programs = [str(attempt / installation.FOLDER / "bin"), os.path.dirname(sys.executable)]
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(installation.STARTUP), *paths])
+    programs = [
+        *(str(attempt / installation.FOLDER / name) for name in ("first", "bin")),
+        os.path.dirname(sys.executable),
+    ]
     os.environ["PATH"] = os.pathsep.join([*filter(os.path.isdir, programs), os.environ.get("PATH", os.defpath)])
     return record
 

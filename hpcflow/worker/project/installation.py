@@ -7,12 +7,19 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
-from typing import Dict
 
 from hpcflow.worker.format import records
 from hpcflow.worker.project.layout import Layout
 
 FOLDER = "installed"  # in the attempt's
+STARTUP = Path(__file__).resolve().with_name("startup")
+# A shell script that sets PYTHONPATH anew would take `hpcflow.worker` and the guards from its Pythons.
+_PYTHON = """\
+#!/bin/sh
+ours={ours}
+case $PYTHONPATH in "$ours"*) ;; *) export PYTHONPATH="$ours${{PYTHONPATH:+:$PYTHONPATH}}" ;; esac
+exec {python} "$@"
+"""
 _COMMAND = """\
 #!/usr/bin/env python3
 import sys
@@ -30,14 +37,17 @@ def write(layout: Layout, attempt: Path) -> None:
         module, _, function = target.partition(":")
         programs[name] = _COMMAND.format(module=module, first=function.partition(".")[0], function=function)
     source = records.read_own_json(layout.run / "plan.json").get("script") or {}
-    if source.get("installs_packages") and source["kind"] in ("shell", "program", "notebook"):
-        programs.update(_own_layer(attempt / FOLDER))
-    else:
-        for name in ("python", "python3"):  # An image may have only one of them.
-            if not Path(sys.executable).with_name(name).exists():
-                programs[name] = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n'
+    starts_pythons, python = source.get("kind") in ("shell", "program", "notebook"), sys.executable
+    programs = {f"bin/{name}": text for name, text in programs.items()}
+    if starts_pythons and source["installs_packages"]:
+        python = _own_layer(attempt / FOLDER)
+        programs.update(dict.fromkeys(["bin/pip", "bin/pip3"], f'#!/bin/sh\nexec {shlex.quote(python)} -m pip "$@"\n'))
+    for name in ("python", "python3"):  # An image may have only one of them.
+        if (starts_pythons and source["sets_python_path"]) or not Path(python).with_name(name).exists():
+            ours = shlex.quote(f"{STARTUP}{os.pathsep}{layout.run / 'runtime'}")
+            programs[f"first/{name}"] = _PYTHON.format(ours=ours, python=shlex.quote(python))
     for name, text in programs.items():
-        path = attempt / FOLDER / "bin" / name
+        path = attempt / FOLDER / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
         path.chmod(path.stat().st_mode | 0o100)
@@ -52,8 +62,8 @@ def write(layout: Layout, attempt: Path) -> None:
         (folder / "entry_points.txt").write_text(f"[console_scripts]\n{lines}", encoding="utf-8")
 
 
-def _own_layer(folder: Path) -> Dict[str, str]:
-    """For code that calls pip, which would otherwise change an environment that other jobs share. Returns its pip."""
+def _own_layer(folder: Path) -> str:
+    """For code that calls pip, which must not change an environment that other jobs share. Returns its Python."""
     python = str(folder / "bin" / "python")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", str(folder)])
     below = "".join(f"import site; site.addsitedir({entry!r})\n" for entry in sys.path if entry.endswith("-packages"))
@@ -61,7 +71,7 @@ def _own_layer(folder: Path) -> Dict[str, str]:
         (packages / "below.pth").write_text(below, encoding="utf-8")
     if importlib.util.find_spec("pip") is None:
         subprocess.run([python, "-m", "ensurepip"], stdout=subprocess.DEVNULL)
-    return dict.fromkeys(["pip", "pip3"], f'#!/bin/sh\nexec {shlex.quote(python)} -m pip "$@"\n')
+    return python
 
 
 def enter_own_layer(module: str) -> None:

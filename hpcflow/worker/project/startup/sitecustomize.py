@@ -6,8 +6,8 @@ That may be any Python, even 2.7, and so this file has no annotations.
 import os
 import sys
 
-_HERE = os.path.dirname(os.path.abspath(__file__))
-sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+_HERE = os.path.dirname(os.path.realpath(__file__))
+sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != _HERE]
 
 if sys.version_info >= (3, 6):
     import importlib.machinery
