@@ -11,7 +11,7 @@ def command(*runs: str, yes: bool = False, flags: PlaceFlags = None, json: bool 
 
     A live run, an environment in use and any file that hpcflow did not make are left alone.
 
-    For example: `hpcflow clean oldrun --yes`
+    For example: `hpcflow clean run1 --yes`
 
     Parameters
     ----------

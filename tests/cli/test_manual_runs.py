@@ -139,7 +139,7 @@ class Reader:
     def _go_to_the_place_of(self, line):
         site = (re.findall(r"(?:--cluster|sites check) (\S+)", line) or [None])[0]
         starts = re.match(
-            r"(! )?hpcflow (run|sweep|scale|map|doctor|tensorboard|env create|check-cuda.*--probe)\b", line
+            r"(! )?hpcflow (run|sweep|scale|map|shell|doctor|tensorboard|env create|check-cuda.*--probe)\b", line
         )
         if re.match(r"hpcflow sites (discover|check)|bash setup|sbatch", line):
             self.shell = self.cluster = self.fixture("sandboxes")("pitzer-rhel9")
