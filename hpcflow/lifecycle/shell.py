@@ -38,7 +38,7 @@ def for_options(options: dict[str, Any], command: list[str]) -> int:
 
 
 def for_run(found: Found, resources: dict[str, Any], command: list[str]) -> int:
-    run = found.runs()[0]
+    run, named_host = found.runs()[0], resources.pop("ssh", None)
     changes = validate(Options, resources, "options").model_dump(exclude_unset=True, exclude_none=True)
     if other := sorted(set(changes) - set(RESOURCES)):
         message = f"a shell has the environment of {found.shell_path}, so it takes no --{other[0].replace('_', '-')}"
@@ -52,6 +52,8 @@ def for_run(found: Found, resources: dict[str, Any], command: list[str]) -> int:
         name: getattr(sized, name) for name in ("directives", "nodes", "workers_per_node", "gpus_per_node", "variables")
     }
     plan = run.plan.model_copy(update=size | {"settings": None})
+    if sized.gpus_per_node and not run.plan.gpus_per_node:  # The run's own TensorFlow could not use them.
+        plan = sized.model_copy(update={"packages": run.plan.packages, "frozen": run.plan.frozen})
     carried = (path for path in (run.top / manifest.LOCAL_PACKAGES).rglob("*") if path.is_file())
     local = {str(path.relative_to(run.top)): path for path in carried}
     mirror, inside = mirror_of(run), [*manifest.read(run.path).get("package_folders", []), ""] if plan.script else []
@@ -62,6 +64,8 @@ def for_run(found: Found, resources: dict[str, Any], command: list[str]) -> int:
             f"{mirror['host']}:{os.path.dirname(there)}",
         )
         working = top
+    elif named_host:  # It has not been sent there, so neither has its code.
+        return _open(plan, local, named_host, None, [], command)
     else:
         top, ssh = quoting.word(str(run.top)), None
         working = quoting.word(str(folders.recorded(run.path) or Path.cwd()))
