@@ -33,6 +33,7 @@ def extended(laptop, tmp_path):
     return add
 
 
+@pytest.mark.full
 def test_a_new_scheduler_runs_a_job_and_its_failure_is_explained_and_resumed(laptop, extended):
     Path("site.toml").write_text('extends = "local"\nscheduler = "inline"')
     Path("train.py").write_text("import os\nassert os.environ['HPCFLOW_ATTEMPT'] != 'attempt_1'\nprint('loss=0.5')")
@@ -57,6 +58,7 @@ def test_a_new_scheduler_runs_a_job_and_its_failure_is_explained_and_resumed(lap
     assert row["job_id"].startswith("inline-")
 
 
+@pytest.mark.full
 def test_a_new_engine_joins_a_scripts_ranks(laptop, extended, worker_environment):
     Path("train.py").write_text("from mpi4py import MPI\nprint(f'total={MPI.COMM_WORLD.allreduce(1)}')")
     words = ["train.py", "--engine", "mpi", "--workers-per-node", "2"]

@@ -31,6 +31,7 @@ def campus(sandbox):
     eventually(lambda: not sandbox("squeue", "--noheader").stdout)
 
 
+@pytest.mark.full
 def test_a_site_that_is_wrong_in_three_ways_is_mended_in_one_job(campus):
     report = examine(campus, f'{RENAMED}{NO_SUCH_PYTHON}mpi.pmi = "none"', "--out", "ours.toml")
     mended = dict.fromkeys(["account", "modules", "ranks"], "mended")

@@ -79,6 +79,7 @@ def test_a_suspended_rank_is_named_though_nothing_is_logged(owens):
     assert_ends_with(owens, process, "rank-stalled", 1)
 
 
+@pytest.mark.full
 def test_preemption(owens):
     process, _ = started(owens, "--partition", "parallel")
     owens("scontrol", "update", "PartitionName=debug", "PriorityTier=10")
@@ -107,6 +108,7 @@ def test_a_node_that_goes_down(owens):
 
 
 @pytest.mark.parametrize("plugin", ["pmix", "nonsense"])
+@pytest.mark.full
 def test_a_wrong_mpi_plugin(owens, plugin):
     Path("site.toml").write_text(f'extends = "owens"\nmpi.pmi = "{plugin}"')
     said = finish(start(owens, "from mpi4py import MPI", "--cluster", "site.toml"), status=1).stderr

@@ -35,6 +35,7 @@ def shape(site):
 
 
 @pytest.mark.parametrize("cluster", SLURM_SITES)
+@pytest.mark.full
 def test_a_shipped_site_is_found_again_in_its_sandbox(cluster):
     with contextlib.contextmanager(start_sandbox)(cluster, trains=False) as shell:
         assert shape(discovered(shell)) == shape(load_site(cluster))

@@ -151,6 +151,7 @@ def test_a_run_outlives_a_real_time_limit(owens, undisturbed, via):
     assert_as_if_undisturbed(owens, EPOCHS, undisturbed)
 
 
+@pytest.mark.full
 def test_the_time_limit_is_named_though_rank_0_stopped_before_it_heard_the_warning(owens):
     process = owens.start(*mnist(100000, "--max-requeues", "0", "--wait"))
     training()

@@ -23,6 +23,7 @@ def start(shell, code, *options):
 
 
 @pytest.mark.parametrize(("code", "news"), [(FROZEN, "worker 1 is suspended"), (LEFT, "worker 1 left early")])
+@pytest.mark.full
 def test_status_and_the_waiting_command_name_the_rank(laptop, code, news):
     process = start(laptop, code)
     eventually(lambda: news in process.stderr.readline())
@@ -59,6 +60,7 @@ def test_the_stall_limit_ends_the_job_for_good(request, place, code, limit, work
         pytest.param("from hpcflow import worker; worker.should_stop()", marks=full),
     ],
 )
+@pytest.mark.full
 def test_progress_of_any_one_rank_keeps_the_job_alive(laptop, sign):
     Path("train.py").write_text(f"{RANK}for _ in range(16):\n    time.sleep(0.5)\n    if rank: {sign}")
     assert hpcflow.run("train.py", workers_per_node=2, stall_limit="3s").state == "completed"

@@ -28,6 +28,7 @@ def project(in_a_fresh_folder):
         Path(name).write_text(text)
 
 
+@pytest.mark.full
 def test_twenty_points_are_one_array_and_only_the_two_that_failed_run_again(owens):
     grid = ["--grid", "lr=1,2,3,4", "--grid", "batch-size=1,2,3,4,5", "--parallel", "3", "--gpus-per-node", "0"]
     assert (

@@ -70,6 +70,7 @@ def test_the_allow_cpu_flag_gives_that_leave(owens):
 
 
 @pytest.mark.parametrize(("cluster", "hosts"), [("owens", 2), pytest.param("pitzer", 1, marks=pytest.mark.full)])
+@pytest.mark.full
 def test_the_probe_tries_a_convolution_and_an_allreduce_on_compute_nodes(request, cluster, hosts):
     result = request.getfixturevalue(cluster)(
         "hpcflow", "check-cuda", "--cluster", SITES[cluster], "--probe", "--json", status=3
@@ -81,6 +82,7 @@ def test_the_probe_tries_a_convolution_and_an_allreduce_on_compute_nodes(request
     assert "shows nothing of GPUs" in report["findings"][-1]["message"]
 
 
+@pytest.mark.full
 def test_a_probe_that_finds_no_gpu_says_no(owens):
     result = owens.changed(HPCFLOW_ALLOW_CPU=None)("hpcflow", "check-cuda", "--probe", status=1)
     assert "error: TensorFlow saw no GPU for worker 1" in result.stdout
@@ -100,6 +102,7 @@ def test_ranks_that_mpi_leaves_alone_do_not_train(owens):
         ("python/3.6", "python/3.6-conda5.2 did not stay loaded", "module-conflict", "module purge"),
     ],
 )
+@pytest.mark.full
 def test_a_module_that_does_not_load_stops_the_job(owens, module, said, cause, fix):
     Path("site.toml").write_text(f'extends = "owens"\nstacks."1.9.0".modules = ["{module}"]')
     refusal = owens(*run_words("site.toml"), status=1).stderr
@@ -136,6 +139,7 @@ def assert_worker_1_is_blamed(shell, process, state, cause):
         pytest.param("submitit", "task", "failed", "the process that started it was killed", marks=pytest.mark.full),
     ],
 )
+@pytest.mark.full
 def test_a_killed_rank_fails_the_run_and_is_named(owens, via, victim, state, cause):
     process = owens.start(*run_words("owens", "--via", via, "--wait", *LONG))
     eventually(Path("run/attempt_1/worker_1/metrics.jsonl").exists)

@@ -124,6 +124,7 @@ def by_hand(lars):
 
 
 @pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.full
 def test_lars_follows_the_paper_and_two_workers_with_half_the_batch_match_one(laptop, workers):
     Path("steps.py").write_text(ARITHMETIC)
     laptop("hpcflow", "run", "steps.py", "--workers-per-node", workers, "--out", "run")

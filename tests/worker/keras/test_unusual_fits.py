@@ -57,6 +57,7 @@ def assert_as_if_undisturbed(code, **options):
 
 
 @pytest.mark.parametrize("stack", [{}, pytest.param({"engine": "tf"}, marks=full)], ids=["keras2", "keras3"])
+@pytest.mark.full
 def test_both_optimizers_of_a_model_with_its_own_step_are_kept(stack):
     code = """
     class Pair(keras.Model):
