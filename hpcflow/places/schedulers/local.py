@@ -48,7 +48,8 @@ class Local(Scheduler):
         return site.model_copy(update={"node_types": {name: node.model_copy(update=found)}})
 
     def check(self, request: Request, site: Site) -> None:
-        if request.gpus_per_node and not any("gpus" in node.model_fields_set for node in site.node_types.values()):
+        found = any("gpus" in node.model_fields_set for node in site.node_types.values())
+        if request.gpus_per_node and not found and (request.nodes or 1) == 1:  # Or the fix would need --nodes too.
             said = (nvidia_smi() or {"complaint": "there is no nvidia-smi"})[
                 "complaint"
             ] or "CUDA_VISIBLE_DEVICES hides them"
