@@ -37,11 +37,7 @@ class Group:
     def write(self, path: Path, prepared: Prepared) -> Found:
         sweep = self.kind(path)
         for index, plan in enumerate(prepared.plans):
-            point = sweep.point(index)
-            point.path.mkdir()
-            for shared in [point.runtime, point.code] if prepared.code else [point.runtime]:
-                shared.symlink_to(Path("..", shared.name))
-            write_plan(point, plan)
+            write_plan(new_point(sweep, index), plan)
         write_sweep_script(sweep, prepared.plans[0], len(prepared.plans), self.parallel)
         sweep.record(len(prepared.plans), self.parallel)
         return sweep
@@ -64,6 +60,16 @@ def create(prepared: Prepared, out: Path | None, layout: Layout = ONE_RUN) -> Fo
 
 def write_plan(folder: RunFolder, plan: Plan) -> None:
     writer.write_plan(folder, plan, scripts(plan, places.scheduler_named(plan.scheduler)))
+
+
+def new_point(sweep: SweepFolder, index: int) -> RunFolder:
+    """Its folder, with links to the sweep's runtime and any code, which must be there already."""
+    point = sweep.point(index)
+    point.path.mkdir()
+    for shared in (point.runtime, point.code):
+        if (sweep.path / shared.name).exists():
+            shared.symlink_to(Path("..", shared.name))
+    return point
 
 
 def write_sweep_script(sweep: SweepFolder, plan: Plan, points: int, parallel: int) -> None:

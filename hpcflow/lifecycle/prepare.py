@@ -88,10 +88,10 @@ def prepare(
     if sweeps:
         requests = [_with_settings(request, bool(code and code.script.takes_assignments)) for request in requests]
     requests = [_checked(request.model_copy(update=read)) for request in requests]
-    plans, on_gpus = _plans([_with_mounts(request) if mounts else request for request in requests], site)
+    plans, on_gpus = _plans(requests, site, mounts)
     if python := packages.python_of_the_pins(requests[0], site, plans[0]):
         requests = [request.model_copy(update={"python": python}) for request in requests]
-        plans, on_gpus = _plans([_with_mounts(request) if mounts else request for request in requests], site)
+        plans, on_gpus = _plans(requests, site, mounts)
 
     first, plan = requests[0], max(plans, key=lambda one: one.workers)
     findings = [*plan.findings, *on_gpus, *(code.findings if code else []), *needs.findings]
@@ -118,8 +118,9 @@ def prepare_environment(options: dict[str, Any], starts_here: bool) -> Prepared:
     )
 
 
-def _plans(requests: list[Request], site: Site) -> tuple[list[Plan], list[Finding]]:
+def _plans(requests: list[Request], site: Site, mounts: bool) -> tuple[list[Plan], list[Finding]]:
     """A workstation's GPU that nobody asked for must not stop a job that can run without it."""
+    requests = [_with_mounts(request) if mounts else request for request in requests]
     first = requests[0]
     if first.gpus_per_node is not None or site.partitions or site == load_site(first.cluster):
         return _resolved(requests, site), []

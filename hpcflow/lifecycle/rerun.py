@@ -10,7 +10,7 @@ from typing import Any
 from hpcflow import places
 from hpcflow.findings import Finding, InputError, note, warning
 from hpcflow.lifecycle import submit
-from hpcflow.lifecycle.create import check_path, write_plan, write_sweep_script
+from hpcflow.lifecycle.create import check_path, new_point, write_plan, write_sweep_script
 from hpcflow.lifecycle.outcome import fetch
 from hpcflow.lifecycle.prepare import tell
 from hpcflow.lifecycle.resume import with_resources
@@ -66,12 +66,7 @@ def _write(found: Found, path: Path, plans: list[Plan], unchanged: bool) -> Foun
         return RunFolder(path)
     sweep = type(found)(path) if isinstance(found, SweepFolder) else SweepFolder(path)  # One point is a sweep of one.
     for index, (run, plan) in enumerate(zip(runs, plans, strict=True)):
-        point = sweep.point(index)
-        point.path.mkdir()
-        for name in ("runtime", manifest.CODE):
-            if (path / name).exists():
-                (point.path / name).symlink_to(Path("..", name))
-        _write_run(run, point, plan, unchanged)
+        _write_run(run, new_point(sweep, index), plan, unchanged)
     if unchanged and not as_a_point:
         shutil.copyfile(found.job_script, sweep.job_script)
     else:

@@ -79,5 +79,10 @@ class Plan(BaseModel):
         return environments.of_fields(self.venv, self.conda, self.container, self.conda_file)
 
     @property
+    def passed_on(self) -> list[str]:
+        """The names of the user's variables whose values are not stored."""
+        return [name for name, value in self.user_variables.items() if value is None]
+
+    @property
     def workers(self) -> int:
         return self.nodes * self.workers_per_node

@@ -158,8 +158,7 @@ def location(plan: Plan) -> list[str]:
 
 
 def passed_variables(plan: Plan) -> list[str]:
-    passed = (name for name, value in plan.user_variables.items() if value is None)
-    return [f'[[ -v {name} ]] || fail "{name} is not set" "export it before you submit"' for name in passed]
+    return [f'[[ -v {name} ]] || fail "{name} is not set" "export it before you submit"' for name in plan.passed_on]
 
 
 def _path(plan: Plan) -> str:

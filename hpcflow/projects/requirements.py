@@ -21,7 +21,7 @@ from packaging.utils import canonicalize_name
 from hpcflow import secrets
 from hpcflow.environments.conda_file import CondaFile
 from hpcflow.findings import Finding, InputError, note, warning
-from hpcflow.projects import conda_files, dependencies, files, metadata
+from hpcflow.projects import conda_files, dependencies, files, metadata, signs
 from hpcflow.text_files import read_text
 from hpcflow.worker.format import manifest
 
@@ -269,7 +269,7 @@ def _imports_mpi(path: Path) -> bool:
             with zipfile.ZipFile(path) as wheel:
                 yield from (wheel.read(name) for name in wheel.namelist() if name.endswith(".py"))
 
-    return any(re.search(rb"(?m)^\s*(import|from)\s+(horovod|mpi4py)\b", text) for text in texts())
+    return any(re.search(signs.IMPORTS_MPI.encode(), text) for text in texts())
 
 
 def _holds_a_secret(text: str) -> bool:

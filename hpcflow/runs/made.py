@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from hpcflow.runs.folder import RunFolder, read_json
+from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.lookup import Found
 from hpcflow.worker.format import manifest
 
@@ -43,7 +43,7 @@ def sorted_out(found: Found) -> tuple[list[Path], list[Path]]:
 def _copies(run: RunFolder) -> set[Path]:
     """The project's files in code/, unless they have been changed there since."""
     listing = run.top / manifest.NAME
-    if read_json(listing) is None and not listing.exists():  # The first release kept no list.
+    if not listing.exists():  # The first release kept no list.
         listing, names = run.top / "runtime/hpcflow/__init__.py", list(files_in(run.top / manifest.CODE))
     else:
         names = [run.top / manifest.CODE / name for name in manifest.read(run.path)["files"]]

@@ -26,8 +26,7 @@ _BUILDING = "set -o pipefail\nbash setup.sh 2>&1 | { cat >&2 || cat > /dev/null;
 
 def _exports(folder: RunFolder) -> str:
     """They go on ssh's standard input, so that they are on no command line and in no file."""
-    passed = [name for name, value in folder.plan.user_variables.items() if value is None]
-    return "".join(f"export {name}={quoting.word(os.environ[name])}\n" for name in passed)
+    return "".join(f"export {name}={quoting.word(os.environ[name])}\n" for name in folder.plan.passed_on)
 
 
 class SlurmOverSsh(slurm.Slurm):
@@ -79,7 +78,7 @@ class SlurmOverSsh(slurm.Slurm):
         return job_id
 
     def interact(self, folder: RunFolder, on_a_terminal: bool) -> int:
-        if passed := [name for name, value in folder.plan.user_variables.items() if value is None]:
+        if passed := folder.plan.passed_on:
             message = f"over ssh, a shell cannot be given {passed[0]} without storing it"
             raise InputError("shell", message, "open the shell on the login node, with that variable exported")
         self.transport.push(Submission(folder, [folder]))

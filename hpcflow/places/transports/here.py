@@ -31,8 +31,8 @@ def script_variables() -> dict[str, str]:
 
 
 def check_passed_variables(plan: Plan) -> None:
-    for name, value in plan.user_variables.items():
-        if value is None and name not in os.environ:
+    for name in plan.passed_on:
+        if name not in os.environ:
             raise InputError("environment", f"--env {name} passes that variable on, but it is not set", "export it")
 
 
