@@ -40,6 +40,8 @@ class Recipe(BaseModel):
     toolkits: tuple[str, ...] = ()  # modules whose nvcc may build it, the best first. No job loads them.
     gpu_code: tuple[str, ...] = ()  # the GPUs that it is built for, such as 70. Empty means all that nvcc knows.
     wheelhouse: bool = False  # The packages come from the site's own wheels, and not from an index.
+    horovod_patches: tuple[str, ...] = ()  # functions in jobscripts/horovod/
+    tf_keras: str | None = None  # Keras 2, beside the Keras 3 that TensorFlow brings
 
     @property
     def with_cmake(self) -> bool:
@@ -107,6 +109,12 @@ def nothing_to_install(tensorflow: str, python: str = UNKNOWN) -> Recipe:
 def pins(tensorflow: str) -> list[str]:
     """Without these, that TensorFlow does not import."""
     return list(row("tensorflow", tensorflow)["pins"])
+
+
+def tf_keras(tensorflow: str) -> str | None:
+    """The requirement for Keras 2, where that TensorFlow brings Keras 3. Each release has its own."""
+    release = Number(tensorflow)
+    return f"tf-keras=={release.minor}.*" if release >= tables.FIRST_WITH_KERAS_3 else None
 
 
 def mpi_wheel(mpi: Mpi) -> str:

@@ -127,8 +127,8 @@ def _horovod_fits(c: Combination) -> Findings:
         return
     row = tables.horovod_row(c.tensorflow)
     if not row["oldest"]:
-        if c.keras and c.keras[0] == 2 and c.tensorflow[0] == 2:
-            yield doubt("horovod", f"with Keras 2 restored, it is not known whether Horovod compiles on {_name(c)}")
+        if c.tensorflow >= tables.FIRST_WITH_KERAS_3:
+            yield doubt("horovod", f"it is not known whether Horovod compiles on {_name(c)}", _NEWER_TABLES)
         else:
             yield error("horovod", f"Horovod cannot train on {_name(c)}: {row['remark']}", code="horovod-mismatch")
     elif not (_at_least(c.horovod, Number(row["oldest"])) and c.horovod <= Number(row["newest"])):
@@ -138,6 +138,18 @@ def _horovod_fits(c: Combination) -> Findings:
         )
     elif not _at_least(c.horovod, Number(row["advised"])):
         yield warning("horovod", f"Horovod {c.horovod} is old for {_name(c)}: {row['remark']}", f"use {row['advised']}")
+    elif c.tensorflow >= tables.FIRST_WITH_KERAS_3:
+        yield from _horovod_has_keras_2(c, c.tensorflow.minor, row["remark"])
+
+
+def _horovod_has_keras_2(c: Combination, release: Number, remark: str) -> Findings:
+    message = f"Horovod {c.horovod} is older than {_name(c)}: {remark}"
+    if not c.keras:
+        yield warning("horovod", message, "let hpcflow build the environment, and it sees to both")
+    elif c.keras[0] < 3 and c.keras.minor != release:
+        yield error("horovod", f"{_name(c)} needs tf-keras {release}, not Keras {c.keras}", code="horovod-mismatch")
+    elif c.keras[0] < 3:
+        yield note("horovod", message)
 
 
 def _at_least(given: Number, needed: Number) -> bool:

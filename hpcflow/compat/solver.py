@@ -64,7 +64,7 @@ def _replacements(build: Build, given: Combination) -> Iterator[tuple[str, str, 
     yield "cudnn", "cudnn", [build.cudnn]
     older = [python for python in build.pythons if given.python and python < given.python and python[0] == 3]
     yield "python", "python", older[-1:] or [python for python in build.pythons if python[0] == 3][:1]
-    if given.keras and given.keras[0] >= 3:
+    if given.keras and (given.keras[0] >= 3 or build.release >= tables.FIRST_WITH_KERAS_3):
         yield "keras", "horovod", [build.release if build.release >= (2, 4) else Number("2.2")]
     row = tables.horovod_row(build.release)
     yield "horovod", "horovod", [Number(row["newest"]), Number("0.19.5")] if row["newest"] else []
@@ -94,6 +94,8 @@ def in_words(given: Combination, repaired: Combination | None) -> str:
         steps.append(f"pip install '{repaired.requirement}'")
     if others := [f"{_TITLES[part]} {getattr(repaired, part)}" for part in changed if part in _TITLES]:
         steps.append(f"use {' and '.join(others)}")
+    if "keras" in changed and repaired.keras and repaired.keras >= tables.FIRST_WITH_KERAS_3:
+        steps[-1] += " (the package tf-keras, with TF_USE_LEGACY_KERAS=1)"
     if "cuda" in changed and repaired.cudnn and "cudnn" not in changed:
         steps[-1] += " (and cuDNN's build for it)"
     if "driver" in changed:

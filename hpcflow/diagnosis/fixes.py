@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
-from hpcflow.compat import on_site, solver, tables
+from hpcflow.compat import on_site, recipes, solver, tables
 from hpcflow.compat.combination import Combination, as_typed
 from hpcflow.compat.rules import judge
 from hpcflow.findings import Finding, InputError
@@ -180,10 +180,23 @@ def _of_the_project(package: str, run: RunFolder) -> str | None:
 def _exception(case: Case) -> str | None:
     if "Attempt to convert a value (PerReplica" not in case.said:
         return None
-    return (
-        "Keras 3's `fit` does not work under a strategy of several workers: use TensorFlow 2.15.1, "
-        "or install tf-keras and set TF_USE_LEGACY_KERAS=1"
-    )
+    fault = "Keras 3's `fit` does not work under a strategy of several workers"
+    requirement = _tf_keras(case) or "tf-keras"
+    if not case.run:
+        return f"{fault}: install the tf-keras of your TensorFlow's release, use tf.keras and set TF_USE_LEGACY_KERAS=1"
+    plan, switch = case.run.plan, "--env TF_USE_LEGACY_KERAS=1"
+    if not plan.task.needs_keras_2:  # The plan did not see the strategy or the `fit`.
+        return f"{fault}: use tf.keras, and run again with {requirement} in --requirements and with {switch}"
+    if plan.environment.installs:
+        return f"{fault}: run again with {switch}, and the job gets tf-keras"
+    return f"{fault}: in {plan.environment.called}, pip install --no-deps '{requirement}'; then run again with {switch}"
+
+
+def _tf_keras(case: Case) -> str | None:
+    """None unless the job is known to have had a TensorFlow that brings Keras 3."""
+    given = versions(case)
+    release = case.run.plan.recipe.tensorflow if case.run else str(given and given.tensorflow)
+    return recipes.tf_keras(release) if release[0].isdecimal() else None
 
 
 def _time(case: Case) -> str | None:
@@ -227,7 +240,8 @@ def _mpi(case: Case) -> str | None:
 
 def _horovod(case: Case) -> str | None:
     if case.run is None or not case.run.plan.environment.installs:
-        return None
+        patched = "on this TensorFlow, Horovod compiles only with patches: use an environment that hpcflow builds"
+        return patched if _tf_keras(case) else None
     return f"hpcflow env remove {case.run.plan.environment_key}, then: {case.resume()}"
 
 

@@ -147,9 +147,9 @@ def _stacks(examined: dict[str, Seen | None], draft: Draft) -> None:
     stacks = own | {
         name: stack for name, stack in wheels.items() if not any(Number(name).minor == Number(o).minor for o in own)
     }
-    default = max(stacks, key=lambda name: (bool(tables.horovod_row(Number(name))["oldest"]), Number(name)))
+    default = max(stacks, key=lambda name: (Number(name) < tables.FIRST_WITH_KERAS_3, Number(name)))
     draft.values["defaults"]["tensorflow"] = default
-    draft.say("the newest that Horovod builds on, if there is one", "defaults", "tensorflow")
+    draft.say("the newest whose own Keras Horovod supports, if there is one", "defaults", "tensorflow")
     draft.values["stacks"] = {
         name: stacks[name].model_dump(exclude_defaults=True) for name in sorted(stacks, key=Number)
     }

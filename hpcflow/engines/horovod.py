@@ -38,6 +38,8 @@ class Horovod(Engine):
             "mpi4py_from_source": not mpi.from_wheel,
             "horovod": f"horovod=={release.get('horovod')}",
             "horovod_variables": release.get("variables", {}),
+            "horovod_patches": tuple(release.get("patches", ())),
+            "tf_keras": recipes.tf_keras(plain.tensorflow),  # for every task, so that Horovod is compiled only once
             "nccl_switch": release.get("nccl_switch", "HOROVOD_GPU_OPERATIONS") if gpus else None,
         }
         return plain.model_copy(update=changes)
@@ -49,6 +51,7 @@ class Horovod(Engine):
             helpers["find_nccl"] = piece("horovod/find_nccl.sh.j2", **values)
         if recipe.with_cmake:
             helpers["mend_source"] = piece("horovod/mend_source.sh")
+        helpers |= {name: piece(f"horovod/{name}.sh") for name in recipe.horovod_patches}
         functions = [
             *helpers.values(),
             _function("check_compilers", _checks(recipe)),

@@ -55,4 +55,6 @@ def _installing(recipe: Recipe) -> list[str]:
     add = "add --no-index" if recipe.wheelhouse else "add"
     if recipe.wheelhouse:  # Its CMake is a module, and the wheel of that name is empty.
         lists["build tools"] = tuple(name for name in recipe.tools if not name.startswith("cmake"))
+    if recipe.tf_keras:  # It asks for `tensorflow`, which would be installed over tensorflow-cpu.
+        lists["Keras 2"] = ("--no-deps", recipe.tf_keras)
     return [f'kept "installing {what}" {add} {quoting.words(names)}' for what, names in lists.items() if names]

@@ -30,6 +30,7 @@ class Request(Options):
     requires_mpi: bool = False  # They name Horovod or mpi4py.
     installed: dict[str, str] | None = None  # what --venv or --conda has, if it could be seen
     assumed_tensorflow: str | None = None  # as an earlier Plan of this run has it
+    began_on_keras_3: bool = False  # An earlier Plan of this run did not ask for Keras 2.
     settings: dict[str, str] | None = None  # of a sweep's point
     inputs: str | None = None  # of a pool
     function: str | None = None  # that a pool's script has

@@ -15,7 +15,7 @@ from hpcflow.compat.rules import verdict
 from hpcflow.environments.environment import Environment
 from hpcflow.findings import Finding, HpcflowError, InputError, note, warning
 from hpcflow.options import Options
-from hpcflow.planning import landing
+from hpcflow.planning import keras_2, landing
 from hpcflow.planning import variables as users_variables
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.planner import Draft, Planner
@@ -50,9 +50,11 @@ def resolve(request: Request, site: Site, scheduler: Planner) -> Plan:
     engine_name, engine_reason = _engine_for(request, site, choice, environment, shape)
     engine, stack = engines.named(engine_name), choice.setup.stack
     mpi = site.mpi if engine.uses_mpi else None
+    keras = keras_2.choose(request, choice, environment, shape.nodes * shape.workers_per_node)
 
     def wanted() -> Recipe:
-        made = engine.recipe(recipe_for(choice.setup, gpus), stack, site.mpi, gpus)
+        plain = recipe_for(choice.setup, gpus).model_copy(update={"tf_keras": keras.requirement})
+        made = engine.recipe(plain, stack, site.mpi, gpus)
         return made.model_copy(update=nvcc.settings(site, choice.setup)) if made.nccl_switch else made
 
     recipe = environment.recipe(choice.tensorflow, wanted)
@@ -62,10 +64,11 @@ def resolve(request: Request, site: Site, scheduler: Planner) -> Plan:
     draft = Draft(request, site, shape, offer, mpi, environment.sealed, job_name, account)
     terms = scheduler.terms(_with_pin(draft, pin) if pin else draft)
     findings = [*remarks(request, site, shape, account, scheduler), *terms.findings, *choice.findings, *on_other_nodes]
+    findings += keras.findings
     if recipe.nccl_switch and shape.nodes * shape.workers_per_node > 1:
         findings += nvcc.remarks(site, choice.setup)
     variables = site.variables | {"HPCFLOW_LAUNCHER": terms.launcher.kind, "HPCFLOW_ENGINE": engine.in_worker}
-    variables |= terms.variables | _for_workers(request, site, shape)
+    variables |= terms.variables | _for_workers(request, site, shape) | keras.variables
     variables |= environment.variables([*task.program, *arguments])
     users = {name: value if equals else None for name, equals, value in (one.partition("=") for one in request.env)}
     if on_nodes := users_variables.expanded_on_nodes(users):
@@ -76,6 +79,7 @@ def resolve(request: Request, site: Site, scheduler: Planner) -> Plan:
     # A requirement must not bring a numpy that our TensorFlow cannot import.
     packages = (*request.packages, *_lacking(request, environment))
     guarded = pins(choice.tensorflow) if packages and environment.installs else []
+    of_software = {"tensorflow": choice.reason, "engine": engine_reason} | keras.reasons
     return Plan(
         workload=task.name,
         arguments=arguments,
@@ -100,7 +104,7 @@ def resolve(request: Request, site: Site, scheduler: Planner) -> Plan:
         environment_key=environment.key(recipe, modules, site.name, [*variables, *users]),
         launcher=terms.launcher.words,
         command=(python, "-m", "hpcflow.worker.supervisor", environment.python, "-m", *task.program, *arguments),
-        reasons=reasons(request, shape) | terms.reasons | {"tensorflow": choice.reason, "engine": engine_reason},
+        reasons=reasons(request, shape) | terms.reasons | of_software,
         findings=tuple(dict.fromkeys(findings)),
         user_variables=users,
         packages=(*packages, *guarded),
@@ -129,6 +133,7 @@ def request_of(plan: Plan, changes: dict[str, Any]) -> Request:
         options["cpus_per_task"] = int(plan.directives["cpus-per-task"])  # An earlier release gave a whole node.
     names = (*_PASSED_ON, "workload", "arguments", "packages", "assumed_tensorflow", "conda_file")
     kept = {name: getattr(plan, name) for name in names}
+    kept["began_on_keras_3"] = keras_2.began_on_keras_3(plan)
     return Request(**options | changes | kept).model_copy(update={"env": variables})
 
 
@@ -212,7 +217,9 @@ def _engine_for(
     task, release, workers = request.task, Number(choice.setup.tensorflow), shape.nodes * shape.workers_per_node
     only, usual = choice.setup.stack.engine, site.defaults.engine or (None if site.has_mpi else "tf")
     doubtful = _may_need_an_engine(request, environment, workers)
-    name, reason = engines.choose(request.engine, task, release, choice.known, request.installed, only, usual, doubtful)
+    name, reason = engines.choose(
+        request.engine, task, release, choice.known, request.installed, only, usual, doubtful, request.requires_mpi
+    )
     engine = engines.named(name)
     engine.refuse(task, release if choice.known else None, reason, environment.installs)
     if engine.uses_mpi and not site.has_mpi:

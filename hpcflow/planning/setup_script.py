@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from hpcflow import engines
 from hpcflow.bash import quoting
 from hpcflow.bash.templates import joined, piece
-from hpcflow.compat.recipes import pins
+from hpcflow.compat.recipes import UNKNOWN, pins, row
 from hpcflow.environments.environment import Contents
 from hpcflow.planning import variables as users_variables
 from hpcflow.planning.plan import Plan
@@ -34,6 +34,8 @@ def environment_script(plan: Plan) -> str:
     imports |= dict.fromkeys(plan.task.needs_packages if environment.sealed else (), "install it there")
     lacking = [name for name in engine.imports(plan.task) if not any(one.startswith(name) for one in plan.packages)]
     imports |= dict.fromkeys(lacking, "install it there, or use --engine tf")
+    if "horovod" in lacking and not environment.installs and _needs_patches(plan.recipe.tensorflow):
+        imports["horovod"] = "let hpcflow build the environment: on this TensorFlow, Horovod compiles only with patches"
     contents = Contents(plan.recipe, engine.steps(plan.recipe), imports, [*plan.variables, *plan.user_variables])
     functions = ["step.sh", "once.sh"] if plan.packages else environment.functions()
     return joined(
@@ -43,6 +45,10 @@ def environment_script(plan: Plan) -> str:
         *environment.setup(contents),
         _extras(plan) if plan.packages else "",
     )
+
+
+def _needs_patches(tensorflow: str) -> bool:
+    return tensorflow != UNKNOWN and "patches" in row("tensorflow", tensorflow)
 
 
 def _extras(plan: Plan) -> str:

@@ -79,8 +79,6 @@ def choose_stack(
         )
     forced = [warning(found.part, f"{found.message} (going on, as forced)") for found in errors]
     rest = [Finding(f.part, f.severity, f.message, f.fix, code=f.code) for f in findings if f not in errors]
-    if known and request.task.needs_keras_2 and workers > 1:
-        rest += _on_keras_3(request, release)
     if known:
         rest += pins.clash(request.tensorflow_pin, setup.tensorflow, reason)
     return Choice(setup, known, forced + rest, reason)
@@ -99,7 +97,7 @@ def _pinned(pin: Pin, request: Request, site: Site, environment: Environment, gp
         raise InputError("tensorflow", message, "correct the pin, or overrule it with --tensorflow")
 
     def works(release: Number) -> bool:
-        too_new = release >= tables.FIRST_WITH_KERAS_3 and request.task.uses in ("horovod", "mpi")
+        too_new = request.task.uses in ("horovod", "mpi") and not tables.horovod_row(release)["oldest"]
         found = _relevant(on_site.set_up(site, Combination(release)), environment, gpu_node)
         return not too_new and verdict(found) is not False
 
@@ -110,14 +108,6 @@ def on_another_node(choice: Choice, environment: Environment, node: NodeType) ->
     """What the hardware of a node has against a stack that was chosen for another."""
     judged = _relevant(choice.setup, environment, node) if choice.known and not environment.stack() else []
     return [Finding(f.part, f.severity, f.message, f.fix, code=f.code) for f in judged if f.part != "python"]
-
-
-def _on_keras_3(request: Request, release: Number) -> list[Finding]:
-    if release < tables.FIRST_WITH_KERAS_3 or any(one.startswith("TF_USE_LEGACY_KERAS") for one in request.env):
-        return []
-    message = f"TensorFlow {release} brings Keras 3, whose `fit` fails under a strategy of several workers"
-    fix = "use --tensorflow 2.15.1; or add tf-keras to --requirements, with --env TF_USE_LEGACY_KERAS=1"
-    return [warning("tensorflow", message, fix)]
 
 
 def modules_for(site: Site, stack: Stack, mpi: Mpi | None, gpus: bool) -> tuple[str, ...]:
@@ -173,15 +163,23 @@ def _default(request: Request, site: Site, environment: Environment, gpu_node: N
         return any(found.code == "no-machine-code" for found in findings(release))
 
     releases = list(reversed(tables.builds()))
-    if task.needs_keras_2 and workers > 1:
+    if task.uses == "horovod":
+        releases = [release for release in releases if tables.horovod_row(release)["oldest"]]
+    if task.uses == "tf" and task.needs_keras_2 and workers > 1 and not environment.installs:
         releases = [release for release in releases if release < tables.FIRST_WITH_KERAS_3]
+    will_do: tuple[bool | None, ...] = (True,)
     if not engines.wants_newest(request.engine, task, default):
         # A built-in workload runs on any release, so it need not wait for the driver to compile the default.
-        free = environment.installs and task.takes_any_release and not (request.engine or site.defaults.engine)
-        if not (free and not request.cuda and compiles_at_start(default)):
+        # Nor need a script that keeps its Keras 2 on a newer one.
+        free = task.needs_keras_2 or (task.takes_any_release and not (request.engine or site.defaults.engine))
+        if not (free and environment.installs) or request.cuda:
             return default
-        releases = [release for release in releases if not compiles_at_start(release)]
-    working = next((release for release in releases if verdict(findings(release))), None)
+        if task.needs_keras_2 and verdict(found for found in findings(default) if found.part == "gpu") is False:
+            will_do = (True, None)  # One that may work on this card is better than one that cannot.
+        elif not compiles_at_start(default):
+            return default
+        releases = [release for release in releases if release > default and not compiles_at_start(release)]
+    working = next((release for release in releases if verdict(findings(release)) in will_do), None)
     return Number(on_site.set_up(site, Combination(working)).tensorflow) if working else default
 
 

@@ -12,6 +12,10 @@ _TORCH = _IN_CODE.format("init_process_group|torch\\.distributed|DistributedData
 _ALL_GPUS = _IN_CODE.format(r"(?<!\w)MirroredStrategy|CentralStorageStrategy|multi_gpu_model|nn\.DataParallel")
 _OWN_RANKS = _IN_CODE.format(r"\btorchrun\b|torch\.distributed\.(run|launch)|accelerate launch|\bmp\.spawn\(")
 _MPI = _IN_CODE.format(r"PMIX?_(RANK|SIZE)|OMPI_COMM_WORLD|MPI_LOCALRANKID|\b(mpirun|mpiexec|horovodrun)\b")
+_KERAS_3 = _IN_CODE.format(
+    r"\bkeras\.(ops|random|distribution|Operation|utils\.PyDataset)\b|\bkeras import .*\b(ops|random|distribution)\b"
+    r"|(import|from) keras_hub\b|TF_USE_LEGACY_KERAS['\"\]]* *[=,] *['\"]?(0|[Ff]alse)"
+)
 IMPORTS_MPI = r"(?m)^\s*(import|from)\s+(horovod|mpi4py)\b"
 _ASSIGNMENTS = _IN_CODE.format(r"hydra\.main|OmegaConf\.from_cli|from hydra import .*\bmain\b")
 _PARSES = r"\b(argparse|click|typer|absl|fire|argv)\b"
@@ -60,6 +64,7 @@ def of(reach: Reach, command_line: str) -> dict[str, Any]:
         "fits": ".fit(" in text,
         "frameworks": frameworks,
         "needs_tensorflow": "tensorflow" in reach.surely,
+        "needs_keras_3": bool(re.search(_KERAS_3, text)),
         "drives_all_gpus": bool(re.search(_OWN_RANKS, text) or (not library and re.search(_ALL_GPUS, text))),
         "hints_at_mpi": not library and bool(hinted or reach.may_reach(IMPORTS_MPI)),
         "unseen": tuple(sorted(one for one in outside if not (is_well_known(one) or reach.has_folder(one))))[:20],

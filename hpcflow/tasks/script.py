@@ -29,6 +29,7 @@ class Source(BaseModel):
     is_declared: bool = False  # as one of the project's console entry points
     frameworks: tuple[str, ...] = ()  # of tensorflow, keras, torch and jax
     needs_tensorflow: bool = False  # It imports that whatever happens.
+    needs_keras_3: bool = False  # It uses what Keras 2 lacks.
     drives_all_gpus: bool = False  # from one worker, as MirroredStrategy and torchrun do
     hints_at_mpi: bool = False  # though it is not seen to import it
     unseen: tuple[str, ...] = ()  # imports of which it is not known whether they use MPI
@@ -53,7 +54,8 @@ class Script(Task):
         self.job_name = posixpath.splitext(self.name)[0]
         self.program: tuple[str, ...] = ("hpcflow.worker.script", f"code/{source.entry}")
         self.uses, self.alone = source.distributes_with, source.distributes_with is None
-        self.needs_keras_2 = source.fits and self.uses == "tf"
+        only_torch = source.frameworks == ("torch",)
+        self.needs_keras_2 = (self.uses == "tf" and source.fits) or (self.uses == "horovod" and not only_torch)
         self.needs_tensorflow, self.drives_all_gpus = source.needs_tensorflow, source.drives_all_gpus
 
     def checked(self, arguments: Sequence[str]) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ class Task(Protocol):
     #: The user's code runs in a folder of the user's, may drive several GPUs, and logs in a way of its own.
     users_code: bool = False
     uses: Library | None = None  # what the user's code distributes with
-    needs_keras_2: bool = False  # on several workers: Keras 3's `fit` fails under a multi-worker strategy
+    needs_keras_2: bool = False  # Keras 3 trains with neither Horovod's optimizer nor `fit` under a strategy.
     takes_any_release: bool = False  # of TensorFlow, so that it can be given the one that suits the GPUs best
     alone: bool = False  # Its ranks never meet, so by default there is one.
     #: What it needs of an engine: to average gradients, and to have hpcflow's own code join the ranks.

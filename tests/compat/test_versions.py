@@ -48,7 +48,9 @@ def parts(report, severity):
         ("tensorflow=2.15 gpu='AMD Instinct MI100'", "gpu", "no official wheel"),
         ("tensorflow=2.15 python=3.12", "python", "use Python 3.11"),
         ("tensorflow=2.1 python=3.4", "python", "use Python 3.5"),
-        ("tensorflow=2.16.1 horovod=0.28.1", "horovod", "tensorflow==2.15.*"),
+        ("tensorflow=2.19 horovod=0.28.1 keras=3.9", "horovod", "use Keras 2.19 (the package tf-keras"),
+        ("tensorflow=2.19 horovod=0.28.1 keras=2.15", "horovod", "use Keras 2.19"),
+        ("tensorflow=2.19 horovod=0.27", "horovod", "use Horovod 0.28.1"),
         ("tensorflow=2.15 horovod=0.28.1 keras=3.0", "horovod", "use Keras 2.15"),
         ("tensorflow=1.9 horovod=0.28.1", "horovod", "use Horovod 0.19.5"),
         ("tensorflow=2.10 horovod=0.22", "horovod", "use Horovod 0.28.1"),
@@ -85,6 +87,8 @@ def test_a_clash_is_blamed_on_its_part_and_comes_with_the_smallest_fix(line, par
         ("tensorflow=2.12 gpu=h100", {"gpu"}),
         ("tensorflow=1.3 gpu=v100", {"gpu"}),
         ("tensorflow=2.4 horovod=0.21.0", {"horovod"}),
+        ("tensorflow=2.22 horovod=0.28.1", {"horovod"}),
+        ("tensorflow=2.16 horovod=0.28.1 keras=2.16", set()),
     ],
 )
 def test_what_works_passes_with_the_warnings_that_it_deserves(line, warnings):
@@ -105,7 +109,7 @@ def test_what_works_passes_with_the_warnings_that_it_deserves(line, warnings):
         "tensorflow=2.22 gpu=rtx5090",
         "tensorflow=2.19 gpu=B200",
         "tensorflow=2.15 horovod=0.30",
-        "tensorflow=2.16 horovod=0.28.1 keras=2.16",
+        "tensorflow=2.99 horovod=0.28.1 keras=2.99",
         "gpu='RTX 6090'",
         "python=3.19",
     ],

@@ -10,8 +10,6 @@ from hpcflow.findings import HpcflowError
 from hpcflow.runs.folder import RunFolder
 from hpcflow.sites.loader import load_site
 
-STRATEGY = "import tensorflow as tf\nwith tf.distribute.MultiWorkerMirroredStrategy().scope():\n    model.fit(data)\n"
-
 
 def rendered(workload="mnist", **options):
     folder = RunFolder(hpcflow.render(workload, nodes=2, account="abc", **options).path)
@@ -63,13 +61,6 @@ def test_open_mpis_mpiexec_is_never_given_a_job_that_counts_gpus_in_all():
 def test_perlmutters_mpi_is_not_asked_for_what_it_was_not_linked_with():
     _, job, setup = rendered(cluster="perlmutter")
     assert "MPICH_GPU_SUPPORT_ENABLED=0" in job and "cc -shared" in setup and "\n    find_sites_own\n" in setup
-
-
-def test_a_script_that_fits_under_a_strategy_stays_on_keras_2():
-    Path("train.py").write_text(STRATEGY)
-    assert rendered("train.py", cluster="ascend", engine="tf")[0].recipe.tensorflow == "2.15.1"
-    forced = rendered("train.py", cluster="ascend", tensorflow="2.22")[0]
-    assert any("Keras 3" in found.message for found in forced.findings)
 
 
 @pytest.mark.parametrize(("cluster", "pinned"), [("pitzer-rhel9", True), ("bridges2", True), ("ascend", False)])

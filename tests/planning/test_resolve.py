@@ -50,7 +50,7 @@ def test_one_task_per_gpu_with_its_share_of_the_cores(cluster, options, tasks, c
         (OLD_PITZER, {"mem": "2T"}, "--mem is 2T", "--mem 761856M"),
         ("owens", {"sbatch": ["node=3"]}, "would overrule", "use --nodes"),
         ("owens", {"engine": "tf", "tensorflow": "1.9"}, "needs TensorFlow 2.4", "--engine horovod"),
-        ("local", {"engine": "horovod", "tensorflow": "2.18"}, "Keras 3", "--engine tf"),
+        ("local", {"engine": "horovod", "tensorflow": "2.99", "force": True}, "patches", "--engine tf"),
         (OLD_PITZER, {"gpus_per_node": 4, "nodes": 3}, "at most 2 nodes", "--nodes 6 --gpus-per-node 2"),
         (OLD_PITZER, {"gpus_per_node": 2, "workers_per_node": 40}, "each worker takes one GPU", "leave out"),
         ("local", {"nodes": 2}, "at most 1 node", "--nodes 1 --workers-per-node 2"),

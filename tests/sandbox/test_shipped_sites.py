@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import ROOT, Shell, assert_one_model, harsh_sandbox, record
+from support import ROOT, SUPPORT, Shell, assert_one_model, harsh_sandbox, record
 
 from hpcflow.bash.templates import piece
 from hpcflow.compat import tables
@@ -67,6 +67,15 @@ def test_a_horovod_script_gets_nccl_also_where_the_default_engine_is_another(sit
     with harsh_sandbox(site) as shell:
         by_hand(shell, ROOT / "examples/keras_horovod.py", "--", "--epochs", "1")
         assert_a_card_each(shell, per_node)
+    assert record("run", 0, "training.json")["nccl_built"] is True
+
+
+@pytest.mark.parametrize("tensorflow", ["2.16", "2.19", "2.22"])
+def test_horovod_is_patched_for_a_newer_tensorflow_and_trains_one_model(tensorflow):
+    with harsh_sandbox("cardinal") as shell:
+        by_hand(shell, SUPPORT / "keras_2_horovod.py", "--tensorflow", tensorflow, "--gpus-per-node", "1")
+    endings = [Path(f"run/attempt_1/worker_{rank}/stdout").read_text().splitlines()[-1] for rank in (0, 1)]
+    assert endings[0] == endings[1] and endings[0].startswith("tf_keras ")
     assert record("run", 0, "training.json")["nccl_built"] is True
 
 

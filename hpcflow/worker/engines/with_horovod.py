@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Callable, Dict, List
 
 from hpcflow.worker import imports
-from hpcflow.worker.engines import transport
+from hpcflow.worker.engines import keras_2, transport
 from hpcflow.worker.engines.collectives import Collectives
 from hpcflow.worker.engines.world import World, leaving_at_once_on_failure
 from hpcflow.worker.format import records
@@ -20,7 +20,7 @@ _SMALL_MODEL = 10**6  # weights, for which waiting on each allreduce takes longe
 
 
 def meet(attempt: Path, told_to_stop: Callable[[], bool]) -> Dict[str, str]:
-    return {}
+    return keras_2.variables_for_script()
 
 
 def join() -> World:

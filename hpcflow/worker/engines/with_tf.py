@@ -2,17 +2,21 @@
 
 import functools
 import os
-from typing import Any, Callable, List
+from pathlib import Path
+from typing import Any, Callable, Dict, List
 
 from hpcflow.worker import imports
-from hpcflow.worker.engines import rendezvous, transport
+from hpcflow.worker.engines import keras_2, rendezvous, transport
 from hpcflow.worker.engines.collectives import Collectives
 from hpcflow.worker.engines.world import World
 from hpcflow.worker.format import records
 from hpcflow.worker.supervision import accelerator, joining, placement
 
 USES_MPI = PICKS_ITS_GPU = False
-meet = rendezvous.meet
+
+
+def meet(attempt: Path, told_to_stop: Callable[[], bool]) -> Dict[str, str]:
+    return {**keras_2.variables_for_script(), **rendezvous.meet(attempt, told_to_stop)}
 
 
 def join() -> World:
