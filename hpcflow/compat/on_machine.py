@@ -49,7 +49,7 @@ def check_observed(seen: Observed, site: Site | None = None) -> CudaReport:
     findings += [
         Finding(f.part, "warning", f.message, f.fix, code=f.code)
         for f in judge(_with_horovod(seen, installed))
-        if f.part == "horovod"
+        if f.part == "horovod" and f.severity != "note"  # How to compile it is no news where it is installed.
     ]
     if installed.package != "cpu" and installed.build:
         facts["missing_libraries"] = missing = _missing(seen, installed.build)
