@@ -17,6 +17,7 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, DeadKernelError
 
+from hpcflow.worker.distribute import ending
 from hpcflow.worker.format import conventions, processes, records
 from hpcflow.worker.project import entering, installation, nested
 from hpcflow.worker.supervision import interruption
@@ -137,6 +138,8 @@ def main(words: List[str]) -> int:
             entering.note_leaving()
             client.shutdown_kernel = "immediate" if status == 1 else "graceful"
     relay.close()
+    if not (status or relay.stopping):
+        ending.check()
     return status or (128 + 15 if relay.stopping else 0)
 
 

@@ -11,6 +11,7 @@ import sys
 import traceback
 from typing import Any, Callable, List
 
+from hpcflow.worker.distribute import ending
 from hpcflow.worker.engines import world
 from hpcflow.worker.format import records
 from hpcflow.worker.format.problem import Problem
@@ -50,11 +51,14 @@ def main(words: List[str]) -> None:
     pid = os.getpid()
     try:
         start(name, run_name="__main__")
+        ending.check()
     except Interrupted:
         raise
     except BaseException as failure:
         if not isinstance(failure, SystemExit):
             interruption.retract()
+        elif not failure.code and os.getpid() == pid:
+            ending.check()
         shown = _without_our_frames(failure)
         if placement.planned_workers() > 1 or isinstance(failure, Problem):
             world.leave_at_once(shown)

@@ -39,28 +39,30 @@ def addresses(attempt: Path, told_to_stop: Callable[[], bool]) -> List[str]:
     rank, under_srun = placement.rank(), placement.launcher() == "srun"
     if under_srun:
         placement.check_size("srun", int(os.environ["SLURM_NTASKS"]))
-    host = _own_address() if under_srun and placement.planned_workers() > 1 else "127.0.0.1"
-    deadline = time.monotonic() + _TIMEOUT_SECONDS
-
-    def awaited(path: Path) -> Dict[str, Any]:
-        # Listing the folder gets past what NFS remembers of a missing file.
-        while not (path.parent.is_dir() and path.name in os.listdir(str(path.parent))):
-            if told_to_stop() or time.monotonic() > deadline:
-                raise Problem(f"{path} did not appear", "keep the run folder on a disk that all nodes share")
-            time.sleep(0.1)
-        return records.read_own_json(path)
-
+    host = own_address() if under_srun and placement.planned_workers() > 1 else "127.0.0.1"
     with socket.socket() as holder:  # Held until all have one, so that no two ranks of a node get the same.
         holder.bind((host, 0))
         mine = {"worker": rank, "host": placement.host(), "address": f"{host}:{holder.getsockname()[1]}"}
         records.write_json(records.worker_folder(attempt, rank) / _ADDRESS, mine)
         if rank == 0:  # One reads all, so that the file system sees 2N reads and not N squared.
             folders = [records.worker_folder(attempt, other) for other in range(placement.planned_workers())]
-            records.write_json(attempt / _CLUSTER, {"members": [awaited(folder / _ADDRESS) for folder in folders]})
-        return [member["address"] for member in awaited(attempt / _CLUSTER)["members"]]
+            everyone = [awaited(folder / _ADDRESS, told_to_stop) for folder in folders]
+            records.write_json(attempt / _CLUSTER, {"members": everyone})
+        return [member["address"] for member in awaited(attempt / _CLUSTER, told_to_stop)["members"]]
 
 
-def _own_address() -> str:
+def awaited(path: Path, told_to_stop: Callable[[], bool] = bool) -> Dict[str, Any]:
+    """What another rank writes there."""
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
+    # Listing the folder gets past what NFS remembers of a missing file.
+    while not (path.parent.is_dir() and path.name in os.listdir(str(path.parent))):
+        if told_to_stop() or time.monotonic() > deadline:
+            raise Problem(f"{path} did not appear", "keep the run folder on a disk that all nodes share")
+        time.sleep(0.1)
+    return records.read_own_json(path)
+
+
+def own_address() -> str:
     """A node's name often stands for its slow network, so an interface that is named for NCCL serves here too."""
     wanted = os.environ.get("NCCL_SOCKET_IFNAME", "")
     for start in wanted.lstrip("=").split(",") if wanted and not wanted.startswith("^") else ():

@@ -30,6 +30,7 @@ STDERR = "stderr"
 LINKS, CACHE = "links.json", "cache"  # In a cloud: the names of the data, and the mount that holds downloads.
 DATASET = "dataset.json"  # beside the TFRecords that `hpcflow data tfrecords` writes
 
+DISTRIBUTED = "distributed"  # in training.json, once --distribute has shared out a batch
 UNASKED = "logged by"  # marks metrics that --resumable logged, and the script did not
 
 HEARTBEAT_SECONDS = 30

@@ -7,20 +7,15 @@ from typing import Any, Dict, MutableMapping, Optional
 import tensorflow as tf
 
 from hpcflow.worker.format import records
-from hpcflow.worker.keras import call, checkpoint_names, notices
+from hpcflow.worker.keras import base, call, checkpoint_names, notices
+from hpcflow.worker.keras.base import Base
 from hpcflow.worker.keras.resumable import ResumableFit
 from hpcflow.worker.keras.team import team_of
 from hpcflow.worker.supervision import watchdog
 
-_Base: Any = tf.keras.callbacks.Callback
 
-
-class Pulse(_Base):  # type: ignore[misc]
+class Pulse(Base):
     """Shows `--stall-limit` that steps are being taken."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._supports_tf_logs = True  # Or Keras would fetch every batch's logs from the GPU for us.
 
     def on_batch_end(self, batch: int, logs: Any = None) -> None:
         watchdog.note_step()
@@ -28,15 +23,15 @@ class Pulse(_Base):  # type: ignore[misc]
     def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
         watchdog.note_step()
 
-    # Keras 2 asks these, also of a callback that `tf_keras` got from a TensorFlow whose own Keras is 3.
-    def _implements_train_batch_hooks(self) -> bool:
-        return True
 
-    def _implements_test_batch_hooks(self) -> bool:
-        return True
+class EpochLog(Base):
+    """Only logs. With no hook for a batch, it leaves Keras 3 free to run ahead of the GPU."""
 
-    def _implements_predict_batch_hooks(self) -> bool:
-        return False
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._started = time.monotonic()
+
+    def on_epoch_end(self, epoch: int, logs: Optional[Dict[str, Any]] = None) -> None:
+        _log(epoch, time.monotonic() - self._started, logs, is_unasked=True)
 
 
 class Callback(Pulse):
@@ -93,13 +88,7 @@ class Callback(Pulse):
     def on_epoch_end(self, epoch: int, logs: Optional[Dict[str, Any]] = None) -> None:
         if not records.in_a_run() or (self._fit and self._fit.replaying and self._fit.end_replayed_epoch(logs)):
             return
-        metrics: Dict[str, Any] = {"epoch": epoch + 1, "epoch_seconds": time.monotonic() - self._started}
-        for name, value in (logs or {}).items():
-            with contextlib.suppress(TypeError, ValueError):  # A metric may be a whole array.
-                metrics[name] = float(value)
-        records.append_metrics(
-            records.output_folder(), dict(metrics, **{records.UNASKED: "fit"} if self._added else {})
-        )
+        _log(epoch, time.monotonic() - self._started, logs, self._added)
         if self._fit:
             self._fit.end_epoch(logs)
 
@@ -107,6 +96,14 @@ class Callback(Pulse):
         if self._fit:
             self._fit.end()
         self._fit = None
+
+
+def _log(epoch: int, seconds: float, logs: Optional[Dict[str, Any]], is_unasked: bool) -> None:
+    metrics: Dict[str, Any] = {"epoch": epoch + 1, "epoch_seconds": seconds}
+    for name, value in (logs or {}).items():
+        with contextlib.suppress(TypeError, ValueError):  # A metric may be a whole array.
+            metrics[name] = float(value)
+    records.append_metrics(records.output_folder(), dict(metrics, **{records.UNASKED: "fit"} if is_unasked else {}))
 
 
 def _is_tensorflow_1() -> bool:
@@ -127,3 +124,9 @@ def add_to(model: Any, arguments: MutableMapping[str, Any], checkpoint: bool) ->
     arguments["callbacks"] = [*(one for one in given if not isinstance(one, Callback)), ours]  # Ours logs too.
     if getattr(ours, "initial_epoch", 0):
         arguments["initial_epoch"] = max(ours.initial_epoch, arguments.get("initial_epoch", 0))
+
+
+def add_log_to(model: Any, arguments: MutableMapping[str, Any]) -> None:
+    theirs = base.callbacks_in(arguments)
+    if not any(isinstance(one, (Callback, EpochLog)) for one in theirs):
+        base.set_callbacks(model, arguments, [*theirs, EpochLog()])

@@ -13,6 +13,7 @@ from typing import Any, Dict, List, Optional
 
 import tensorflow as tf
 
+from hpcflow.worker import distribute
 from hpcflow.worker.keras import notices, store
 from hpcflow.worker.keras.call import Call
 from hpcflow.worker.keras.team import Team
@@ -28,7 +29,9 @@ def budget_seconds() -> float:
 
 
 def _place_of_input(checkpoint: Path, number: int) -> Path:
-    return store.beside(checkpoint) / f"input-{placement.rank()}-{number}"
+    """Under --distribute it holds shares of batches, which suit only as many workers."""
+    sharers = f"-of-{placement.planned_workers()}" if distribute.active() else ""
+    return store.beside(checkpoint) / f"input-{placement.rank()}-{number}{sharers}"
 
 
 def save_input(checkpoint: Path, number: int, iterator: Any) -> None:
@@ -67,6 +70,9 @@ class Replay:
         self._last_epoch, self._last_calls = progress["epoch"], progress["calls"]
         self._lengths: Dict[int, int] = dict(progress["lengths"])
         self._saved_input = _place_of_input(checkpoint, progress["number"])
+        self._has_saved_input, self._is_alone = self._saved_input.exists(), not team.reads_together
+        if team.reads_together:
+            self._has_saved_input = team.total([self._has_saved_input])[0] == team.size
         earlier: List[int] = [self._length(epoch) or 0 for epoch in range(call.first_epoch, self._last_epoch)]
         self._earlier, self._within = _Pace(sum(earlier)), _Pace(self._last_calls)
         self._reads_earlier = self._reads_within = True
@@ -115,7 +121,7 @@ class Replay:
     def _too_long(self, estimate: Optional[float], limit: float) -> bool:
         if estimate is None:
             return False
-        return bool(self._team.total([estimate > limit])[0]) if self._team.reads_together else estimate > limit
+        return estimate > limit if self._is_alone else bool(self._team.total([estimate > limit])[0])
 
     def _wants_earlier(self) -> bool:
         left = max(budget_seconds() - Replay.spent_seconds, 0.0)
@@ -135,9 +141,11 @@ class Replay:
         if not self._reads_within:
             return False
         estimate = self._within.estimate()
-        slow = not self._reads_earlier or (estimate or 0) > budget_seconds()
-        if slow and self._saved_input.exists():
+        slow = not self._reads_earlier or self._too_long(estimate, budget_seconds())
+        if slow and self._has_saved_input:
+            self._has_saved_input = False
             self._reads_within = not self._restored(iterator)
+            self._is_alone = True  # A rank whose file was damaged reads on, and must not wait for the others.
         # An input of unknown length has to be read, or its epoch would never end.
         elif self._call.steps and self._too_long(estimate, interruption.time_limit_seconds() / 4):
             self._reads_within = False

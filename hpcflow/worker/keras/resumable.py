@@ -36,7 +36,7 @@ class ResumableFit:
         self._replay: Optional[replay.Replay] = None
         self._state: Optional[store.State] = None
         self._restored = False
-        now = {"workers": team.size, "steps": call.steps, "epochs": call.epochs, "signature": signature}
+        now = {"workers": team.inputs, "steps": call.steps, "epochs": call.epochs, "signature": signature}
         fresh = {"epoch": 0, "calls": 0, "lengths": [], "stopped": False, "number": 0, "seconds": 0.0}
         saved = store.progress_in(path)
         self._progress: Dict[str, Any] = {**fresh, "first_epoch": call.first_epoch, **(saved or {}), **now}
@@ -62,7 +62,7 @@ class ResumableFit:
                 "checkpoint, with another order and other random numbers",
                 "see that an epoch fits in the time limit, or use TensorFlow 2.4 or newer",
             )
-        elif self._call.may_shuffle:
+        elif self._call.may_shuffle and not self._team.shares_batches:  # Those ranks keep one seed for the run.
             randomness.name_missing_seed()
 
     # Going on
@@ -97,8 +97,10 @@ class ResumableFit:
             message = f"{self._path.name} is of an earlier hpcflow, and has only the weights and one optimizer"
             notices.say(f"{message}: callbacks and History start afresh", fix)
             return
-        if (saved["workers"], saved["steps"]) != (self._team.size, call.steps):
-            share = call.steps / saved["steps"] if call.steps and saved["steps"] else saved["workers"] / self._team.size
+        if (saved["workers"], saved["steps"]) != (self._team.inputs, call.steps):
+            share = (
+                call.steps / saved["steps"] if call.steps and saved["steps"] else saved["workers"] / self._team.inputs
+            )
             progress.update(calls=int(saved["calls"] * share), lengths=[])
             notices.say(
                 "the workers or the steps of an epoch have changed, so the input is divided in another way", fix
@@ -122,12 +124,13 @@ class ResumableFit:
                 f"the checkpoint {self._path} does not fit this model and optimizer",
                 "build the model before fit, with an input shape; if you changed it, move the checkpoint away",
             )
+        is_anothers = state.get("borrowed") and not self._team.shares_batches
         groups = variables.others(model, self._callbacks.by_name)
         groups.update(variables.of_metrics(model) if self._progress["calls"] else {})
         for name, values in state.get("variables", {}).items():
             if name.startswith("the metric") and not self._progress["calls"]:
                 continue
-            if state.get("borrowed") and variables.is_seed(name):  # Or all new ranks would draw rank 0's numbers.
+            if is_anothers and variables.is_seed(name):  # Or all new ranks would draw rank 0's numbers.
                 continue
             if not variables.write(groups.get(name, []), values):
                 notices.once(
@@ -135,7 +138,7 @@ class ResumableFit:
                     "build it before fit, and do not pass initial_epoch",
                 )
         self._callbacks.write(copy.deepcopy(state.get("callbacks", {})))
-        if "random" in state and not state.get("borrowed"):
+        if "random" in state and not is_anothers:
             randomness.write(state["random"], self._random_at_start)
 
     def _wake(self, epoch: Optional[int] = None) -> None:

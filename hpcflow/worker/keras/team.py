@@ -6,6 +6,8 @@ from typing import Any, Callable, List, NamedTuple, Optional, Sequence
 import numpy as np
 import tensorflow as tf
 
+from hpcflow.worker import distribute
+from hpcflow.worker.format import records
 from hpcflow.worker.supervision import placement
 
 
@@ -13,10 +15,16 @@ class Team(NamedTuple):
     size: int = 1
     add: Optional[Callable[[Any], Any]] = None
     reads_together: bool = False  # A strategy's iterator uses collectives.
+    shares_batches: bool = False  # Each rank reads the batches that one worker would, however many they are.
 
     @property
     def rank(self) -> int:
         return placement.rank() if self.size > 1 else 0
+
+    @property
+    def inputs(self) -> int:
+        """Into how many the data is divided before it is batched."""
+        return 1 if self.shares_batches else self.size
 
     def total(self, values: Sequence[float]) -> List[float]:
         """Each value summed over the team. No rank returns before all have called it."""
@@ -32,13 +40,43 @@ class Team(NamedTuple):
 def team_of(model: Any, callbacks: List[Any], on_every_rank: bool) -> Team:
     """Unless the user has put our callback `on_every_rank`, a `fit` may be one that a single rank does by itself."""
     workers = placement.planned_workers()
-    strategy: Any = getattr(model, "distribute_strategy", None)
-    replicas = 1 if strategy is None else strategy.num_replicas_in_sync
-    if workers > 1 and replicas > 1 and replicas > len(strategy.extended.worker_devices):
-        return Team(workers, lambda values: _through_strategy(strategy, values), reads_together=True)
+    if distribute.active():
+        return Team(workers, _through_meeting, reads_together=True, shares_batches=True)
+    if workers > 1 and _is_under_strategy(model):
+        return Team(workers, lambda values: _through_strategy(model.distribute_strategy, values), reads_together=True)
     if workers > 1 and _horovod_has_started() and (on_every_rank or _uses_horovod(model, callbacks)):
         return Team(workers, _through_horovod)
     return Team()
+
+
+def signs_of_drift(model: Any, callbacks: List[Any]) -> Optional[List[str]]:
+    """Keys of format.replicas.CAUSES. None if the script has not joined its ranks, and so trains apart on purpose."""
+    if distribute.active() or _is_under_strategy(model):
+        return []
+    if not _horovod_has_started():
+        return ["outside the scope"] if "transport" in records.training_facts() else None
+    is_wrapped, is_keras_3 = _has_horovods_optimizer(model), hasattr(model, "stateless_call")
+    signs = {
+        "horovod on keras 3": is_wrapped and is_keras_3,
+        "not wrapped": not is_wrapped and not _has_own_step(model),
+        "no broadcast": not any("Broadcast" in type(callback).__name__ for callback in callbacks),
+    }
+    return [name for name, is_there in signs.items() if is_there]
+
+
+def signs_in_a_loop(tape: Any) -> Optional[List[str]]:
+    """As `signs_of_drift`, where a loop of the script's own takes a gradient."""
+    if not tf.compat.v1.executing_eagerly_outside_functions():
+        return None
+    if _horovod_has_started():
+        return [] if hasattr(tape, "_allreduce_grads") else ["not wrapped"]
+    return [] if tf.distribute.has_strategy() and "transport" in records.training_facts() else None
+
+
+def _is_under_strategy(model: Any) -> bool:
+    strategy: Any = getattr(model, "distribute_strategy", None)
+    replicas = 1 if strategy is None else strategy.num_replicas_in_sync
+    return replicas > 1 and replicas > len(strategy.extended.worker_devices)
 
 
 def _horovod_has_started() -> bool:
@@ -49,14 +87,27 @@ def _horovod_has_started() -> bool:
 
 
 def _uses_horovod(model: Any, callbacks: List[Any]) -> bool:
+    has_callback = any(type(callback).__module__.startswith("horovod.") for callback in callbacks)
+    return _has_horovods_optimizer(model) or has_callback or _has_own_step(model)
+
+
+def _has_horovods_optimizer(model: Any) -> bool:
+    optimizer = getattr(model, "optimizer", None)
+    optimizers = [optimizer, getattr(optimizer, "inner_optimizer", None)]
+    return any(hasattr(one, name) for one in optimizers for name in ("_allreduce", "_allreduce_grads"))
+
+
+def _has_own_step(model: Any) -> bool:
     step = getattr(type(model), "train_step", None)
-    has_own_step = step is not None and "keras" not in step.__module__.split(".")[0]
-    optimizers = [model.optimizer, getattr(model.optimizer, "inner_optimizer", None)]
-    return (
-        any(hasattr(optimizer, name) for optimizer in optimizers for name in ("_allreduce", "_allreduce_grads"))
-        or any(type(callback).__module__.startswith("horovod.") for callback in callbacks)
-        or (has_own_step and not step.__module__.startswith("tensorflow."))
+    return step is not None and not (
+        "keras" in step.__module__.split(".")[0] or step.__module__.startswith("tensorflow.")
     )
+
+
+def _through_meeting(values: Any) -> Any:
+    from hpcflow.worker.distribute.meeting import meeting
+
+    return meeting().agree("a checkpoint", values.tolist(), lambda all: np.sum(all, 0).tolist())
 
 
 def _through_horovod(values: Any) -> Any:

@@ -41,6 +41,19 @@ def _of_optimizer(optimizer: Any) -> List[Any]:
     return list(variables() if callable(variables) else variables)
 
 
+def of_model(model: Any, kind: str = "weights") -> List[Any]:
+    try:
+        return list(getattr(model, kind))
+    except ValueError:  # Keras 2, of a model that is not built yet
+        return []
+
+
+def of_training(model: Any) -> List[Any]:
+    """The weights, and the variables of every optimizer."""
+    optimizers = [value for _, value in sorted(vars(model).items()) if hasattr(value, "apply_gradients")]
+    return [*of_model(model), *(variable for optimizer in optimizers for variable in _of_optimizer(optimizer))]
+
+
 def read_main(model: Any) -> List[Any]:
     """The weights, then the variables of `model.optimizer`."""
     return [_storable(value) for value in model.get_weights()] + [read(one) for one in _of_optimizer(model.optimizer)]

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from typing import Any, Dict, Optional, Tuple
 
-from hpcflow.worker import engines
+from hpcflow.worker import distribute, engines
 from hpcflow.worker.format import programs, records
 from hpcflow.worker.format.problem import Problem
 from hpcflow.worker.supervision import accelerator, placement
@@ -34,6 +34,7 @@ def settle(picks_its_gpu: bool) -> None:
         return
     source: Dict[str, Any] = records.read_own_json(records.run_folder() / "plan.json").get("script") or {}
     picks = picks_its_gpu and (engines.chosen().PICKS_ITS_GPU or source.get("distributes_with") == "torch")
+    picks = picks and not distribute.asked_for()  # A script for one GPU takes the first that it sees.
     if not picks and placement.shares_node() and len(gpus) > 1:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpus[placement.local_rank() % len(gpus)]
     shown = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(gpus)).split(",")

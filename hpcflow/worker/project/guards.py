@@ -1,15 +1,34 @@
 """What a user's Python gets that a built-in workload has: a check of its ranks, and checkpoints for its `fit`."""
 
 import threading
+from typing import Any, MutableMapping
 
-from hpcflow.worker import engines
-from hpcflow.worker.keras import hook
+from hpcflow.worker import distribute, engines
+from hpcflow.worker.keras import hook, own_loops
 from hpcflow.worker.supervision import interruption, placement, watchdog
 
 
 def install() -> None:
-    if placement.planned_workers() > 1:
+    is_joined = placement.planned_workers() > 1
+    if is_joined:
         engines.chosen().prepare_script()
         threading.Thread(target=engines.chosen().watch_script, daemon=True).start()
+    if distribute.active():
+        from hpcflow.worker.distribute import start
+
+        start.install()
+    elif is_joined:
+        own_loops.watch()
+    if is_joined or distribute.asked_for() or interruption.resumable() or watchdog.limit_seconds():
+        hook.on_every_fit(_add_callbacks)
+
+
+def _add_callbacks(model: Any, arguments: MutableMapping[str, Any]) -> None:
+    from hpcflow.worker.keras import callback, replicas  # They import TensorFlow.
+
+    if placement.planned_workers() > 1:
+        replicas.add_to(model, arguments)
     if interruption.resumable() or watchdog.limit_seconds():
-        hook.add_callback_to_every_fit(checkpoint=interruption.resumable())
+        callback.add_to(model, arguments, checkpoint=interruption.resumable())
+    if distribute.asked_for():
+        callback.add_log_to(model, arguments)

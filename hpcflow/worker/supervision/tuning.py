@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Dict, List, Mapping, Tuple
 
+from hpcflow.worker import distribute
 from hpcflow.worker.format.conventions import ALL_BUT_DEAD_ENDS
 from hpcflow.worker.probe import packages
 from hpcflow.worker.supervision import placement
@@ -23,6 +24,8 @@ def tuned(variables: Mapping[str, str]) -> Dict[str, str]:
         "TF_NUM_INTRAOP_THREADS": cores,
         "HOROVOD_CYCLE_TIME": "1",  # in milliseconds. Old releases wait for 5.
     }
+    if distribute.asked_for():
+        defaults["PYTHONHASHSEED"] = "0"  # Or a vocabulary that is made from a set has another order on each rank.
     if placement.planned_gpus_per_node():
         defaults["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
         defaults["CUDA_CACHE_MAXSIZE"] = str(2**31)  # Code compiled for a newer GPU would not fit, and be made anew.
