@@ -20,7 +20,7 @@ from hpcflow.logfiles.signatures import Signature
 from hpcflow.runs.folder import Attempt, RunFolder, read_json
 from hpcflow.sites.loader import load_site
 from hpcflow.sites.schema import Site
-from hpcflow.worker.format import records
+from hpcflow.worker.format import records, replicas
 
 _WAITED_SECONDS = 20
 
@@ -32,7 +32,7 @@ def diagnose_run(folder: RunFolder, result: Outcome, site: Site | None = None) -
     if attempt is None and result.state in ("pending", "not_submitted"):
         return Diagnosis("none", f"it is {result.state.replace('_', ' ')}" + f": {result.cause}" * bool(result.cause))
     if attempt and result.state in ("completed", "running"):
-        found = _on_the_cpu(folder, attempt, result, case)
+        found = _drift(attempt, result) or _on_the_cpu(folder, attempt, result, case)
         stall = _stall(folder, result, case) if result.state == "running" else Evidence()
         healthy = "every worker completed" if result.finished else "it is running, and nothing has gone wrong so far"
         if any(worker.status.get("disk_full") for worker in result.workers):
@@ -127,6 +127,12 @@ def _full_disk(folder: RunFolder, result: Outcome) -> Evidence:
         return Evidence()
     text = f"worker {noted[0]} found the run folder's disk full" if noted else "the run folder's disk is full"
     return Evidence([Hit(Signature("clue", "disk-quota"), text)])
+
+
+def _drift(attempt: Attempt, result: Outcome) -> Diagnosis | None:
+    trainings = [read_json(attempt.worker(worker.rank) / records.TRAINING) or {} for worker in result.workers]
+    drift = replicas.drift(trainings)
+    return Diagnosis("replicas-drifted", drift.message, drift.worker, fix=drift.fix) if drift else None
 
 
 def _on_the_cpu(folder: RunFolder, attempt: Attempt, result: Outcome, case: Case) -> Diagnosis | None:

@@ -12,7 +12,7 @@ from hpcflow.places.returns import Need
 from hpcflow.results import efficiency
 from hpcflow.results.metrics import History, history
 from hpcflow.runs.folder import RunFolder, read_json
-from hpcflow.worker.format import items, records
+from hpcflow.worker.format import items, records, replicas
 
 Row = dict[str, Any]
 
@@ -111,7 +111,7 @@ def _by_epoch(folder: RunFolder, result: Outcome) -> list[Row]:
     rows, apart = [], _trained_apart(folder, result)
     for epoch in sorted({epoch for logged in histories for epoch in logged.epochs}):
         reports = [logged.epochs[epoch] for logged in histories if epoch in logged.epochs]
-        rows.append(_row({"epoch": epoch, "workers": len(reports)}, _combined(reports, apart), {"data": data}))
+        rows.append(_row({"epoch": epoch, "workers": len(reports)}, _combined(folder, reports, apart), {"data": data}))
     return rows
 
 
@@ -144,8 +144,10 @@ def _by_run(folder: RunFolder, result: Outcome, accounts: efficiency.Accounts) -
         "failed_worker": result.culprit and result.culprit.rank,
     }
     apart = _trained_apart(folder, result)
-    metrics = _combined([logged.last for logged in histories], apart)
+    metrics = _combined(folder, [logged.last for logged in histories], apart)
     notes = [result.cause, *(result.attempt.notes if result.attempt else ())]
+    if drift := replicas.drift(trainings):
+        notes.append(drift.message)
     if None in metrics.values():
         notes.append("each worker trained a model of its own, so figures that differ are shown only by worker")
     rest["note"] = "; ".join(filter(None, notes)) or None
@@ -162,17 +164,20 @@ def _row(first: Row, metrics: Row, last: Row) -> Row:
 
 
 def _trained_apart(folder: RunFolder, result: Outcome) -> bool:
-    """Whether nothing joined the ranks of a user's code, neither by its source nor as it ran."""
-    task = folder.plan.task
-    return task.alone and task.averages and not _training(result, 0).keys() & {"transport", "nccl_built"}
+    """Whether nothing joined the ranks of a user's code, neither by its source nor as it ran, or they drifted."""
+    task, first = folder.plan.task, _training(result, 0)
+    if replicas.FACT in first and replicas.drift([_training(result, worker.rank) for worker in result.workers]):
+        return True
+    return task.alone and task.averages and not first.keys() & {"transport", "nccl_built"}
 
 
-def _combined(reports: list[dict[str, float]], apart: bool) -> Row:
+def _combined(folder: RunFolder, reports: list[dict[str, float]], apart: bool) -> Row:
     """Several workers' values as one: totals for counts and rates, and otherwise the mean, if it is of one model."""
     combined: Row = {}
     for name in dict.fromkeys(name for report in reports for name in report):
         values = [report[name] for report in reports if name in report]
-        if name in _COMBINED:
+        # Under --distribute, each worker counts the examples of the whole batch.
+        if name in _COMBINED and not (_COMBINED[name] is sum and folder.plan.task.is_shared_out):
             combined[name] = _COMBINED[name](values)
         else:
             combined[name] = None if apart and len(set(values)) > 1 else sum(values) / len(values)
