@@ -173,6 +173,10 @@ class Options(BaseModel):
         default=None,
         description="How often the job may go back into the queue after a time limit or preemption. Default: 10.",
     )
+    distribute: bool = Field(
+        default=False,
+        description="Train a Keras script that was written for one GPU on all the workers, as one model.",
+    )
     resumable: bool = Field(
         default=False,
         description="The task may be started again: requeue it at its time limit, and save and restore any Keras fit.",

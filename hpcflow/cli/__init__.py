@@ -15,7 +15,7 @@ from hpcflow import interrupts
 from hpcflow.findings import HpcflowError, error
 
 _STARTING = ("run", "render", "sweep", "scale", "container")
-_SWITCHES = ("--force", "--allow-cpu", "--resumable", "--wait", "--dry-run")
+_SWITCHES = ("--force", "--allow-cpu", "--distribute", "--resumable", "--wait", "--dry-run")
 
 app = App(
     name="hpcflow",

@@ -71,7 +71,7 @@ class Horovod(Engine):
         return Steps([piece("horovod/sites_own.sh"), *functions], [], [*commands, checking])
 
     def imports(self, task: Task) -> list[str]:
-        trains = task.averages and (task.uses == "horovod" or not task.users_code)
+        trains = task.averages and (task.uses == "horovod" or task.is_shared_out or not task.users_code)
         return [
             name for name, needed in {"horovod": trains, "mpi4py": task.joins or task.uses == "mpi"}.items() if needed
         ]

@@ -84,7 +84,10 @@ def prepare(
     own = None if first.ssh else environments.named(first, site, gpus=False)
     seen = own.look() if own else None
     needs = packages.read(first, site, code, seen)
-    read = {"script": code.script if code else first.script, "installed": seen and seen["packages"], **needs.fields}
+    source = code.script if code else first.script
+    if code and first.distribute and not first.inputs:
+        source = code.script.model_copy(update={"is_shared_out": True})
+    read = {"script": source, "installed": seen and seen["packages"], **needs.fields}
     if sweeps:
         requests = [_with_settings(request, bool(code and code.script.takes_assignments)) for request in requests]
     requests = [_checked(request.model_copy(update=read)) for request in requests]
@@ -184,7 +187,10 @@ def _on_the_files(request: Request, elsewhere: bool) -> list[Finding]:
 
 
 def _on_the_engine(plan: Plan, request: Request) -> Iterator[Finding]:
-    if plan.engine not in (engines.USUAL, engines.NONE) and plan.task.averages:
+    if plan.task.is_shared_out:
+        how = f"one model on {plan.workers} workers, each with a share of every batch (engine {plan.engine})"
+        yield note("engine", f"{plan.task.name} trains {how if plan.workers > 1 else 'on one worker, as it is'}")
+    elif plan.engine not in (engines.USUAL, engines.NONE) and plan.task.averages:
         which = f"release {plan.recipe.tensorflow} of" if plan.environment.installs else f"{plan.environment.called}'s"
         yield note("engine", f"the engine is {plan.engine} ({plan.reasons['engine']}), on {which} TensorFlow")
     in_case = plan.task.alone and plan.task.averages and plan.engine == engines.USUAL and not request.engine

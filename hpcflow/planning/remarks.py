@@ -38,6 +38,8 @@ def remarks(request: Request, site: Site, shape: Shape, account: str | None, sch
     if request.mem and request.mem.isdecimal() and 0 < int(request.mem) < 1024 and "mem" not in scheduler.ignores:
         message = f"to Slurm, --mem {request.mem} is {request.mem} megabytes"
         yield warning("limits", message, f"for gigabytes, use --mem {request.mem}G")
+    if request.distribute and not request.script:
+        yield note("script", f"--distribute is ignored, since {request.task.name} is distributed already")
     yield from request.task.remarks(shape.nodes * shape.workers_per_node)
     if unused := [f"--{name.replace('_', '-')}" for name in scheduler.ignores if getattr(request, name)]:
         yield note("site", f"{scheduler.subject(site.title)} ignores {', '.join(unused)}")

@@ -15,7 +15,7 @@ from hpcflow.compat.rules import verdict
 from hpcflow.environments.environment import Environment
 from hpcflow.findings import Finding, HpcflowError, InputError, note, warning
 from hpcflow.options import Options
-from hpcflow.planning import keras_2, landing
+from hpcflow.planning import distributing, keras_2, landing
 from hpcflow.planning import variables as users_variables
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.planner import Draft, Planner
@@ -42,6 +42,7 @@ def resolve(request: Request, site: Site, scheduler: Planner) -> Plan:
     scheduler.check(request, site)
     task, (shape, offer) = request.task, fit(request, site, scheduler)
     gpus = shape.gpus_per_node > 0
+    distributing.check(request, site, gpus)
     environment = environments.choose(request, site, gpus, request.conda_file)
     if environment.sealed and request.packages:
         raise InputError("environment", "--requirements cannot be installed into an image", "build them into it")
@@ -217,9 +218,12 @@ def _engine_for(
     task, release, workers = request.task, Number(choice.setup.tensorflow), shape.nodes * shape.workers_per_node
     only, usual = choice.setup.stack.engine, site.defaults.engine or (None if site.has_mpi else "tf")
     doubtful = _may_need_an_engine(request, environment, workers)
-    name, reason = engines.choose(
-        request.engine, task, release, choice.known, request.installed, only, usual, doubtful, request.requires_mpi
-    )
+    if task.is_shared_out:
+        name, reason = distributing.engine(request, release if choice.known else None, only, usual)
+    else:
+        name, reason = engines.choose(
+            request.engine, task, release, choice.known, request.installed, only, usual, doubtful, request.requires_mpi
+        )
     engine = engines.named(name)
     engine.refuse(task, release if choice.known else None, reason, environment.installs)
     if engine.uses_mpi and not site.has_mpi:
@@ -238,6 +242,7 @@ def _for_workers(request: Request, site: Site, shape: Shape) -> dict[str, str]:
         "CORES": None if site.partitions else request.cpus_per_task,
         "NODE_GPUS": str(shape.gpus_per_node),
         "ALLOW_CPU": "1" if request.allow_cpu else None,
+        "DISTRIBUTE": "1" if request.task.is_shared_out else None,
         "RESUMABLE": "1" if request.resumable else None,
         "STALL_SECONDS": request.stall_limit and str(parse_seconds(request.stall_limit)),
     }

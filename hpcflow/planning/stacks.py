@@ -12,7 +12,7 @@ from hpcflow.compat.recipes import UNKNOWN
 from hpcflow.compat.rules import verdict
 from hpcflow.environments.environment import Environment
 from hpcflow.findings import Finding, HpcflowError, InputError, note, warning
-from hpcflow.planning import pins
+from hpcflow.planning import distributing, pins
 from hpcflow.planning.request import Pin, Request
 from hpcflow.sites.schema import Mpi, NodeType, Site, Stack
 
@@ -168,7 +168,9 @@ def _default(request: Request, site: Site, environment: Environment, gpu_node: N
     if task.uses == "tf" and task.needs_keras_2 and workers > 1 and not environment.installs:
         releases = [release for release in releases if release < tables.FIRST_WITH_KERAS_3]
     will_do: tuple[bool | None, ...] = (True,)
-    if not engines.wants_newest(request.engine, task, default):
+    if environment.installs and default < _oldest_for(request):
+        releases = [release for release in releases if release >= _oldest_for(request)]
+    elif not engines.wants_newest(request.engine, task, default):
         # A built-in workload runs on any release, so it need not wait for the driver to compile the default.
         # Nor need a script that keeps its Keras 2 on a newer one.
         free = task.needs_keras_2 or (task.takes_any_release and not (request.engine or site.defaults.engine))
@@ -181,6 +183,12 @@ def _default(request: Request, site: Site, environment: Environment, gpu_node: N
         releases = [release for release in releases if release > default and not compiles_at_start(release)]
     working = next((release for release in releases if verdict(findings(release)) in will_do), None)
     return Number(on_site.set_up(site, Combination(working)).tensorflow) if working else default
+
+
+def _oldest_for(request: Request) -> Number:
+    if request.script and request.script.needs_keras_3 and not request.task.uses:
+        return tables.FIRST_WITH_KERAS_3
+    return distributing.FIRST_RELEASE if request.task.is_shared_out else Number("0")
 
 
 def _named(typed: str, request: Request, site: Site) -> Number:

@@ -16,6 +16,12 @@ _KERAS_3 = _IN_CODE.format(
     r"\bkeras\.(ops|random|distribution|Operation|utils\.PyDataset)\b|\bkeras import .*\b(ops|random|distribution)\b"
     r"|(import|from) keras_hub\b|TF_USE_LEGACY_KERAS['\"\]]* *[=,] *['\"]?(0|[Ff]alse)"
 )
+_AGAINST_DISTRIBUTING = {
+    "backend": r"""(?m)^os\.environ\[['"]KERAS_BACKEND['"]\] *= *['"](?!tensorflow)""",
+    "strategy": r"(?m)^\w+ *= *[\w.]*\b(Mirrored|OneDevice|CentralStorage)Strategy\(",  # whatever happens
+    "graph": r"(?m)^[\w.]*disable_(eager_execution|v2_behavior)\(",
+    "stateful": _IN_CODE.format(r"(LSTM|GRU|RNN)\w*\([^\n]*\bstateful *= *True"),
+}
 IMPORTS_MPI = r"(?m)^\s*(import|from)\s+(horovod|mpi4py)\b"
 _ASSIGNMENTS = _IN_CODE.format(r"hydra\.main|OmegaConf\.from_cli|from hydra import .*\bmain\b")
 _PARSES = r"\b(argparse|click|typer|absl|fire|argv)\b"
@@ -59,6 +65,7 @@ def of(reach: Reach, command_line: str) -> dict[str, Any]:
     }
     library = next((name for name, sign in signs.items() if sign), None)
     hinted = outside & set(_BRING_MPI.split()) or re.search(_MPI, text)
+    unseen = tuple(sorted(one for one in outside if not (is_well_known(one) or reach.has_folder(one))))
     return {
         "distributes_with": library,
         "fits": ".fit(" in text,
@@ -67,7 +74,8 @@ def of(reach: Reach, command_line: str) -> dict[str, Any]:
         "needs_keras_3": bool(re.search(_KERAS_3, text)),
         "drives_all_gpus": bool(re.search(_OWN_RANKS, text) or (not library and re.search(_ALL_GPUS, text))),
         "hints_at_mpi": not library and bool(hinted or reach.may_reach(IMPORTS_MPI)),
-        "unseen": tuple(sorted(one for one in outside if not (is_well_known(one) or reach.has_folder(one))))[:20],
+        "unseen": unseen[:20],
+        "against_distributing": _against_distributing(reach, frameworks, bool(unseen)),
         "further_imports": tuple(
             sorted(one for one in reach.surely if one not in _WITH_TENSORFLOW.split() and not reach.has_folder(one))
         ),
@@ -75,3 +83,18 @@ def of(reach: Reach, command_line: str) -> dict[str, Any]:
         "sets_python_path": "PYTHONPATH" in text,
         "takes_assignments": bool(re.search(_ASSIGNMENTS, first if re.search(_PARSES, first) else text)),
     }
+
+
+def _against_distributing(reach: Reach, frameworks: tuple[str, ...], has_unseen: bool) -> str | None:
+    """A library that we do not know may import Keras for the script, and call `fit` for it."""
+    text, trains = reach.text, r"\.(fit|fit_generator|train_on_batch)\b"
+    is_closed = reach.texts and not (has_unseen or "keras_tuner" in reach.outside or reach.may_reach(trains))
+    if (
+        is_closed
+        and not {"tensorflow", "keras"} & set(frameworks)
+        and not reach.outside & {"keras_hub", "transformers"}
+    ):
+        return "no keras"
+    if is_closed and not re.search(_IN_CODE.format(trains), text):
+        return "no fit"
+    return next((name for name, pattern in _AGAINST_DISTRIBUTING.items() if re.search(pattern, text)), None)

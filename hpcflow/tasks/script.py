@@ -37,6 +37,8 @@ class Source(BaseModel):
     takes_assignments: bool = False  # NAME=VALUE, as Hydra does
     installs_packages: bool = False  # It calls pip.
     sets_python_path: bool = False
+    against_distributing: str | None = None  # what would keep --distribute from working, by a short name
+    is_shared_out: bool = False  # --distribute was given.
     # Of a notebook:
     parameters: tuple[str, ...] = ()  # what its cell tagged `parameters` sets
     reads_arguments: bool = True
@@ -57,6 +59,9 @@ class Script(Task):
         only_torch = source.frameworks == ("torch",)
         self.needs_keras_2 = (self.uses == "tf" and source.fits) or (self.uses == "horovod" and not only_torch)
         self.needs_tensorflow, self.drives_all_gpus = source.needs_tensorflow, source.drives_all_gpus
+        if source.is_shared_out:
+            self.is_shared_out = self.needs_tensorflow = True
+            self.alone = self.drives_all_gpus = False
 
     def checked(self, arguments: Sequence[str]) -> tuple[str, ...]:
         """Its paths need no change, since it runs in the folder that it was submitted from."""
@@ -68,4 +73,6 @@ class Script(Task):
     def remarks(self, workers: int) -> Iterator[Finding]:
         if self.alone and workers > 1 and not self.drives_all_gpus:
             message = f"{self.name} shows no sign of being distributed, so each of {workers} workers would train alone"
-            yield warning("script", message, "ask for one worker, or use Horovod or MultiWorkerMirroredStrategy")
+            fix = "ask for one worker, or use Horovod or MultiWorkerMirroredStrategy"
+            can_be = self.source.fits and not self.source.against_distributing
+            yield warning("script", message, "add --distribute, to train one model on all of them" if can_be else fix)

@@ -22,6 +22,7 @@ class Task(Protocol):
     needs_keras_2: bool = False  # Keras 3 trains with neither Horovod's optimizer nor `fit` under a strategy.
     takes_any_release: bool = False  # of TensorFlow, so that it can be given the one that suits the GPUs best
     alone: bool = False  # Its ranks never meet, so by default there is one.
+    is_shared_out: bool = False  # It was written for one GPU, and hpcflow shares its batches out.
     #: What it needs of an engine: to average gradients, and to have hpcflow's own code join the ranks.
     averages: bool = True
     joins: bool = True
