@@ -85,8 +85,8 @@ def prepare(
     seen = own.look() if own else None
     needs = packages.read(first, site, code, seen)
     source = code.script if code else first.script
-    if code and first.distribute and not first.inputs:
-        source = code.script.model_copy(update={"is_shared_out": True})
+    if source and first.distribute and not first.inputs:
+        source = source.model_copy(update={"is_shared_out": True})
     read = {"script": source, "installed": seen and seen["packages"], **needs.fields}
     if sweeps:
         requests = [_with_settings(request, bool(code and code.script.takes_assignments)) for request in requests]
@@ -115,7 +115,7 @@ def prepare_environment(options: dict[str, Any], starts_here: bool) -> Prepared:
     request, site = request_for("--exec bash", (), options)
     shell = Source(entry="bash", kind="program", in_project=False, distributes_with=None, drives_all_gpus=True)
     return prepare(
-        [request.model_copy(update={"script": shell, "job_name": request.job_name or "shell"})],
+        [request.model_copy(update={"script": shell, "distribute": False, "job_name": request.job_name or "shell"})],
         site,
         starts_here=starts_here,
     )

@@ -21,7 +21,7 @@ Accounts = dict[str, list[accounting.Allocation]]
 _MEANINGFUL_SECONDS = 60  # Before that, start-up outweighs everything.
 _TO_USE_NCCL = {
     "MPI": "build Horovod with it (`hpcflow doctor` says what is missing)",
-    "gRPC": "give the strategy communication_options with NCCL, and leave HPCFLOW_NCCL unset",
+    "gRPC": "leave HPCFLOW_NCCL unset, and give a strategy of your own communication_options with NCCL",
 }
 
 

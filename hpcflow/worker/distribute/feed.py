@@ -53,7 +53,7 @@ class Feed:
         self._has_differed = differ or (self._has_differed and index > 0)
         advice.on_batch(total, index)
         start, end = _bounds(total, rank, size)
-        return share, end - start, total, self._has_differed
+        return share, end - start, total, any(feed._has_differed for feed in _feeds.values())
 
     def _finished(self, share: Flat) -> Flat:
         for work in self._work:
@@ -147,12 +147,13 @@ def _element(number: int, index: Any, always_checked: bool, whole: Flat) -> Tupl
 
 def shared_out(dataset: Any, ahead: int) -> Tuple[Any, Feed]:
     """A dataset of the same length, whose elements `take` understands. `ahead` is how many are to be read early."""
-    if not meeting().same_everywhere("the length of an input", int(dataset.cardinality())):
+    form = pipelines.for_sharing(dataset)
+    lengths = [int(dataset.cardinality()), *(array.shape[0] for array in form.arrays or ())]
+    if not meeting().same_everywhere("the length of an input", lengths):
         refuse(
             "the workers' inputs differ in length",
             "see that each finds the same files, and that the data's split has a seed",
         )
-    form = pipelines.for_sharing(dataset)
     if form.arrays and not meeting().same_everywhere("the arrays of an input", digest(form.arrays)):
         form = Form(dataset, batched=True)
     feed, always_checked = Feed(form), not pipelines.is_repeatable(form)

@@ -23,7 +23,6 @@ from hpcflow.worker.distribute.turns import Change, Outcome, Turns
 from hpcflow.worker.supervision import placement
 
 Call = Callable[..., Any]
-_WRITES, _KEEPS = re.compile("[wax+]"), re.compile(r"r.?\+|a.?\+")
 
 
 class _Thread(threading.local):
@@ -90,7 +89,7 @@ class Files:
 
     def open(self, at: Argument, call: Call, *given: Any, **named: Any) -> Any:
         mode = at.mode(given, named)
-        if not _WRITES.search(mode):
+        if not re.search(at.writes_in, mode):
             return self.read(at, call, *given, **named)
         path = self._ours(at.of(given, named))
         if path is None:
@@ -101,7 +100,7 @@ class Files:
         if is_mine:
             return opened
         private = self._private(path)
-        if (_KEEPS.search(mode) or (mode == "a" and at.appends_in_place)) and os.path.isfile(self._aliased(path)):
+        if re.search(at.keeps_in, mode) and os.path.isfile(self._aliased(path)):
             self._plainly(shutil.copyfile, [self._aliased(path), private], {})
         opened = self._plainly(call, *at.replaced(given, named, private))
         with contextlib.suppress(OSError):
@@ -205,9 +204,11 @@ class Files:
         return self._aliases[known] + path[len(known) :] if known else path
 
     def _under_alias(self, at: Argument, call: Call, given: Any, named: Dict[str, Any]) -> Any:
-        path = _absolute(at.of(given, named)) if self._aliases else None
-        if path and self._aliased(path) != path:
-            given, named = at.replaced(given, named, self._aliased(path))
+        argument = at.of(given, named) if self._aliases else None
+        paths = [_absolute(one) for one in (argument if isinstance(argument, list) else [argument])]
+        theirs = [path and self._aliased(path) for path in paths]
+        if theirs != paths and all(paths):
+            given, named = at.replaced(given, named, theirs if isinstance(argument, list) else theirs[0])
         return call(*given, **named)
 
 

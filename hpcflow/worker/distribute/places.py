@@ -18,7 +18,8 @@ class Argument(NamedTuple):
     place: int = 0
     name: str = "path"
     usual_mode: str = "r"
-    appends_in_place: bool = False  # In mode "a" it reads the file too.
+    writes_in: str = "[wax+]"  # a pattern for the modes
+    keeps_in: str = r"[ra].?\+"  # those of them in which what the file holds can be read
     default: Any = None
 
     def of(self, given: Sequence[Any], named: Dict[str, Any]) -> Any:
@@ -29,7 +30,7 @@ class Argument(NamedTuple):
         mode = Argument(self.place + 1, "mode").of(given, named)
         return mode if isinstance(mode, str) else self.usual_mode
 
-    def replaced(self, given: Sequence[Any], named: Dict[str, Any], path: str) -> Tuple[Any, Dict[str, Any]]:
+    def replaced(self, given: Sequence[Any], named: Dict[str, Any], path: Any) -> Tuple[Any, Dict[str, Any]]:
         if len(given) <= self.place:
             return given, {**named, self.name: path}
         before = given[self.place]
@@ -70,7 +71,7 @@ FILE_CALLS = {
     "open": [
         Place("builtins|io", "open", Argument(0, "file")),
         Place("pathlib", "Path.open"),
-        Place(r"h5py\._hl\.files", "File.__init__", Argument(1, "name", appends_in_place=True)),
+        Place(r"h5py\._hl\.files", "File.__init__", Argument(1, "name", keeps_in=r"a|r\+")),
     ],
     "temporary": [
         Place("tempfile", "mkdtemp mkstemp", Argument(2, "dir")),
@@ -130,7 +131,8 @@ def intercept(place: Place, stand_in: Call) -> None:
                 done.add((id(owner), last))
                 as_method = holder or inspect.isfunction(original)
                 new = wrapped(original, stand_in) if as_method else _Function(module.__name__, original, stand_in)
-                setattr(owner, last, not_for_autograph(new))
+                is_static = holder and isinstance(inspect.getattr_static(owner, last), staticmethod)
+                setattr(owner, last, staticmethod(new) if is_static else not_for_autograph(new))
                 found.add(place)
 
     on_import(place.module, replace)

@@ -71,13 +71,26 @@ FILE_CALLS = {
         Place(_DATASET, "DatasetV2.save", Argument(1)),
     ],
     "open": [
-        Place(_GFILE, "FileIO.__init__", Argument(1, "name")),
+        Place(_GFILE, "FileIO.__init__", Argument(1, "name", writes_in="[wa]")),
         Place(_TF + r"lib\.io\.tf_record", "TFRecordWriter.__init__", Argument(1, usual_mode="w")),
     ],
     "read": [
         Place(_MODEL, "Model.load_weights", Argument(1, "filepath")),
         Place(_KERAS + r"saving\.saving_api", "load_model", Argument(0, "filepath")),
         Place(_TF + r"saved_model\.load", "load", Argument(0, "export_dir")),
+    ],
+    "look": [
+        Place(
+            _TF + r"data\.ops\.readers",
+            "TFRecordDatasetV2.__init__ TextLineDatasetV2.__init__",
+            Argument(1, "filenames"),
+        ),
+        Place(_DATASET, "DatasetV2.list_files", Argument(0, "file_pattern")),
+        Place(_DATASET, "DatasetV2.load"),
+        Place(_GFILE, "file_exists_v2 is_directory_v2 list_directory_v2 get_matching_files_v2 stat_v2"),
+        Place(_TF + r"checkpoint\.checkpoint", "Checkpoint.restore Checkpoint.read", Argument(1, "save_path")),
+        Place(_TF + r"checkpoint\.checkpoint_management", "latest_checkpoint", Argument(0, "checkpoint_dir")),
+        Place(_KERAS + r"utils\.dataset_utils", "index_directory", Argument(0, "directory")),
     ],
     "iterate": [Place(_DATASET, "DatasetV2.__iter__")],
     "cache": [Place(_DATASET, "DatasetV2.cache", Argument(1, "filename"))],
@@ -111,6 +124,13 @@ def as_autograph_would(function: Callable[..., Any]) -> Any:
 
     autograph = tf.__internal__.autograph
     return autograph.tf_convert(function, autograph.control_status_ctx(), convert_by_default=False)
+
+
+def is_converting() -> bool:
+    """Keras 2 has AutoGraph convert a step, and Keras 3 does not."""
+    import tensorflow as tf
+
+    return bool(tf.__internal__.autograph.control_status_ctx().status.name == "ENABLED")
 
 
 @contextlib.contextmanager

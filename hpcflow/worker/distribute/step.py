@@ -59,7 +59,7 @@ class Step:
 
     def _function(self, layout: Any, is_analysed: bool, **options: Any) -> Any:
         body = places.not_for_autograph(lambda *share: self._run(layout, list(share), is_analysed))
-        return tf.function(body, autograph=False, **options)
+        return tf.function(body, autograph=private.is_converting(), **options)
 
     def _run(self, layout: Any, flat: pipelines.Flat, is_analysed: bool) -> Any:
         with shares.stepping(is_analysed) as share, chance.own(), files.out_of_step():

@@ -55,6 +55,8 @@ def signs_of_drift(model: Any, callbacks: List[Any]) -> Optional[List[str]]:
         return []
     if not _horovod_has_started():
         return ["outside the scope"] if "transport" in records.training_facts() else None
+    if getattr(getattr(model, "optimizer", None), "_local_vars", None):  # Each rank has some layers of its own.
+        return None
     is_wrapped, is_keras_3 = _has_horovods_optimizer(model), hasattr(model, "stateless_call")
     signs = {
         "horovod on keras 3": is_wrapped and is_keras_3,
@@ -66,11 +68,15 @@ def signs_of_drift(model: Any, callbacks: List[Any]) -> Optional[List[str]]:
 
 def signs_in_a_loop(tape: Any) -> Optional[List[str]]:
     """As `signs_of_drift`, where a loop of the script's own takes a gradient."""
-    if not tf.compat.v1.executing_eagerly_outside_functions():
+    if not _is_eager() or getattr(tape, "_local_sources", None):
         return None
     if _horovod_has_started():
         return [] if hasattr(tape, "_allreduce_grads") else ["not wrapped"]
     return [] if tf.distribute.has_strategy() and "transport" in records.training_facts() else None
+
+
+def _is_eager() -> bool:
+    return not tf.__version__.startswith("1.") and getattr(tf.compat.v1, "executing_eagerly_outside_functions", bool)()
 
 
 def _is_under_strategy(model: Any) -> bool:
