@@ -12,6 +12,8 @@ import pytest
 from support import assert_one_model, eventually, finish, record, sample_arrays
 
 import hpcflow
+from hpcflow.places.schedulers import local_jobs
+from hpcflow.runs.folder import RunFolder
 from hpcflow.sandbox import installs
 
 LONG = ["--model", "softmax", "--epochs", "100000"]
@@ -119,3 +121,10 @@ def test_an_old_tensorflow_is_installed_and_trains_on_two_workers(laptop, tensor
     versions = record("run", 1, "status.json")["versions"]
     assert (versions["tensorflow"], versions["python"][:3]) == (tensorflow, python)
     assert_one_model("run", 2)
+
+
+def test_a_job_whose_shell_is_only_just_starting_has_not_ended(monkeypatch):
+    folder = RunFolder(hpcflow.render("mnist", out="run").path)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, cwd="run") as shell:
+        monkeypatch.setattr(psutil.Process, "cmdline", lambda _: [])  # as Linux shows it in the middle of exec
+        assert local_jobs.states([(folder, f"local-{shell.pid}")])[0].phase == "running"

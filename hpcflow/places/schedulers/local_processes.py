@@ -37,7 +37,8 @@ def _is_job_shell(process: psutil.Process) -> bool:
 def _runs_job_in(process: psutil.Process, folder: Path) -> bool:
     """By the shell's current folder, which follows a move."""
     with contextlib.suppress(psutil.Error):
-        return _is_job_shell(process) and _same(process.cwd(), folder)
+        # For a moment after it has been started, a process has no command line yet.
+        return (not process.cmdline() or _is_job_shell(process)) and _same(process.cwd(), folder)
     return False
 
 
