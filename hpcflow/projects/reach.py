@@ -83,8 +83,8 @@ class Reach:
                 self._named_in(text)
 
     def _read(self, name: str) -> str:
-        with (self._root / name).open("rb") as file:
-            return file.read(_LARGEST_BYTES).decode("utf-8-sig", errors="replace")
+        with (self._root / name).open(encoding="utf-8-sig", errors="replace") as file:
+            return file.read(_LARGEST_BYTES)
 
     def _notebook(self, name: str, surely: bool) -> None:
         try:

@@ -17,7 +17,7 @@ from support.projects import notebook
 
 pytestmark = pytest.mark.full
 
-# The README's first two are run by test_installed.py and .ci/run. These others are for maintainers, or need root.
+# test_installed.py and .ci/run run the README's two that install. These others are for maintainers, or need root.
 NOT_HERE = ("python3 -m venv", "python -m benchmarks", "pip download", "python tools/", "sudo apt-get")
 # Where the right answer is no (1) or cannot tell (3).
 STATUSES = {
@@ -38,6 +38,11 @@ for name in "lr", "batch-size", "epochs":
 first_try = os.environ["HPCFLOW_ATTEMPT"] == "attempt_1"
 assert not (parser.parse_args().batch_size == "13" and first_try)
 worker.log(epoch=1, loss=0.5, examples_per_second=100)
+if "HPCFLOW_DISTRIBUTE" in os.environ:
+    import tensorflow as tf
+    model = tf.keras.Sequential([tf.keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    model.fit(tf.ones((64, 1)), tf.ones(64))
 """,
     "hpcflow.toml": "allow_cpu = true",  # The clouds' stand-ins have no GPU.
     "lab/train.py": "def main():\n    print('loss=0.5')",

@@ -50,6 +50,7 @@ def test_horovod_can_be_asked_for():
         ("import tensorflow as tf\n# model.fit(data)\nwith tf.GradientTape(): pass", {}, "never calls fit"),
         ("import torch, sklearn\nscaler.fit(data)", {}, "does not import Keras"),
         (f"import os\nos.environ['KERAS_BACKEND'] = 'jax'\n{PLAIN}", {}, "sets KERAS_BACKEND"),
+        (f"\ufeffimport os\ros.environ['KERAS_BACKEND'] = 'torch'\r{PLAIN}", {}, "sets KERAS_BACKEND"),
         (f"{PLAIN}tf.compat.v1.disable_eager_execution()", {}, "turns eager execution off"),
         (f"{PLAIN}model.add(tf.keras.layers.LSTM(4, stateful=True))", {}, "stateful recurrent layer"),
         ("python other.py", {"name": "run.sh"}, "is no Python"),

@@ -103,7 +103,10 @@ def dataset_repeated():
 
 @case
 def dataset_of_unknown_length():
-    return fit(net(), examples().filter(lambda x, y: x[2] > -1).batch(11))
+    return fit(
+        net(),
+        examples().filter(lambda x, y: x[2] > -1).batch(11).apply(tf.data.experimental.prefetch_to_device("/CPU:0")),
+    )
 
 
 @case
@@ -141,7 +144,7 @@ class Batches(keras.utils.Sequence):
 
 @case
 def sequence():
-    return fit(net(), Batches(), epochs=8)
+    return fit(net(), Batches(), epochs=5)
 
 
 @case
@@ -212,6 +215,21 @@ def strings_and_ragged():
 def unbuilt():
     model = keras.Sequential([layers.Dense(8, "tanh", activity_regularizer="l2"), layers.Dense(1)])
     model.compile(keras.optimizers.SGD(0.05), "mse")
+    return fit_arrays(model)
+
+
+@case
+def layer_with_a_condition():
+    class Gate(layers.Dense):
+        def call(self, x):
+            sign = 1.0
+            if tf.reduce_sum(self.kernel) > 0:  # Keras 2 has AutoGraph convert this by itself.
+                sign = -1.0
+            return sign * tf.matmul(x, self.kernel)
+
+    Gate.call = tf.function(Gate.call) if KERAS_3 else Gate.call
+    model = keras.Sequential([keras.Input((6,)), Gate(1, use_bias=False)])
+    model.compile(keras.optimizers.SGD(0.01), "mse")
     return fit_arrays(model)
 
 

@@ -89,7 +89,8 @@ def dataset(original: Call, strategy: Any, whole: Any, *given: Any, **named: Any
     in_turns = inputs.in_turns.pop(0) if inputs.in_turns else None
     if in_turns is not None:
         in_turns.start()
-    shared, made = feed.shared_out(whole, ahead=tf.data.AUTOTUNE if in_turns is None else 2 * meeting().size)
+    ahead = tf.data.AUTOTUNE if in_turns is None else 2 * meeting().size
+    shared, made = feed.shared_out(whole, ahead, private.is_keras_2(_models[-1]))
     inputs.feeds.append(made)
     return shared
 

@@ -145,7 +145,7 @@ def _element(number: int, index: Any, always_checked: bool, whole: Flat) -> Tupl
     return facts, tuple(whole), tuple(_cut(whole, total, rank))
 
 
-def shared_out(dataset: Any, ahead: int) -> Tuple[Any, Feed]:
+def shared_out(dataset: Any, ahead: int, is_of_keras_2: bool) -> Tuple[Any, Feed]:
     """A dataset of the same length, whose elements `take` understands. `ahead` is how many are to be read early."""
     form = pipelines.for_sharing(dataset)
     lengths = [int(dataset.cardinality()), *(array.shape[0] for array in form.arrays or ())]
@@ -156,6 +156,7 @@ def shared_out(dataset: Any, ahead: int) -> Tuple[Any, Feed]:
         )
     if form.arrays and not meeting().same_everywhere("the arrays of an input", digest(form.arrays)):
         form = Form(dataset, batched=True)
+    form = form if is_of_keras_2 else pipelines.in_a_common_order(form)
     feed, always_checked = Feed(form), not pipelines.is_repeatable(form)
     result = private.plain_map(
         form.base.enumerate(), lambda index, batch: _element(feed.number, index, always_checked, leaves(batch)), None

@@ -9,6 +9,8 @@ from typing import Any, Callable, List, NamedTuple, Optional, Tuple
 import tensorflow as tf
 
 from hpcflow.worker.distribute import chance, private
+from hpcflow.worker.distribute.meeting import meeting
+from hpcflow.worker.keras import randomness
 
 Flat = List[Any]
 _FORM, _OWN_FUNCTION = "_hpcflow_form", "_hpcflow_own_function"
@@ -74,8 +76,22 @@ def form_of(dataset: Any) -> Form:
 
 def for_sharing(dataset: Any) -> Form:
     """Its `base` gives batches."""
+    stage = private.stage_of(dataset)
+    if stage.kind == "Prefetch" and private.stage_of(stage.inputs[0]).kind == "CopyToDevice":
+        return for_sharing(private.stage_of(stage.inputs[0]).inputs[0])  # Nothing can follow prefetch_to_device.
     form = form_of(dataset)
     return form if form.work and form.batched and _is_dense(dataset) else Form(dataset, batched=True)
+
+
+def in_a_common_order(form: Form) -> Form:
+    """Older releases of Keras 3 shuffle arrays in another way on each rank, unless the script has set a seed."""
+    if not form.arrays or randomness.is_seeded() or "RandomShuffle" not in private.operations_in(form.base):
+        return form
+    count, first = form.arrays[0].shape[0], next(iter(form.base)).numpy()
+    # With shuffle="batch" the first batch has the first rows. By chance it may on some ranks, but not on all.
+    if meeting().agree("the order of arrays", bool(first.max() < len(first) < count), all):
+        return form
+    return form._replace(base=tf.data.Dataset.range(count).shuffle(count).batch(len(first)))
 
 
 def is_repeatable(form: Form) -> bool:

@@ -26,9 +26,13 @@ def write(saved: Dict[str, Any], before_replay: Dict[str, Any]) -> None:
         np.random.set_state(saved["numpy"])
 
 
-def name_missing_seed() -> None:
+def is_seeded() -> bool:
     # With a seed of the operation's own, it has no side effect.
-    if random_seed.get_seed(1)[0] == random_seed.DEFAULT_GRAPH_SEED:
+    return bool(random_seed.get_seed(1)[0] != random_seed.DEFAULT_GRAPH_SEED)
+
+
+def name_missing_seed() -> None:
+    if not is_seeded():
         notices.once(
             "TensorFlow has no seed, so a shuffled input has another order after a restart, and the epoch that was "
             "interrupted may see some examples twice and others not at all",

@@ -1,5 +1,6 @@
 """What a user's Python gets that a built-in workload has: a check of its ranks, and checkpoints for its `fit`."""
 
+import sys
 import threading
 from typing import Any, MutableMapping
 
@@ -24,11 +25,16 @@ def install() -> None:
 
 
 def _add_callbacks(model: Any, arguments: MutableMapping[str, Any]) -> None:
-    from hpcflow.worker.keras import callback, replicas  # They import TensorFlow.
+    """The modules that it imports need `tf.keras`, which the oldest releases lack."""
+    # In graph mode, only the session of the script's own Keras could read the weights.
+    if placement.planned_workers() > 1 and getattr(sys.modules.get("tensorflow"), "executing_eagerly", bool)():
+        from hpcflow.worker.keras import replicas
 
-    if placement.planned_workers() > 1:
         replicas.add_to(model, arguments)
-    if interruption.resumable() or watchdog.limit_seconds():
-        callback.add_to(model, arguments, checkpoint=interruption.resumable())
-    if distribute.asked_for():
-        callback.add_log_to(model, arguments)
+    if interruption.resumable() or watchdog.limit_seconds() or distribute.asked_for():
+        from hpcflow.worker.keras import callback
+
+        if interruption.resumable() or watchdog.limit_seconds():
+            callback.add_to(model, arguments, checkpoint=interruption.resumable())
+        if distribute.asked_for():
+            callback.add_log_to(model, arguments)

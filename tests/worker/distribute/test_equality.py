@@ -10,7 +10,7 @@ import hpcflow
 pytestmark = pytest.mark.usefixtures("worker_environment")
 QUICK = ["arrays", "dataset_decoded", "sequence", "masked_tokens", "own_train_step"]
 # Half precision rounds each share's gradient by itself.
-TOLERANCES = {"mixed_precision": 2e-3}
+TOLERANCES = {"mixed_precision": 1e-3}
 SETTINGS = [
     pytest.param("2.15", "tf.keras", 3, tuple(QUICK), id="quick"),
     *(
@@ -57,7 +57,7 @@ def test_it_gives_the_model_and_the_figures_of_one_worker(results, stack, packag
 def test_a_worker_does_not_load_the_others_examples(results, stack, package, workers, cases, case):
     alone = len(results(stack, package, 1, cases)[1][0][case]["own"])
     loaded = [len(own[case]["own"]) for own in results(stack, package, workers, cases)[1]]
-    assert max(loaded) < 1.5 * alone / workers
+    assert max(loaded) < 1.25 * alone / workers + 44  # Every worker loads the few batches that are only looked at.
 
 
 @pytest.mark.parametrize(("stack", "package", "workers", "cases", "case"), each(lambda case: "dropout" in case))

@@ -10,13 +10,13 @@ import hpcflow
 pytestmark = [pytest.mark.full, pytest.mark.usefixtures("laptop")]
 # Each TensorFlow with a Keras of its own time. test_equality.py has 2.15 and 2.22, and the newest Keras.
 RELEASES = {"2.16": "3.3.3", "2.17": "3.5.0", "2.18": "3.8.0", "2.19": "3.10.0", "2.20": "3.11.3", "2.21": "3.13.2"}
-CASES = ["arrays", "dataset_decoded", "sequence", "masked_tokens", "summed_loss", "own_train_step", "unbuilt"]
+CASES = ["arrays", "dataset_decoded", "sequence", "masked_tokens", "summed_loss", "own_functions"]
 NOT_FOUND = """
 import numpy as np, tensorflow as tf
 from hpcflow.worker.distribute import places, private
 model = tf.keras.Sequential([tf.keras.layers.Dense(1)])
 model.compile("sgd", "mse")
-model.fit(np.ones((4, 1)), np.ones(4), verbose=0)
+model.fit(np.ones((64, 1)), np.ones(64), epochs=2, verbose=0)
 print("hooks:", *sorted(name for name, place in private.HOOKS.items() if place not in places.found))
 print("files:", *(place.names for rows in private.FILE_CALLS.values() for place in rows if place not in places.found))
 """
@@ -38,6 +38,7 @@ def test_every_function_that_is_stood_in_for_is_found(tensorflow):
     Path("train.py").write_text(NOT_FOUND)
     run = hpcflow.run("train.py", distribute=True, workers_per_node=2, **stack(tensorflow))
     assert run.logs().splitlines()[-2:] == [f"hooks: {OF_THE_OTHER[tensorflow != '2.15.1']}", "files:"]
+    assert "different batches" not in run.logs()  # It has no seed.
 
 
 @pytest.mark.parametrize("tensorflow", RELEASES)

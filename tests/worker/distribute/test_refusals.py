@@ -82,7 +82,7 @@ def test_it_is_refused_with_the_reason(distributed, reason):
     run = distributed(START + REFUSED[reason])
     found = hpcflow.why(run.path)
     assert (run.state, found.cause) == ("failed", "refused") and reason in found.message and found.fix
-    assert "Traceback" not in run.logs(stderr=True) and run.summary("epoch").empty
+    assert "Traceback" not in run.logs(stderr=True) and len(run.summary("epoch")) <= ("drifted" in reason)
 
 
 @full

@@ -24,7 +24,7 @@ callbacks = [hvd.callbacks.BroadcastGlobalVariablesCallback(0)] if "broadcast" i
 model.fit(x, x[:, :3].argmax(1), batch_size=8, epochs=2, verbose=0, callbacks=callbacks)
 if hvd.rank() == 0:
     time.sleep(2)
-    alone = tf.keras.models.clone_model(model)
+    alone = tf.keras.Sequential([tf.keras.Input((4,)), tf.keras.layers.Dense(3)])
     alone.compile("sgd", "mse")
     alone.fit(x, x[:, :3], verbose=0)
 """
