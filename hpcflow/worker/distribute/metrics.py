@@ -47,7 +47,9 @@ def _update_with_values(original: Callable[..., Any], metric: Any, values: Any, 
     is_single = isinstance(values, (int, float)) or (isinstance(values, tf.Tensor) and values.shape.rank == 0)
     if share and is_single:
         values = formula.of_the_batch(values, share)
-        sample_weight = shares.portion(metric.dtype) if sample_weight is None else sample_weight
+        if sample_weight is None:
+            is_by_rows = any(metric is one for one in private.losses_of_outputs(share.metrics.model))
+            sample_weight = (shares.rows if is_by_rows else shares.portion)(metric.dtype)
     return _update(original, metric, values, sample_weight=sample_weight)
 
 
@@ -72,7 +74,7 @@ class Updates:
     """Those of one step that the other ranks do not have yet."""
 
     def __init__(self, model: Any, share: Share) -> None:
-        self._share, self._hidden = share, _hidden.setdefault(model, [])
+        self.model, self._share, self._hidden = model, share, _hidden.setdefault(model, [])
         self._before: Dict[int, Tuple[Any, Any]] = {}
         self._seen: Set[int] = set()
         self._of_the_script: Set[int] = set()

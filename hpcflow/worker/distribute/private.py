@@ -291,6 +291,11 @@ def undoing_of_builds(model: Any) -> Callable[[], None]:
     return undo
 
 
+def losses_of_outputs(model: Any) -> List[Any]:
+    """Keras 3's metrics for them. It weights a batch by its size only where that is fixed in the trace."""
+    return list(getattr(getattr(model, "_compile_loss", None), "metrics", []))
+
+
 def is_for_fit(named: Dict[str, Any]) -> bool:
     """Whether a call of `evaluate` is the validation of a `fit`."""
     return bool(named.get("_use_cached_eval_dataset"))

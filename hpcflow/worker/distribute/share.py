@@ -23,13 +23,17 @@ def _counts() -> Any:
         return tf.Variable([1.0, 1.0], dtype="float64", trainable=False)
 
 
-def set_counts(rows: Any, total: Any) -> None:
-    _counts().assign(tf.cast(tf.stack([rows, total]), "float64"))
+def set_counts(own: Any, total: Any) -> None:
+    _counts().assign(tf.cast(tf.stack([own, total]), "float64"))
 
 
 def has_examples() -> Any:
     """A rank that the batch has no example for works on one of another's, and its results do not count."""
     return _counts()[0] > 0
+
+
+def rows(dtype: Any) -> Any:
+    return tf.cast(_counts()[0], dtype)
 
 
 def portion(dtype: Any) -> Any:
@@ -93,10 +97,10 @@ def _combined(rules: Any, mine: Any) -> Any:
 
     def decide(messages: List[Message]) -> List[Message]:
         table = np.stack([np.frombuffer(message.blobs[0]) for message in messages])
-        rows, values = table[table[:, 0] > 0, 0], table[table[:, 0] > 0, 1:]
+        weights, values = table[table[:, 0] > 0, 0], table[table[:, 0] > 0, 1:]
         with np.errstate(all="ignore"):
             most, least = values.max(0, initial=-np.inf), values.min(0, initial=np.inf)
-            mean = np.where(most == least, most, (values * rows[:, None]).sum(0) / rows.sum())
+            mean = np.where(most == least, most, (values * weights[:, None]).sum(0) / weights.sum())
             result = np.choose(rules, [values.sum(0), mean, most, least])
         return [Message(topic, blobs=[result.tobytes()])] * len(messages)
 
