@@ -4,6 +4,7 @@ import importlib
 import logging
 import time
 
+from hpcflow import interrupts
 from hpcflow.lifecycle.cancel import attend
 from hpcflow.lifecycle.outcome import fetch
 from hpcflow.places.returns import Need
@@ -28,7 +29,8 @@ def see_through(found: Found, wait: bool | None, progress: bool = False, stops_w
 def _wait(found: Found, attended: bool, progress: bool) -> None:
     try:
         if progress:
-            importlib.import_module("pandas")  # For the summary, while there is nothing else to do.
+            with interrupts.held():  # Python can lose a Ctrl-C that comes during an import.
+                importlib.import_module("pandas")  # For the summary, while there is nothing else to do.
         until_finished(found, None, progress)
     except KeyboardInterrupt:
         if not attended:  # One that is will be stopped as this passes up.
@@ -37,7 +39,8 @@ def _wait(found: Found, attended: bool, progress: bool) -> None:
 
 
 def until_finished(found: Found, timeout_seconds: float | None, progress: bool) -> None:
-    from hpcflow.lifecycle import follow  # Only those who wait pay for its display.
+    with interrupts.held():
+        from hpcflow.lifecycle import follow  # Only those who wait pay for its display.
 
     with lookup.staying_there(found.path):
         if isinstance(found, RunFolder):
