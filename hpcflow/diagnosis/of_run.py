@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 from dataclasses import replace
+from typing import Any
 
 from hpcflow import places
 from hpcflow.compat.recipes import UNKNOWN
@@ -32,7 +33,8 @@ def diagnose_run(folder: RunFolder, result: Outcome, site: Site | None = None) -
     if attempt is None and result.state in ("pending", "not_submitted"):
         return Diagnosis("none", f"it is {result.state.replace('_', ' ')}" + f": {result.cause}" * bool(result.cause))
     if attempt and result.state in ("completed", "running"):
-        found = _drift(attempt, result) or _on_the_cpu(folder, attempt, result, case)
+        trainings = [read_json(attempt.worker(worker.rank) / records.TRAINING) or {} for worker in result.workers]
+        found = _drift(trainings) or _on_the_cpu(folder, attempt, result, trainings, case)
         stall = _stall(folder, result, case) if result.state == "running" else Evidence()
         healthy = "every worker completed" if result.finished else "it is running, and nothing has gone wrong so far"
         if any(worker.status.get("disk_full") for worker in result.workers):
@@ -129,15 +131,15 @@ def _full_disk(folder: RunFolder, result: Outcome) -> Evidence:
     return Evidence([Hit(Signature("clue", "disk-quota"), text)])
 
 
-def _drift(attempt: Attempt, result: Outcome) -> Diagnosis | None:
-    trainings = [read_json(attempt.worker(worker.rank) / records.TRAINING) or {} for worker in result.workers]
+def _drift(trainings: list[dict[str, Any]]) -> Diagnosis | None:
     drift = replicas.drift(trainings)
     return Diagnosis("replicas-drifted", drift.message, drift.worker, fix=drift.fix) if drift else None
 
 
-def _on_the_cpu(folder: RunFolder, attempt: Attempt, result: Outcome, case: Case) -> Diagnosis | None:
-    trainings = ((w.rank, read_json(attempt.worker(w.rank) / records.TRAINING) or {}) for w in result.workers)
-    rank = next((rank for rank, facts in trainings if facts.get("device") == "CPU"), None)
+def _on_the_cpu(
+    folder: RunFolder, attempt: Attempt, result: Outcome, trainings: list[dict[str, Any]], case: Case
+) -> Diagnosis | None:
+    rank = next((rank for rank, facts in enumerate(trainings) if facts.get("device") == "CPU"), None)
     if rank is None or not folder.plan.gpus_per_node:
         return None
     scanned = scan_if_there(attempt.worker(rank) / records.STDERR)

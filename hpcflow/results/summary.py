@@ -108,7 +108,7 @@ def _by_worker(folder: RunFolder, result: Outcome) -> list[Row]:
 
 def _by_epoch(folder: RunFolder, result: Outcome) -> list[Row]:
     histories, data = _histories(folder, result, by_epoch=True), _training(result, 0).get("data")
-    rows, apart = [], _trained_apart(folder, result)
+    rows, apart = [], _has_drifted(result) or _trained_apart(folder, result)
     for epoch in sorted({epoch for logged in histories for epoch in logged.epochs}):
         reports = [logged.epochs[epoch] for logged in histories if epoch in logged.epochs]
         rows.append(_row({"epoch": epoch, "workers": len(reports)}, _combined(folder, reports, apart), {"data": data}))
@@ -143,10 +143,11 @@ def _by_run(folder: RunFolder, result: Outcome, accounts: efficiency.Accounts) -
         "transport": _distinct(str(training.get("transport", "")) for training in trainings),
         "failed_worker": result.culprit and result.culprit.rank,
     }
-    apart = _trained_apart(folder, result)
+    drift = replicas.drift(trainings)
+    apart = bool(drift) or _trained_apart(folder, result)
     metrics = _combined(folder, [logged.last for logged in histories], apart)
     notes = [result.cause, *(result.attempt.notes if result.attempt else ())]
-    if drift := replicas.drift(trainings):
+    if drift:
         notes.append(drift.message)
     if None in metrics.values():
         notes.append("each worker trained a model of its own, so figures that differ are shown only by worker")
@@ -164,11 +165,15 @@ def _row(first: Row, metrics: Row, last: Row) -> Row:
 
 
 def _trained_apart(folder: RunFolder, result: Outcome) -> bool:
-    """Whether nothing joined the ranks of a user's code, neither by its source nor as it ran, or they drifted."""
-    task, first = folder.plan.task, _training(result, 0)
-    if replicas.FACT in first and replicas.drift([_training(result, worker.rank) for worker in result.workers]):
-        return True
-    return task.alone and task.averages and not first.keys() & {"transport", "nccl_built"}
+    """Whether nothing joined the ranks of a user's code, neither by its source nor as it ran."""
+    task = folder.plan.task
+    return task.alone and task.averages and not _training(result, 0).keys() & {"transport", "nccl_built"}
+
+
+def _has_drifted(result: Outcome) -> bool:
+    """The other ranks' records are read only if rank 0 has recorded a digest."""
+    is_checked = replicas.FACT in _training(result, 0)
+    return is_checked and bool(replicas.drift([_training(result, worker.rank) for worker in result.workers]))
 
 
 def _combined(folder: RunFolder, reports: list[dict[str, float]], apart: bool) -> Row:
