@@ -39,7 +39,7 @@ def fit(original: Call, model: Any, *given: Any, **named: Any) -> Any:
     call = _bound(original, model, given, named)
     _begin(model, "fit")
     callbacks.surround(model, call.arguments)
-    with _sharing(model, _inputs(model, call.arguments, "x", "validation_data")), _naming_fixed_sizes():
+    with _sharing(model, _inputs(call.arguments, "x", "validation_data")), _naming_fixed_sizes():
         chance.set_alike_in_graphs(private.is_keras_2(model))
         history = original(*call.args, **call.kwargs)
     meeting().agree("the end of fit")  # Whatever a callback has written is whole by now.
@@ -57,7 +57,7 @@ def evaluate(original: Call, model: Any, *given: Any, **named: Any) -> Any:
     call = _bound(original, model, given, named)
     if call.arguments.get("callbacks"):
         callbacks.surround(model, call.arguments)
-    with _sharing(model, _inputs(model, call.arguments, "x")):
+    with _sharing(model, _inputs(call.arguments, "x")):
         return original(*call.args, **call.kwargs)
 
 
@@ -99,7 +99,7 @@ def _bound(original: Call, model: Any, given: Any, named: Any) -> Any:
     return inspect.signature(original).bind(model, *given, **named)
 
 
-def _inputs(model: Any, arguments: Any, *names: str) -> _Inputs:
+def _inputs(arguments: Any, *names: str) -> _Inputs:
     in_threads = arguments.get("workers", 1) > 1 or bool(arguments.get("use_multiprocessing"))
     in_turns = [sequences.in_turns(arguments.get(name), in_threads) for name in names]
     arguments.update({name: one for name, one in zip(names, in_turns) if one is not None})

@@ -146,7 +146,7 @@ def _element(number: int, index: Any, always_checked: bool, whole: Flat) -> Tupl
 
 
 def shared_out(dataset: Any, ahead: int, is_of_keras_2: bool) -> Tuple[Any, Feed]:
-    """A dataset of the same length, whose elements `take` understands. `ahead` is how many are to be read early."""
+    """A dataset of the same length, whose elements `Taken` understands. `ahead` is how many are to be read early."""
     form = pipelines.for_sharing(dataset)
     lengths = [int(dataset.cardinality()), *(array.shape[0] for array in form.arrays or ())]
     if not meeting().same_everywhere("the length of an input", lengths):

@@ -5,7 +5,6 @@ taken apart. tests/worker/distribute/test_private.py tries it on each release th
 """
 
 import contextlib
-import importlib
 import json
 import os
 import threading
@@ -262,12 +261,6 @@ def adds_class_weights(function: Function) -> bool:
 
 def is_keras(module: str) -> bool:
     return module.partition(".")[0] in ("keras", "tf_keras")
-
-
-def keras_of(thing: Any) -> Any:
-    """The package that a model or a Sequence is of."""
-    names = (kind.__module__ for kind in type(thing).__mro__ if is_keras(kind.__module__))
-    return importlib.import_module(next(names).partition(".")[0])
 
 
 def is_keras_2(model: Any) -> bool:

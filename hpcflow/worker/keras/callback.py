@@ -112,12 +112,11 @@ def _is_tensorflow_1() -> bool:
 
 def add_to(model: Any, arguments: MutableMapping[str, Any], checkpoint: bool) -> None:
     """To the arguments of a call of `fit`, unless the script has seen to it."""
-    given = arguments.get("callbacks") or []
-    if hasattr(given, "callbacks"):
-        if checkpoint and not any(isinstance(one, Callback) and one.checkpoint for one in given.callbacks):
+    given = base.callbacks_in(arguments)
+    if hasattr(arguments.get("callbacks"), "callbacks"):
+        if checkpoint and not any(isinstance(one, Callback) and one.checkpoint for one in given):
             notices.once("a fit that is given a CallbackList saves nothing", "pass its callbacks as a plain list")
         return
-    given = list(given) if isinstance(given, (list, tuple)) else [given]
     if any(isinstance(one, Callback) and (one.checkpoint or not checkpoint) for one in given):
         return
     ours = Callback(checkpoint, added_to=model) if checkpoint else Pulse()
