@@ -1,11 +1,10 @@
 """Has what the script writes written once, though every rank runs it.
 
-A call that changes files is made by one rank, and the others get its result. A file that is opened for writing is the
-real one on one rank. The others write to a file that nobody keeps, and read the real one.
+A call that changes files is made by one rank, and the others get its result or its exception. A file that is opened for
+writing is the real one on one rank. The others write to a file that nobody keeps, and read the real one.
 """
 
 import contextlib
-import functools
 import itertools
 import os
 import re
@@ -13,10 +12,9 @@ import shutil
 import subprocess
 import tempfile
 import threading
-from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, List, Optional, Set, Tuple
 
-from hpcflow.worker.distribute import disks
+from hpcflow.worker.distribute import disks, outcomes
 from hpcflow.worker.distribute.meeting import meeting
 from hpcflow.worker.distribute.places import Argument
 from hpcflow.worker.distribute.turns import Change, Outcome, Turns
@@ -174,23 +172,21 @@ class Files:
                 own.append(act())
             except Exception as failure:
                 own.append(failure)
-                return True, None
-            return False, _as_json(own[0])
+                return True, outcomes.of_failure(failure)
+            return False, outcomes.of_result(own[0])
 
         with _setting("within_a_call"):
             host = disks.host_of(path) if host is None else host
             if not self._can_wait():
                 return (True, act()) if self._is_first(host) else (False, None)
             outcome: Outcome = self._turns.take(Change(kind, path, host), attempt)
-            if outcome.failed and own:
-                raise own[0]
-            if outcome.failed:  # The script may expect that, as of a folder that exists. This rank's fails alike.
-                return True, act()
+        if outcome.failed:  # The script may expect that, as of a folder that exists, and must go on alike everywhere.
+            raise own[0] if own else outcomes.failure_from(outcome.result)
         if outcome.path != path and kind != "command":
             if not self._aliases:
                 self._on_first_alias()
             self._aliases[path] = outcome.path
-        return (True, own[0]) if own else (False, _from_json(outcome.result))
+        return (True, own[0]) if own else (False, outcomes.result_from(outcome.result))
 
     def _catch_up(self, path: str) -> None:
         """Once the rank that writes has got here too, it has written as much as this one has."""
@@ -217,17 +213,3 @@ def _absolute(given: Any) -> Optional[str]:
         return None
     path = os.fsdecode(given)
     return path if "://" in path else os.path.abspath(path)
-
-
-@functools.singledispatch
-def _as_json(result: Any) -> Any:
-    """What such calls return is a path, a status, or a tuple that starts with a path."""
-    return result if isinstance(result, (str, int)) else getattr(result, "returncode", None)
-
-
-_as_json.register(tuple, lambda result: [_as_json(part) for part in result])
-_as_json.register(Path, lambda result: {"path": str(result)})
-
-
-def _from_json(result: Any) -> Any:
-    return Path(result["path"]) if isinstance(result, dict) else tuple(result) if isinstance(result, list) else result

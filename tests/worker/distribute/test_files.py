@@ -63,6 +63,30 @@ if rank == 1:
 Path("out/last").write_text(str(rank))
 Path(os.environ["HPCFLOW_OUTPUT_DIR"], "done").touch()
 """
+FAILING = """
+import errno, os, shutil, subprocess, urllib.error, urllib.request
+from pathlib import Path
+
+def failure_of(call, *given, **named):
+    try:
+        call(*given, **named)
+    except Exception as failure:
+        print(type(failure).__name__, failure)
+        return failure
+    raise SystemExit(f"{call} has not failed")
+
+# A second try would succeed, and so send the workers different ways.
+once = "echo tried >> tries.txt; test -e marker || { touch marker; exit 7; }"
+assert failure_of(subprocess.run, once, shell=True, check=True).returncode == 7
+assert failure_of(subprocess.run, "echo slow >> tries.txt; exec sleep 9", shell=True, timeout=1).timeout <= 1
+assert failure_of(subprocess.check_call, ["sh", "-c", "echo last >> tries.txt; exit 2"]).returncode == 2
+missing = failure_of(Path("absent").rename, "other")
+assert (type(missing), missing.errno, missing.filename2) == (FileNotFoundError, errno.ENOENT, "other")
+assert type(failure_of(open, "marker", "x")) is FileExistsError
+assert type(failure_of(shutil.copy, "marker", "marker")) is shutil.SameFileError
+assert type(failure_of(urllib.request.urlretrieve, Path("absent").absolute().as_uri(), "copy")) is urllib.error.URLError
+Path(os.environ["HPCFLOW_OUTPUT_DIR"], "done").touch()
+"""
 WITH_KERAS = """
 import os, time
 import numpy as np, tensorflow as tf
@@ -94,6 +118,10 @@ model.fit(data, epochs=3, verbose=0, validation_data=(x, x[:, :1]), callbacks=[
     keras.callbacks.TensorBoard(f"{out}/board"),
     Plot(),
 ])
+try:
+    tf.io.gfile.remove(f"{out}/absent")
+except tf.errors.NotFoundError as failure:
+    assert "absent" in failure.message and "absent" in str(failure)
 model.save(f"{out}/final.h5")
 tf.train.Checkpoint(model=model).save(f"{out}/checkpoints/of-tf")
 model.export(f"{out}/exported")
@@ -117,6 +145,15 @@ def test_pythons_own_ways_to_write(late, worker_environment):
     assert json.loads((stamped / "settings.json").read_text()) == {"written by": 0}
     assert Path("out/atomic.txt").read_text() == "whole, by 0" and not list(Path("out").glob("tmp*"))
     assert run.state == "failed" and "has ended without calling a Keras model's fit" in hpcflow.why(run.path).message
+
+
+def test_a_call_that_fails_is_made_once_and_fails_alike_on_every_worker(worker_environment):
+    Path("prepare.py").write_text(FAILING)
+    options = {"distribute": True, "force": True, "workers_per_node": 3, "venv": str(worker_environment)}
+    run = hpcflow.run("prepare.py", out="run", **options)
+    assert len(list(Path("run").glob("attempt_1/worker_*/done"))) == 3, run.logs(stderr=True)
+    assert Path("tries.txt").read_text().split() == ["tried", "slow", "last"]
+    assert len({run.logs(worker=rank) for rank in range(3)}) == 1
 
 
 @pytest.mark.parametrize("stack", ["2.15", pytest.param("2.22", marks=pytest.mark.full)])
