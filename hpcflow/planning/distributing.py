@@ -4,23 +4,22 @@ from hpcflow.compat.numbers import Number
 from hpcflow.findings import InputError
 from hpcflow.planning.request import Request
 from hpcflow.sites.schema import Site
-from hpcflow.worker.format.conventions import FIRST_TO_DISTRIBUTE
+from hpcflow.worker.format.conventions import ALONE, FIRST_TO_DISTRIBUTE
 
 FIRST_RELEASE = Number(FIRST_TO_DISTRIBUTE)
-_ALONE = "run it on one worker, without --distribute"
 _AS_IT_IS = "leave out --distribute, or take that out of the script"
 _LIBRARIES = {"horovod": "Horovod", "tf": "a multi-worker strategy", "mpi": "mpi4py", "torch": "torch.distributed"}
 # By `Source.against_distributing`. Reading may mislead, so --force leaves these to the check before the first step.
 _OBSTACLES = {
-    "no keras": ("does not import Keras or TensorFlow", _ALONE),
+    "no keras": ("does not import Keras or TensorFlow", ALONE),
     "no fit": (
         "never calls fit, and hpcflow cannot share out the batches of a loop of its own",
-        f"move the loop's body into a model's train_step and call fit; or {_ALONE}",
+        f"move the loop's body into a model's train_step and call fit; or {ALONE}",
     ),
-    "backend": ("sets KERAS_BACKEND to another than tensorflow", f"set it to tensorflow; or {_ALONE}"),
+    "backend": ("sets KERAS_BACKEND to another than tensorflow", f"set it to tensorflow; or {ALONE}"),
     "strategy": ("uses a tf.distribute strategy already", _AS_IT_IS),
-    "graph": ("turns eager execution off", f"leave it on; or {_ALONE}"),
-    "stateful": ("has a stateful recurrent layer, which needs every row of each batch", _ALONE),
+    "graph": ("turns eager execution off", f"leave it on; or {ALONE}"),
+    "stateful": ("has a stateful recurrent layer, which needs every row of each batch", ALONE),
 }
 
 
@@ -41,7 +40,7 @@ def check(request: Request, site: Site, gpus: bool) -> None:
     if request.engine == "none":
         raise InputError("engine", "--distribute needs an engine to carry the gradients", "leave out --engine")
     if gpus and not site.accelerator.cuda:
-        raise InputError("script", f"--distribute cannot use a {site.accelerator.device}", _ALONE)
+        raise InputError("script", f"--distribute cannot use a {site.accelerator.device}", ALONE)
 
 
 def engine(request: Request, release: Number | None, only: str | None, sites: str | None) -> tuple[str, str]:

@@ -22,7 +22,7 @@ def on_batch(total: int, index: int) -> None:
     _said.add("batch")
     workers = meeting().size
     if total < workers:
-        message = f"a batch of {total} is too small for {workers} workers: {workers - total} of them have nothing to do"
+        message = f"a batch of {total} is too small for {workers} workers, and leaves {workers - total} of them idle"
         notices.once(message, _FIX)
     elif total // workers < _FEW_EXAMPLES:
         message = f"each of {workers} workers gets only {total // workers} of a batch's {total} examples"

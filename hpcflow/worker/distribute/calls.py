@@ -12,10 +12,10 @@ from hpcflow.worker.distribute import callbacks, chance, feed, private, runtime,
 from hpcflow.worker.distribute import share as shares
 from hpcflow.worker.distribute.link import link
 from hpcflow.worker.distribute.meeting import meeting
-from hpcflow.worker.distribute.refusal import ALONE, refuse
+from hpcflow.worker.distribute.refusal import refuse
 from hpcflow.worker.distribute.step import Step
 from hpcflow.worker.format import records
-from hpcflow.worker.format.conventions import FIRST_TO_DISTRIBUTE
+from hpcflow.worker.format.conventions import ALONE, FIRST_TO_DISTRIBUTE
 from hpcflow.worker.keras import notices
 
 Call = Callable[..., Any]

@@ -1,8 +1,9 @@
 """A script that has ended without sharing out a single batch has not been distributed."""
 
 from hpcflow.worker import distribute
-from hpcflow.worker.distribute.refusal import ALONE, refuse
+from hpcflow.worker.distribute.refusal import refuse
 from hpcflow.worker.format import records
+from hpcflow.worker.format.conventions import ALONE
 
 
 def check() -> None:

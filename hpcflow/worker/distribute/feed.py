@@ -14,7 +14,8 @@ import tensorflow as tf
 from hpcflow.worker.distribute import advice, pipelines, private
 from hpcflow.worker.distribute.meeting import Message, meeting
 from hpcflow.worker.distribute.pipelines import Flat, Form, leaves
-from hpcflow.worker.distribute.refusal import ALONE, refuse
+from hpcflow.worker.distribute.refusal import refuse
+from hpcflow.worker.format.conventions import ALONE
 from hpcflow.worker.keras import notices
 
 _KEY = "hpcflow's share "

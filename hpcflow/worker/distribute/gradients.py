@@ -11,9 +11,10 @@ import tensorflow as tf
 from hpcflow.worker.distribute import share as shares
 from hpcflow.worker.distribute.formula import Formula
 from hpcflow.worker.distribute.link import link
-from hpcflow.worker.distribute.refusal import ALONE, refuse
+from hpcflow.worker.distribute.refusal import refuse
 from hpcflow.worker.distribute.share import Share
 from hpcflow.worker.format import records
+from hpcflow.worker.format.conventions import ALONE
 from hpcflow.worker.keras import notices
 
 _taped_outside = _named_own_loop = False

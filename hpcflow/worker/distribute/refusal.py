@@ -3,8 +3,6 @@
 from hpcflow.worker.engines import world
 from hpcflow.worker.format.problem import Problem
 
-ALONE = "run it on one worker, without --distribute"
-
 
 def refuse(reason: str, fix: str) -> None:
     """It does not return. An exception could be caught by the script, or be buried in one of TensorFlow's."""

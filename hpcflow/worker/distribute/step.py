@@ -7,7 +7,8 @@ import tensorflow as tf
 from hpcflow.worker.distribute import chance, files, flow, link, metrics, pipelines, places, private, weights
 from hpcflow.worker.distribute import share as shares
 from hpcflow.worker.distribute.feed import Taken
-from hpcflow.worker.distribute.refusal import ALONE, refuse
+from hpcflow.worker.distribute.refusal import refuse
+from hpcflow.worker.format.conventions import ALONE
 from hpcflow.worker.keras import notices, variables
 
 

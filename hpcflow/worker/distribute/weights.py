@@ -6,8 +6,9 @@ from typing import Any, Callable, List
 import numpy as np
 
 from hpcflow.worker.distribute.meeting import Message, meeting
-from hpcflow.worker.distribute.refusal import ALONE, refuse
+from hpcflow.worker.distribute.refusal import refuse
 from hpcflow.worker.format import replicas as recorded
+from hpcflow.worker.format.conventions import ALONE
 from hpcflow.worker.keras import replicas, variables
 
 

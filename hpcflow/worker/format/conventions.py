@@ -6,6 +6,7 @@ from typing import Dict, List, Sequence, Tuple
 
 STOP_GRACE_SECONDS = 15  # to save a checkpoint in; Slurm's KillWait is 30 by default
 FIRST_TO_DISTRIBUTE = "2.15"  # the oldest TensorFlow that --distribute has been tried on
+ALONE = "run it on one worker, without --distribute"  # the fix for whatever that refuses
 MPICH_HERE = ("-launcher", "fork", "-hosts", "127.0.0.1")
 ALL_BUT_DEAD_ENDS = "^lo,docker,virbr,veth,br-,usb,idrac"  # NCCL would hang on one of these.
 # What --env may name: Slurm's variables, the names that sites give to a node's disk, and whose job it is.
