@@ -403,6 +403,105 @@ def two_optimizers():
     return {"history": history, "weights": model.maker.get_weights() + model.critic.get_weights()}
 
 
+def learning_by(loss_of):
+    class Learner(keras.Model):
+        def train_step(self, data):
+            with tf.GradientTape() as tape:
+                loss = loss_of(self, *data)
+            weights = self.trainable_weights
+            self.optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
+            return {"own": loss}
+
+    return fit_arrays(net(Learner, metrics=None), validation_data=None)
+
+
+def slopes(function, at):
+    with tf.GradientTape() as tape:
+        tape.watch(at)
+        value = function(at)
+    return tape.gradient(value, at)
+
+
+def error(guess, truth):
+    return tf.reduce_mean(tf.square(guess - truth))
+
+
+@case
+def recomputed_activations():
+    class Recomputed(layers.Dense):
+        def call(self, x):
+            return tf.recompute_grad(lambda x: tf.tanh(tf.matmul(x, self.kernel)))(x)
+
+    model = keras.Sequential([keras.Input((6,)), Recomputed(8, use_bias=False), layers.Dense(1)])
+    model.compile(keras.optimizers.SGD(0.1), "mse")
+    return fit_arrays(model)
+
+
+@case
+def gradients_of_gradients():
+    """Two steps of meta-learning, and a penalty on the gradient's size."""
+
+    def loss_of(model, x, y):
+        def inner(w):
+            return error(tf.sigmoid(tf.tanh(x @ w[0] + w[1]) @ w[2] + w[3]), y)
+
+        fast = [tf.convert_to_tensor(weight) for weight in model.trainable_weights]
+        for _ in range(2):
+            found = slopes(inner, fast)
+            fast = [weight - 0.5 * slope for weight, slope in zip(fast, found, strict=True)]
+        return inner(fast) + 0.5 * tf.add_n([tf.nn.l2_loss(slope) for slope in found])
+
+    return learning_by(loss_of)
+
+
+@case
+def gradients_of_inputs():
+    def loss_of(model, x, y):
+        def attack(count, moved):
+            return count + 1, moved + 3 * slopes(lambda at: error(model(at), y), moved)
+
+        attacked = tf.stop_gradient(tf.while_loop(lambda count, _: count < 2, attack, (0, x))[1])
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch(x)
+            guess = model(x)
+        steepness = tf.reduce_mean(tf.square(tape.batch_jacobian(guess, x)))
+        moves = [tf.reduce_sum(tape.jacobian(guess, x), [0, 1])]
+        moves += [
+            each(lambda row: slopes(lambda at: model(at[None])[0, 0], row), x)
+            for each in (tf.map_fn, tf.vectorized_map)
+        ]
+        return error(model(attacked + tf.stop_gradient(tf.add_n(moves))), y) + steepness
+
+    return learning_by(loss_of)
+
+
+@case
+def several_updates_in_a_loop():
+    class Repeating(OwnStep):
+        def train_step(self, data):
+            def learn(count):
+                OwnStep.train_step(self, data)
+                return [count + 1]
+
+            self.optimizer.build(self.trainable_weights)
+            tf.while_loop(lambda count: count < 2, learn, [0])
+            return {"loss": self.tracker.result()}
+
+        def own_loss(self, x, y):
+            return error(self(x), y)
+
+    return fit_arrays(net(Repeating))
+
+
+@case
+def options_of_optimizers_and_metrics():
+    optimizer = keras.optimizers.SGD(0.2, use_ema=True, **({"gradient_accumulation_steps": 2} if KERAS_3 else {}))
+    of = keras.metrics
+    metrics = [of.R2Score(), of.F1Score("micro", 0.5), of.BinaryIoU(name="iou"), of.RootMeanSquaredError()]
+    options = {"validation_freq": 2, "validation_steps": 2, "validation_batch_size": 7, "epochs": 4}
+    return fit_arrays(net(optimizer=optimizer, metrics=metrics), **options)
+
+
 @case
 def eagerly():
     return fit_arrays(net(run_eagerly=True), epochs=1)

@@ -17,6 +17,7 @@ _REDUCING = {"Sum", "Mean", "Max", "Min", "Prod", "All", "Any", "EuclideanNorm"}
 _MEASURING = {"Shape", "ShapeN", "Size", "Rank"}
 _FILLING = {"Fill", "Tile", "BroadcastTo", "Range"}
 _SELECTING = {"Where", "DynamicPartition", "Unique", "UniqueV2"}
+_DRAWING = ("Random", "TruncatedNormal", "Multinomial")  # parts of names
 _MULTIPLYING = {"MatMul", "BatchMatMulV2", "Einsum"}
 
 
@@ -49,6 +50,22 @@ class Flow:
         """Whether it comes of a table of each example against each other, as a contrastive loss does."""
         return self.level(tensor) > ALIKE and tensor.op.name in self._paired
 
+    def repeats_alike(self, loop: Any) -> bool:
+        """Whether it makes as many rounds on every rank."""
+        condition, body = private.graphs_of_loop(loop)
+        places = {one.ref(): place for graph in (condition, body) for place, one in enumerate(graph.inputs)}
+        seen, pending = set(self._agreed), [condition.outputs[0]]
+        while pending:
+            tensor = pending.pop()
+            if tensor.ref() in seen:
+                continue
+            seen.add(tensor.ref())
+            place = places.get(tensor.ref())
+            if _draws(tensor.op) or (place is not None and self.level(loop.inputs[place]) != ALIKE):
+                return False
+            pending += tensor.op.inputs if place is None else [body.outputs[place]]
+        return True
+
     def _catch_up(self) -> None:
         captured = private.captures_of(self._graph)
         for operation in self._graph.get_operations()[len(self._numbers) :]:
@@ -67,11 +84,15 @@ class Flow:
         if output.name in captured:
             outside = captured[output.name]
             return self._outer.level(outside) if self._outer and tf.is_symbolic_tensor(outside) else ALIKE
-        if kind == "Placeholder" or "Random" in kind or (kind in _FILLING and highest):
+        if kind == "Placeholder" or _draws(output.op) or (kind in _FILLING and highest):
             return FIGURE if is_sized else max(highest, EACH)
         if highest and (is_sized or kind in _MEASURING or (kind in _REDUCING and _reduces_rows(output.op))):
             return FIGURE
         return SOME if highest >= EACH and kind in _SELECTING else highest
+
+
+def _draws(operation: Any) -> bool:
+    return any(part in operation.type for part in _DRAWING)
 
 
 def _reduces_rows(operation: Any) -> bool:

@@ -4,10 +4,12 @@ It is done at the tape and not at the optimizer, so that whatever a step does wi
 or scaling them, it does with the same ones as on one worker.
 """
 
+import threading
 from typing import Any, Callable, List, Tuple
 
 import tensorflow as tf
 
+from hpcflow.worker.distribute import flow
 from hpcflow.worker.distribute import share as shares
 from hpcflow.worker.distribute.formula import Formula
 from hpcflow.worker.distribute.link import link
@@ -18,6 +20,32 @@ from hpcflow.worker.format.conventions import ALONE
 from hpcflow.worker.keras import notices
 
 _taped_outside = _named_own_loop = False
+_BACKWARDS, _FOR_EACH = "backwards", "for each"
+
+
+class _Thread(threading.local):
+    within = ""
+
+
+_thread = _Thread()
+
+
+def _within(kind: str) -> Callable[..., Any]:
+    def call(original: Callable[..., Any], *given: Any, **named: Any) -> Any:
+        before = _thread.within
+        _thread.within = before if before == _BACKWARDS else kind
+        try:
+            return original(*given, **named)
+        finally:
+            _thread.within = before
+
+    return call
+
+
+#: A gradient that is taken within another, as by `tf.recompute_grad`, is a piece of that one, and is summed with it.
+backwards = _within(_BACKWARDS)
+#: For `tape.jacobian` and `tf.vectorized_map`, which take the gradient of one element at a time.
+for_each = _within(_FOR_EACH)
 
 
 def gradient(
@@ -31,17 +59,21 @@ def gradient(
 ) -> Any:
     global _taped_outside
     share, flat = shares.current(), tf.nest.flatten(sources)
-    of_weights = [place for place, source in enumerate(flat) if hasattr(source, "assign_add")]
-    if share is None:
-        _taped_outside = _taped_outside or bool(of_weights)
+    if share is None or _thread.within == _BACKWARDS:
+        _taped_outside = _taped_outside or (share is None and any(map(_is_variable, flat)))
         return original(tape, target, sources, output_gradients, *more, **named)
+    of_weights = [place for place, source in enumerate(flat) if _is_weight(source, share)]
+    if of_weights and _thread.within == _FOR_EACH:
+        refuse("this step takes a gradient of the weights for each example or output, which cannot be summed", ALONE)
+    if not of_weights and (_thread.within or all(_is_own_figure(source, share) for source in flat)):
+        return backwards(original, tape, target, sources, output_gradients, *more, **named)
     given = tf.nest.flatten(target)
     targets: List[Any] = []
     seeds: List[Any] = []
     for one, seed in zip(given, [None] * len(given) if output_gradients is None else tf.nest.flatten(output_gradients)):
         parts = _parts(one, seed, share)
         targets, seeds = targets + parts[0], seeds + parts[1]
-    result = original(tape, targets, sources, seeds, *more, **named)
+    result = backwards(original, tape, targets, sources, seeds, *more, **named)
     found = tf.nest.flatten(result)
     places = [place for place in of_weights if found[place] is not None]
     if places:
@@ -52,6 +84,22 @@ def gradient(
         for place, total in zip(places, totals):
             found[place] = _sparse(total) if isinstance(found[place], tf.IndexedSlices) else total
     return tf.nest.pack_sequence_as(result, found)
+
+
+def _is_variable(source: Any) -> bool:
+    return hasattr(source, "assign_add")
+
+
+def _is_weight(source: Any, share: Share) -> bool:
+    """Or a tensor that is the same on all ranks, such as the weights after an inner step of meta-learning."""
+    if _is_variable(source):
+        return True
+    return share.is_analysed and source.shape.is_fully_defined() and share.flow().level(source) == flow.ALIKE
+
+
+def _is_own_figure(source: Any, share: Share) -> bool:
+    """Such as a single example, or noise of a fixed size. Its gradient does not shrink as the batch grows."""
+    return share.is_analysed and share.flow().level(source) == flow.FIGURE
 
 
 def _parts(target: Any, seed: Any, share: Share) -> Tuple[List[Any], List[Any]]:

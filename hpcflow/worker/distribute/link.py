@@ -33,8 +33,7 @@ class Link:
             flats = [
                 tf.concat([tf.reshape(tf.cast(tensors[i], _wide(tensors[i])), [-1]) for i in one], 0) for one in groups
             ]
-            self.messages[f"{name}_{number}"] = [tf.TensorSpec(flat.shape, flat.dtype) for flat in flats]
-            for group, summed in zip(groups, self._sum(flats, counts, f"{MARK}_{name}_{number}")):
+            for group, summed in zip(groups, self._exchange(flats, counts, f"{name}_{number}")):
                 parts = tf.split(summed, [tensors[place].shape.num_elements() for place in group])
                 for place, part in zip(group, parts):
                     totals[place] = tf.cast(tf.reshape(part, tensors[place].shape), tensors[place].dtype)
@@ -51,6 +50,16 @@ class Link:
                 tries.append(time.monotonic() - started)
             seconds += min(tries)
         return seconds
+
+    def _exchange(self, flats: List[Any], counts: Any, name: str) -> Any:
+        """A loss may hold a gradient. Each rank's loss then depends on all the parts, so its slopes are summed too."""
+        self.messages[name] = [tf.TensorSpec(flat.shape, flat.dtype) for flat in flats]
+
+        def back(*slopes: Any) -> Any:
+            shaped = [tf.ensure_shape(slope, flat.shape) for slope, flat in zip(slopes, flats)]
+            return self._exchange(shaped, counts, f"{name}_back")
+
+        return tf.custom_gradient(lambda *own: (self._sum(list(own), counts, f"{MARK}_{name}"), back))(*flats)
 
     def _groups(self, tensors: List[Any], bucket: List[int]) -> List[List[int]]:
         """The tensors of a bucket that are joined into one."""
@@ -118,9 +127,9 @@ class _OfSockets(Link):
         def summed(order: Any, counts: bool, *arrays: Any) -> List[Any]:
             return [order, *(self._ring.total(array if counts else np.zeros_like(array)) for array in arrays)]
 
-        # Were it stateful, the step's metrics would wait for it. The variable keeps these calls in their order.
+        # The variable keeps these calls in their order, also where one is in a branch or a loop and another is not.
         inputs = [self._order.read_value(), counts, *flats]
-        order, *totals = tf.numpy_function(summed, inputs, [tf.float32, *(one.dtype for one in flats)], False, name)
+        order, *totals = tf.numpy_function(summed, inputs, [tf.float32, *(one.dtype for one in flats)], name=name)
         self._order.assign(tf.ensure_shape(order, []))
         return [tf.ensure_shape(total, flat.shape) for total, flat in zip(totals, flats)]
 

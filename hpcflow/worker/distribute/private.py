@@ -34,6 +34,8 @@ HOOKS = {
     ),
     "calls.dataset": Place(_TF + r"distribute\.distribute_lib", "StrategyBase.experimental_distribute_dataset"),
     "gradients.gradient": Place(_TF + r"eager\.backprop", "GradientTape.gradient"),
+    "gradients.backwards": Place(_TF + r"ops\.gradients_util", "_GradientsHelper"),
+    "gradients.for_each": Place(_TF + r"ops\.parallel_for\.control_flow_ops", "pfor for_loop"),
     "gradients.apply": Place(
         _KERAS + r"optimizers\.(base_optimizer|optimizer|(legacy|optimizer_v2)\.optimizer_v2)",
         "BaseOptimizer.apply _BaseOptimizer.apply_gradients OptimizerV2.apply_gradients",
@@ -168,6 +170,11 @@ def outer_graphs(graph: Any) -> List[Any]:
 def captures_of(graph: Any) -> Dict[str, Any]:
     """What a graph takes from outside, by the name of its placeholder."""
     return {inside.name: outside for outside, inside in graph.captures}
+
+
+def graphs_of_loop(operation: Any) -> List[Any]:
+    """Its condition and its body. Their inputs, and the body's outputs, are in the order of the loop's own inputs."""
+    return [operation._cond_graph, operation._body_graph]
 
 
 def copy_of(operation: Any, inputs: List[Any]) -> Any:

@@ -9,7 +9,7 @@ from hpcflow.worker.keras import notices
 from hpcflow.worker.supervision import placement
 
 PID = os.getpid()
-_FEWEST_THREADS = 3  # A step waits in Python for gradients and for metrics at once, and each such call holds one.
+_FEWEST_THREADS = 3  # A step may wait in Python for gradients and for metrics at once, and each such call holds one.
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _OWN_GPU = os.environ.get(_VISIBLE)
 

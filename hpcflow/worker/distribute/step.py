@@ -88,6 +88,12 @@ class Step:
                     "this train_step trains only under a condition on its batch, which the workers would judge apart",
                     f"take the gradients before the condition, and decide by a metric's result(); or {ALONE}",
                 )
+        for loop in (one for one in graph.get_operations() if one.type in ("While", "StatelessWhile")):
+            if loop.get_attr("body").name in share.exchanging_graphs and not share.flow().repeats_alike(loop):
+                refuse(
+                    "this train_step trains in a loop whose length depends on its batch, such as one over its examples",
+                    f"take one gradient of the whole batch, or loop a fixed number of times; or {ALONE}",
+                )
 
     def _name_what_is_unread(self, cause: str) -> None:
         loss = getattr(self._model, "loss", None)

@@ -8,7 +8,7 @@ from support.distributing import CASES, STACKS, assert_as_alone, assert_replicas
 import hpcflow
 
 pytestmark = pytest.mark.usefixtures("worker_environment")
-QUICK = ["arrays", "dataset_decoded", "sequence", "masked_tokens", "own_train_step"]
+QUICK = ["arrays", "dataset_decoded", "sequence", "masked_tokens", "own_train_step", "gradients_of_gradients"]
 # Half precision rounds each share's gradient by itself.
 TOLERANCES = {"mixed_precision": 1e-3}
 SETTINGS = [

@@ -11,6 +11,7 @@ pytestmark = [pytest.mark.full, pytest.mark.usefixtures("laptop")]
 # Each TensorFlow with a Keras of its own time. test_equality.py has 2.15 and 2.22, and the newest Keras.
 RELEASES = {"2.16": "3.3.3", "2.17": "3.5.0", "2.18": "3.8.0", "2.19": "3.10.0", "2.20": "3.11.3", "2.21": "3.13.2"}
 CASES = ["arrays", "dataset_decoded", "sequence", "masked_tokens", "summed_loss", "own_functions"]
+CASES += ["recomputed_activations", "several_updates_in_a_loop"]
 NOT_FOUND = """
 import numpy as np, tensorflow as tf
 from hpcflow.worker.distribute import places, private

@@ -21,6 +21,18 @@ def made(kind=keras.Model, loss="mse"):
     model.compile("sgd", loss)
     return model
 """
+PER_EXAMPLE = """
+def kind(each):
+    class Private(keras.Model):
+        def train_step(self, data):
+            def clipped(row):
+                with tf.GradientTape() as tape:
+                    loss = tf.reduce_mean(self(row[None]) ** 2)
+                return tf.clip_by_norm(tape.gradient(loss, self.weights[1]), 0.1)
+            self.optimizer.apply_gradients([(tf.reduce_mean(each(clipped, data[0]), 0), self.weights[1])])
+            return {}
+    return Private
+"""
 REFUSED = {
     "trains in a loop of its own": """
 model = made()
@@ -47,6 +59,8 @@ class Picky(keras.Model):
         return {}
 made(Picky).fit(x, x)
 """,
+    "a gradient of the weights for each example": f"{PER_EXAMPLE}made(kind(tf.vectorized_map)).fit(x, x)",
+    "in a loop whose length depends on its batch": f"{PER_EXAMPLE}made(kind(tf.map_fn)).fit(x, x)",
     "have 7 and 8 rows": "made().fit(tf.data.Dataset.from_tensors((x[:8], x[:7])))",
     "is stateful": """
 settings = {"stateful": True}
