@@ -9,7 +9,7 @@ from typing import Any, Callable, List, Tuple
 
 import tensorflow as tf
 
-from hpcflow.worker.distribute import flow
+from hpcflow.worker.distribute import flow, private
 from hpcflow.worker.distribute import share as shares
 from hpcflow.worker.distribute.formula import Formula
 from hpcflow.worker.distribute.link import link
@@ -59,8 +59,10 @@ def gradient(
 ) -> Any:
     global _taped_outside
     share, flat = shares.current(), tf.nest.flatten(sources)
-    if share is None or _thread.within == _BACKWARDS:
-        _taped_outside = _taped_outside or (share is None and any(map(_is_variable, flat)))
+    if share is None:
+        _taped_outside = _taped_outside or any(map(private.is_variable, flat))
+        return original(tape, target, sources, output_gradients, *more, **named)
+    if _thread.within == _BACKWARDS:
         return original(tape, target, sources, output_gradients, *more, **named)
     of_weights = [place for place, source in enumerate(flat) if _is_weight(source, share)]
     if of_weights and _thread.within == _FOR_EACH:
@@ -86,13 +88,9 @@ def gradient(
     return tf.nest.pack_sequence_as(result, found)
 
 
-def _is_variable(source: Any) -> bool:
-    return hasattr(source, "assign_add")
-
-
 def _is_weight(source: Any, share: Share) -> bool:
     """Or a tensor that is the same on all ranks, such as the weights after an inner step of meta-learning."""
-    if _is_variable(source):
+    if private.is_variable(source):
         return True
     return share.is_analysed and source.shape.is_fully_defined() and share.flow().level(source) == flow.ALIKE
 

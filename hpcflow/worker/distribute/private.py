@@ -172,6 +172,11 @@ def captures_of(graph: Any) -> Dict[str, Any]:
     return {inside.name: outside for outside, inside in graph.captures}
 
 
+def is_variable(source: Any) -> bool:
+    """Of what a tape is asked about. Keras 3's variables are of no class of TensorFlow's."""
+    return hasattr(source, "assign_add")
+
+
 def graphs_of_loop(operation: Any) -> List[Any]:
     """Its condition and its body. Their inputs, and the body's outputs, are in the order of the loop's own inputs."""
     return [operation._cond_graph, operation._body_graph]

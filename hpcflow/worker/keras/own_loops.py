@@ -24,12 +24,12 @@ def watch() -> None:
 
 def _note(original: Callable[..., Any], tape: Any, target: Any, sources: Any, *given: Any, **named: Any) -> Any:
     first = sources[0] if isinstance(sources, (list, tuple)) and sources else None
-    if hasattr(first, "assign_add") and id(first) not in _trained and len(_trained) < _MOST_MODELS:
+    if private.is_variable(first) and id(first) not in _trained and len(_trained) < _MOST_MODELS:
         from hpcflow.worker.keras import team
 
         signs = team.signs_in_a_loop(tape)
         if signs is not None:
-            _trained[id(first)] = [one for one in sources if hasattr(one, "assign_add")]
+            _trained[id(first)] = [one for one in sources if private.is_variable(one)]
             _signs.extend(signs)
     return original(tape, target, sources, *given, **named)
 
