@@ -137,6 +137,7 @@ WORDINGS = {
         NO_MODULE + TRAINING + raised("_queue.Empty"),
         raised("InvalidArgumentError: Graph execution error:") + "Incompatible shapes: [32] vs. [16]",
     ],
+    "loss-diverged": [TRAINING + "step 6 loss nan"],
     "file-not-found": ["python: can't open file '/home/u/t.py': [Errno 2] No such file or directory"],
     "nccl-failure": [
         "n1:1:2 [0] bootstrap.cc:40 NCCL WARN Bootstrap : no socket interface found\n" + SHUT_DOWN,
