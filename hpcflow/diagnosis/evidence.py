@@ -1,11 +1,12 @@
 """Tells a cause from its echoes, and from faults that the job survived."""
 
+import itertools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from hpcflow.logfiles.scanner import Hit
-from hpcflow.logfiles.signatures import causes
+from hpcflow.logfiles.signatures import Cause, causes
 
 _MODULE_CAUSES = ("module-not-found", "module-conflict")
 _LINES_OF_OTHER_RANKS = 2  # They print a little progress after one has raised an exception.
@@ -16,43 +17,65 @@ class Evidence:
     standing: list[Hit] = field(default_factory=list)
     survived: list[Hit] = field(default_factory=list)
     failed: bool = False
+    alarms: list[Hit] = field(default_factory=list)  # errors that name no cause, and that the job did not get over
+    went_on: bool = False  # whether it shows any progress, or its end
+    needs_no_gpu: bool = False
 
     def __add__(self, other: "Evidence") -> "Evidence":
-        return Evidence(self.standing + other.standing, self.survived + other.survived, self.failed or other.failed)
+        return Evidence(
+            self.standing + other.standing,
+            self.survived + other.survived,
+            self.failed or other.failed,
+            self.alarms + other.alarms,
+            self.went_on or other.went_on,
+        )
 
 
 def sift(hits: list[Hit], of_one_process: bool = False) -> Evidence:
-    """One log's hits. A single process has survived every traceback but its last."""
-    hits = _until_stopped(_of_last_start(hits))
-    hits = _without_void_fallbacks(hits)
-    evidence = Evidence(failed=any(_shows_failure(hit) for hit in hits))
-    last_traceback = max((index for index, hit in enumerate(hits) if hit.frame), default=0)
+    """One log's hits. A single process has survived every chain of tracebacks but its last."""
+    hits = _without_void_fallbacks(_until_stopped(_of_last_start(hits)))
+    evidence = Evidence(
+        failed=any(hit.role in ("fatal", "echo") or hit.signature.ends for hit in hits),
+        went_on=any(hit.role in ("progress", "end") for hit in hits),
+    )
+    last_chain = max((index for index, hit in enumerate(hits) if hit.frame and not hit.chained), default=0)
+    first_death = next((index for index, hit in enumerate(hits) if hit.role == "echo" or hit.signature.ends), 0)
     progress = [(index, hit) for index, hit in enumerate(hits) if hit.role in ("progress", "gpu")]
     for index, hit in enumerate(hits):
-        if hit.cause is None:
+        if hit.cause is None and hit.role not in ("alarm", "echo"):
             continue
-        later = [sign for at, sign in progress if at > index and _outlives(sign, hit)]
-        allowed = _LINES_OF_OTHER_RANKS if hit.role == "exception" and evidence.failed else 0
-        went_on = len(later) > allowed or (of_one_process and hit.role == "exception" and index < last_traceback)
-        ends = hit.role in ("fatal", "cpu") or (hit.cause == "cancelled" and hit.role == "vague")
-        (evidence.survived if went_on and not ends else evidence.standing).append(hit)
+        if hit.signature.if_first and index > first_death:
+            continue
+        later = (sign for at, sign in progress if at > index and _outlives(sign, hit))
+        allowed = _LINES_OF_OTHER_RANKS if _raised(hit) and evidence.failed else 0
+        went_on = any(count >= allowed for count, _ in enumerate(later))
+        went_on |= of_one_process and _raised(hit) and index < last_chain
+        if went_on and not (hit.role in ("fatal", "cpu", "echo") or hit.signature.ends):
+            evidence.survived.append(hit)
+        else:
+            (evidence.standing if hit.cause else evidence.alarms).append(hit)
     return evidence
+
+
+def _cause(hit: Hit) -> Cause:
+    return causes()[str(hit.cause)]
+
+
+def _raised(hit: Hit) -> bool:
+    return hit.role == "exception" or bool(hit.exception)
 
 
 def _outlives(sign: Hit, fault: Hit) -> bool:
     if sign.role == "gpu":  # Taking a GPU is not yet using it.
-        return fault.cause in _MODULE_CAUSES or fault.role == "exception"
+        return fault.cause in _MODULE_CAUSES or fault.role in ("exception", "alarm")
+    if fault.cause and (undone_by := _cause(fault).undone_by) and not re.search(undone_by, sign.text):
+        return False
     # Often only rank 0 prints progress, but that does not undo another rank's exception.
-    return fault.role != "exception" or sign.worker == fault.worker
-
-
-def _shows_failure(hit: Hit) -> bool:
-    # A traceback alone may be one that was caught and printed.
-    return hit.role == "fatal" or (hit.role == "echo" and "Traceback (most" not in hit.text)
+    return not _raised(fault) or sign.worker == fault.worker
 
 
 def _is_outside(hit: Hit) -> bool:
-    return hit.role == "fatal" and causes()[str(hit.cause)].outside
+    return hit.role == "fatal" and _cause(hit).outside
 
 
 def _of_last_start(hits: list[Hit]) -> list[Hit]:
@@ -61,7 +84,7 @@ def _of_last_start(hits: list[Hit]) -> list[Hit]:
     for index, hit in enumerate(hits):
         if hit.role == "start" or (stopped and hit.role == "banner"):
             first, stopped = index, False
-        stopped |= _is_outside(hit)
+        stopped |= _is_outside(hit) or hit.cause == "preempted"
     return hits[first:]
 
 
@@ -83,37 +106,69 @@ def _without_void_fallbacks(hits: list[Hit]) -> list[Hit]:
 
 def weigh(evidence: Evidence) -> Hit | None:
     """The line that best names the cause."""
+    standing = _without_aftermath(evidence.standing)
 
     def having(*roles: str) -> list[Hit]:
-        return [hit for hit in evidence.standing if hit.role in roles]
+        return [hit for hit in standing if hit.role in roles]
 
-    sure = [hit for hit in having("fatal", "exception") if hit.cause != "time-limit"]
     # Slurm's time limit ends any job that something else has brought to a halt or to a crawl.
-    groups = [sure, having("clue"), _fallbacks(evidence), [hit for hit in having("vague") if hit.cause != "cancelled"]]
-    groups += [having("fatal", "vague"), [hit for hit in evidence.survived if evidence.failed and hit.frame]]
+    sure = [hit for hit in standing if (hit.role == "fatal" or _raised(hit)) and hit.role != "vague"]
+    groups = [
+        [hit for hit in sure if hit.cause != "time-limit"],
+        having("clue"),
+        _fallbacks(evidence),
+        [hit for hit in having("vague") if hit.cause != "cancelled"],
+        having("fatal", "vague"),
+        [hit for hit in evidence.survived if evidence.failed and hit.frame and hit.cause],
+    ]
     best = next(filter(None, map(_first, groups)), None)
     if best is None:
         return None
-    if best.role not in ("fatal", "cpu") or best.cause == "gpu-not-visible":
+    if best.role not in ("fatal", "cpu") or best.cause == "gpu-not-visible" or best.signature.general:
         best = _first(hit for hit in having("clue", "cpu") if _explains(hit, best)) or best
-    if causes()[str(best.cause)].after_modules or "SyntaxError" in best.text:  # The system's Python 2, then.
-        best = _first(hit for hit in evidence.standing + evidence.survived if hit.cause in _MODULE_CAUSES) or best
+    if best.signature.general:
+        best = next((hit for hit in standing if hit.cause == best.cause and _says_more(hit)), best)
+    if _cause(best).after_modules or "SyntaxError" in best.text:  # The system's Python 2, then.
+        best = _first(hit for hit in standing + evidence.survived if hit.cause in _MODULE_CAUSES) or best
     return best
+
+
+def _without_aftermath(hits: list[Hit]) -> list[Hit]:
+    """Once a process has died, a missing file or an exception in the next is no news."""
+    last_order = causes()["python-exception"].order
+    kept, died = [], False
+    for hit in hits:
+        if not (died and _cause(hit).after_failures and (not hit.chained or hit.signature.general)):
+            kept.append(hit)
+        died |= bool(hit.frame or hit.signature.ends) and _cause(hit).order <= last_order
+    return kept
 
 
 def _fallbacks(evidence: Evidence) -> list[Hit]:
     """Training on the CPU, where that was allowed, explains a slow job but not a crash."""
     hits = [hit for hit in evidence.standing if hit.role == "cpu"]
     crashed = evidence.failed and not any(hit.cause == "time-limit" for hit in evidence.standing)
-    return [] if crashed and any(hit.signature.allowed for hit in hits) else hits
+    return [] if evidence.needs_no_gpu or (crashed and any(hit.signature.allowed for hit in hits)) else hits
 
 
 def _first(hits: Iterable[Hit]) -> Hit | None:
-    return min(hits, key=lambda hit: causes()[str(hit.cause)].order, default=None)
+    """Of the first cause, the first line that has a fix of its own."""
+    return min(hits, key=lambda hit: (_cause(hit).order, not _says_more(hit)), default=None)
+
+
+def _says_more(hit: Hit) -> bool:
+    return hit.signature.fix is not None and not hit.signature.general and hit.cause != "python-exception"
 
 
 def _explains(clue: Hit, effect: Hit) -> bool:
-    cause = causes()[str(clue.cause)]
-    ahead = cause.order < causes()[str(effect.cause)].order or clue.cause == "file-not-found"
+    cause = _cause(clue)
+    ahead = cause.order < _cause(effect).order or clue.cause == "file-not-found"
     said = "\n".join([*effect.frame[1:], effect.text])
     return bool(cause.explains and (ahead or effect.role == "vague") and re.search(cause.explains, said))
+
+
+def chain_after(first: Hit, evidence: Evidence) -> list[Hit]:
+    """The exceptions that were raised while this one was handled."""
+    raised = [hit for hit in evidence.standing + evidence.alarms if hit.exception and hit.worker == first.worker]
+    later = sorted((hit for hit in raised if hit.log == first.log and hit.line > first.line), key=lambda hit: hit.line)
+    return list(itertools.takewhile(lambda hit: hit.chained, later)) if first.exception else []

@@ -75,8 +75,6 @@ def _by_the_rules(case: Case) -> str | None:
 
 def _library(case: Case) -> str | None:
     given, library = versions(case), case.facts.get("library", "")
-    if "libdevice" in case.said or "ptxas" in case.said:
-        return 'load a whole CUDA toolkit, then: export XLA_FLAGS=--xla_gpu_cuda_data_dir="$CUDA_HOME"'
     if "tensorflow" in case.facts and (fix := _by_the_rules(case)):
         return fix
     if library.startswith("libcudnn"):
@@ -140,12 +138,6 @@ def _module(case: Case) -> str | None:
 
 def _import(case: Case) -> str | None:
     package = case.facts.get("package", "").partition(".")[0]
-    if "is not a package" in case.said or "partially initialized" in case.said:
-        return f"rename your own {package or 'module'}.py, which hides the installed package of that name"
-    if re.search(r"numpy|NumPy|_ARRAY_API", case.said) and package != "numpy":
-        return "install the numpy that this TensorFlow was built for (`pip check` names it), and remove any in ~/.local"
-    if "Descriptors can" in case.said:
-        return "pip install 'protobuf<3.21'"
     if not package or re.search(r"named '?\w+\.", case.said):
         return None
     distribution = _DISTRIBUTIONS.get(package, package)
@@ -222,14 +214,6 @@ def _node(case: Case) -> str | None:
 
 
 def _mpi(case: Case) -> str | None:
-    if "not enough slots" in case.said:
-        return "ask Slurm for as many tasks as mpirun starts, with --ntasks-per-node equal to the GPUs of a node"
-    if "GTL library" in case.said:
-        return 'export MPICH_GPU_SUPPORT_ENABLED=0, or build mpi4py with MPICC="cc -shared"'
-    if "had ended" in case.said:
-        return "have every rank start MPI or its strategy, before any leaves"
-    if re.search("did not join the ranks|started no worker", case.said):
-        return "run `hpcflow doctor`, which tries the other ways to start and connect the ranks"
     if case.run:
         return "set mpi.pmi in the site file to the plugin of `srun --mpi=list` that this MPI speaks, and run again"
     mpi = case.site and case.site.mpi

@@ -5,11 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from hpcflow.diagnosis import Diagnosis, fixes
-from hpcflow.diagnosis.evidence import Evidence, sift, weigh
+from hpcflow.diagnosis.evidence import Evidence, chain_after, sift, weigh
 from hpcflow.diagnosis.fixes import Case
 from hpcflow.findings import Finding, InputError
-from hpcflow.logfiles.scanner import Hit, scan
-from hpcflow.logfiles.signatures import LABEL, Signature, causes
+from hpcflow.logfiles.prefixes import without_prefix
+from hpcflow.logfiles.scanner import Hit, Scan, scan
+from hpcflow.logfiles.signatures import Signature, causes
 from hpcflow.sites.schema import Site
 from hpcflow.slurm import accounting
 
@@ -26,10 +27,12 @@ _CAUSE_OF_CODE = {
     "gpu-too-new": "gpu-too-new",
     "gpu-too-old": "gpu-too-old",
     "driver-library-missing": "gpu-not-visible",
-    "driver-upgraded": "gpu-not-visible",
+    "driver-upgraded": "driver-mismatch",
 }
 _CAUSE_OF_PART = {"driver": "driver-too-old", "cuda": "cuda-library-missing", "cudnn": "cudnn-mismatch"}
 _GPU_CAUSES = ("gpu-out-of-memory", "cudnn-mismatch")
+_TOLD_BY_THE_EXCEPTION = ("python-exception", "python-import-error", "file-not-found", "permission-denied")
+_TAIL_LINES = 12
 
 
 def diagnose_log(path: Path, site: Site | None) -> Diagnosis:
@@ -37,20 +40,36 @@ def diagnose_log(path: Path, site: Site | None) -> Diagnosis:
         scanned = scan(path)
     except OSError as failure:
         raise InputError("why", f"cannot read {path}: {failure.strerror}", "name a run folder or a log") from None
-    evidence = sift(scanned.hits) + slurms_word(_state_of_its_job(path))
-    if found := conclude(evidence, Case(scanned.facts, site=site)):
-        return found
-    if evidence.failed:
-        return unknown("the job failed", rank_in(scanned.facts, "failed"), scanned.tail, str(path))
+    state, facts = _state_of_its_job(path), scanned.facts
+    evidence, case = sift(scanned.hits) + slurms_word(state), Case(facts, site=site)
+    evidence.went_on |= state == "COMPLETED"
+    # With nothing else in the log, the missing GPU is all that there is to ask about.
+    if evidence.went_on or evidence.failed or evidence.alarms:
+        evidence.needs_no_gpu = "gpu_job" not in facts and ("cpu_job" in facts or "no_driver" in facts)
+    return conclude(evidence, case) or _without_cause(path, scanned, evidence)
+
+
+def _without_cause(path: Path, scanned: Scan, evidence: Evidence) -> Diagnosis:
+    if evidence.failed or evidence.alarms:
+        what = "the job failed" if evidence.failed else "the log shows errors, and no progress after them"
+        earlier = [hit.text for hit in evidence.alarms if hit.text not in scanned.tail[-_TAIL_LINES:]]
+        found = unknown(what, rank_in(scanned.facts, "failed"), scanned.tail, str(path))
+        fix = next((hit.signature.fix for hit in evidence.alarms if hit.signature.fix), found.fix)
+        return replace(found, evidence=(*list(dict.fromkeys(earlier))[:5], *found.evidence), fix=fix)
+    ask_slurm = "see how the job ended with: sacct -j JOB; its errors may have gone to another file"
     if scanned.empty:
-        fix = "see how the job ended with: sacct -j JOB; its errors may have gone to another file"
-        return Diagnosis("unknown", f"{path} is empty", fix=fix)
+        return Diagnosis("unknown", f"{path} is empty", fix=ask_slurm)
     if scanned.tail and "".join(scanned.tail).count("\ufffd") > len("".join(scanned.tail)) / 10:
         return Diagnosis(
             "unknown", f"{path} does not end in text", fix="name the job's log, unpacked if it is compressed"
         )
-    survived = dict.fromkeys(hit.text for hit in evidence.survived if hit.role != "vague")
+    if not evidence.went_on:
+        message = "this log shows no error, but no progress and no end either"
+        return Diagnosis("unknown", message, None, tuple(scanned.tail[-_TAIL_LINES:]), ask_slurm, str(path))
+    survived = dict.fromkeys(hit.text for hit in evidence.survived if hit.cause and hit.role != "vague")
     message = "this log shows no failure" + (", though the job went on after these lines" if survived else "")
+    if any(hit.role == "cpu" for hit in evidence.standing):
+        message += ". It ran on the CPU, and nothing in it shows that a GPU was asked for"
     return Diagnosis("none", message, evidence=tuple(survived)[:3])
 
 
@@ -70,24 +89,30 @@ def conclude(evidence: Evidence, case: Case) -> Diagnosis | None:
     best = weigh(evidence)
     if best is None:
         return None
-    name = str(best.cause)
-    own = [hit for hit in evidence.standing if hit.cause == name and hit is not best]
-    lines = [*best.frame, best.text, *(hit.text for hit in own if name != "python-exception" or best.role == "vague")]
-    message = causes()[name].says
+    name, fix = str(best.cause), best.signature.fix
+    message = best.signature.says or causes()[name].says
+    chain = chain_after(best, evidence)[-1:]
+    alike = [hit for hit in evidence.standing if hit.cause == name and name != "python-exception"]
+    shown = tuple(dict.fromkeys([*best.frame, *(hit.text for hit in (best, *chain, *alike))]))[: len(best.frame) + 3]
     if best.role == "vague" and name != "cancelled":
         message = f"most likely, {message}"
         # What a GPU's libraries say of a version that they cannot run is no help, but the rules may know.
         clash = next((found for found in fixes.clashes(case) if found.part in ("gpu", "driver")), None)
         if clash and name in _GPU_CAUSES:
-            name, message = cause_of(clash), clash.message
-    elif name == "python-exception":
-        message += f": {re.sub(f'^{LABEL}', '', best.text)[:200]}"
+            name, message, fix = cause_of(clash), clash.message, None
+    elif name in _TOLD_BY_THE_EXCEPTION and (best.exception or best.role == "exception"):
+        message += ": " + ", which led to ".join(
+            (hit.exception or without_prefix(hit.text))[:200] for hit in (best, *chain)
+        )
     elif name == "node-failure" and "node" in case.facts:
         message = f"the node {case.facts['node']} failed under the job"
+    conda = next((hit for hit in evidence.standing + evidence.survived if hit.cause == "conda-not-activated"), None)
+    if conda and name != conda.cause and causes()[name].after_modules and best.signature.general:
+        message += ", since the conda environment had not been activated"
+        shown, fix = (conda.text, *shown), conda.signature.fix or causes()["conda-not-activated"].fix
     if name != "time-limit" and any(hit.cause == "time-limit" for hit in evidence.standing):
         message += "; the job then ran into its time limit"
-    shown = tuple(dict.fromkeys(lines))[: len(best.frame) + 3]
-    fix = fixes.fix_for(name, replace(case, said="\n".join(shown)))
+    fix = fix or fixes.fix_for(name, replace(case, said="\n".join(shown)))
     return Diagnosis(
         name, message, _rank(name, best, case), shown, fix, f"{best.log}, line {best.line}" if best.log else None
     )
@@ -99,7 +124,7 @@ def cause_of(clash: Finding) -> str:
 
 
 def _rank(name: str, best: Hit, case: Case) -> int | None:
-    if causes()[name].of_job:
+    if causes()[name].of_job or (name == "file-not-found" and not best.exception):
         return None
     if name == "rank-stalled":  # It is rank 0 that says so.
         return rank_in(case.facts, "missing")
@@ -116,4 +141,6 @@ def unknown(what: str, worker: int | None, tail: list[str], place: str | None) -
         if tail
         else None
     )
-    return Diagnosis("unknown", f"{what}, for a reason that hpcflow cannot name", worker, tuple(tail[-12:]), fix, place)
+    return Diagnosis(
+        "unknown", f"{what}, for a reason that hpcflow cannot name", worker, tuple(tail[-_TAIL_LINES:]), fix, place
+    )

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.logs import TRAINING, raised, why
 
 import hpcflow
 from hpcflow.logfiles import signatures
@@ -20,24 +21,14 @@ NOISE = """\
 2024-01-01 10:00:00.3: W dso_loader.cc:64] Could not load dynamic library 'libnvinfer.so.7'; dlerror: no such file
 AttributeError: 'MessageFactory' object has no attribute 'GetPrototype'
 """
-TRAINING = "".join(f"step {step} loss 0.{step}\n" for step in range(1, 6))
 LIMIT = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2024-01-01T11:00:00 DUE TO TIME LIMIT ***\n"
 GPU = "I gpu_device.cc:1929] Created device /job:localhost/replica:0/task:0/device:GPU:0 with 100 MB memory\n"
 SHUT_DOWN = "UnknownError: Horovod has been shut down. This was caused by an exception on one of the ranks"
 STALL = "W stall_inspector.cc:107] tensors ... are waiting for remainder of ranks for more than 60 seconds.\n"
 NO_DEVICE = "E cuda_driver.cc:271] failed call to cuInit: CUDA_ERROR_NO_DEVICE: no CUDA-capable device is detected\n"
+NO_DRIVER = "E cuda_driver.cc:265] failed call to cuInit: UNKNOWN ERROR (303)\n"
 NO_MODULE = 'Lmod has detected the following error: The following module(s) are unknown: "cuda/9.2.8"\n'
 SKIPPING = "Skipping registering GPU devices...\n"
-
-
-def raised(exception, code="main()", label=""):
-    lines = ["Traceback (most recent call last):", '  File "t.py", line 9, in <module>', f"    {code}", exception]
-    return "".join(f"{label}{line}\n" for line in lines)
-
-
-def why(text, **options):
-    Path("job.out").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return hpcflow.why("job.out", **options)
 
 
 WORDINGS = {
@@ -51,6 +42,7 @@ WORDINGS = {
     "cancelled": [TRAINING + "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2024-01-01T11:00:00 ***"],
     "host-out-of-memory": [
         "slurmstepd: error: StepId=7.0 exceeded memory limit (9 > 8), being killed",
+        TRAINING + "srun: error: n1: task 0: Killed",
         "slurmstepd: error: Detected 2 oom-kill event(s) in StepId=7.batch. ",
         "/var/spool/slurmd/job7/slurm_script: line 9: 4242 Killed                  python t.py",
         raised("numpy.core._exceptions._ArrayMemoryError: Unable to allocate 90.1 GiB for an array"),
@@ -105,9 +97,11 @@ WORDINGS = {
     ],
     "gpu-not-visible": [
         NO_DEVICE + TRAINING,
+        "CUDA_VISIBLE_DEVICES=0\n" + NO_DRIVER + TRAINING,
         NO_DEVICE + raised("IndexError: list index out of range", "use(gpus[0])"),
         "Could not load dynamic library 'libcudart.so.11.0'; dlerror: no such file\n"
         "Could not load dynamic library 'libcuda.so.1'; dlerror: libcuda.so.1: cannot open shared object file",
+        raised("IndexError: list index out of range", "use(gpus[hvd.local_rank()])"),
         "Num GPUs Available:  0\n" + TRAINING,
     ],
     "horovod-build-mismatch": [
@@ -137,8 +131,56 @@ WORDINGS = {
         NO_MODULE + TRAINING + raised("_queue.Empty"),
         raised("InvalidArgumentError: Graph execution error:") + "Incompatible shapes: [32] vs. [16]",
     ],
-    "loss-diverged": [TRAINING + "step 6 loss nan"],
-    "file-not-found": ["python: can't open file '/home/u/t.py': [Errno 2] No such file or directory"],
+    "loss-diverged": [
+        TRAINING + "step 6 loss nan\naccuracy: 0.1\nmodel saved",
+        TRAINING + "9/9 - 1s - loss: inf - val_loss: inf\n" + LIMIT,
+        raised("NanLossDuringTrainingError: NaN loss during training."),
+    ],
+    "file-not-found": [
+        "python: can't open file '/home/u/t.py': [Errno 2] No such file or directory\nJob finished",
+        raised("OSError: SavedModel file does not exist at: nets/7/{saved_model.pbtxt|saved_model.pb}"),
+        "FATAL:   could not open image /s/tf.sif: failed to retrieve path: lstat /s/tf.sif: no such file or directory",
+    ],
+    "submission-refused": [
+        TRAINING + "sbatch: error: QOSMaxSubmitJobPerUserLimit",
+        "srun: error: Unable to allocate resources: Requested node configuration is not available",
+    ],
+    "step-too-large": [
+        "srun: error: Unable to create step for job 7: Memory required by task is not available",
+        "srun: Job 7 step creation temporarily disabled, retrying (Requested nodes are busy)\n" + LIMIT,
+    ],
+    "conda-not-activated": [
+        "CommandNotFoundError: Your shell has not been properly configured to use 'conda activate'."
+    ],
+    "shell-error": ["/var/spool/slurmd/job7/slurm_script: 4: source: not found\n" + raised("ImportError: no keras")],
+    "container-failure": ["FATAL:   container creation failed: mount /proc/self/fd/3: no loop devices available"],
+    "locked-memory-limit": [
+        "libibverbs: Warning: RLIMIT_MEMLOCK is 32768 bytes.\n*** An error occurred in MPI_Init_thread",
+        "n1:1:2 [0] NCCL WARN Call to ibv_reg_mr failed with error Cannot allocate memory\n"
+        + raised("UnknownError: ncclAllReduce failed: unhandled system error"),
+    ],
+    "too-many-open-files": [raised("ResourceExhaustedError: tiles/7.tfrecord; Too many open files")],
+    "thread-limit": [
+        "OpenBLAS blas_thread_init: pthread_create failed for thread 9 of 64\n" + raised("KeyboardInterrupt"),
+        "slurm_script: fork: retry: Resource temporarily unavailable",
+    ],
+    "file-system-error": [TRAINING + raised("OSError: [Errno 108] Cannot send after transport endpoint shutdown")],
+    "hdf5-locking": [raised("BlockingIOError: [Errno 11] Unable to create file (unable to lock file, errno = 11)")],
+    "permission-denied": [
+        raised("PermissionError: [Errno 13] Permission denied: '/logs'"),
+        raised("OSError: [Errno 30] Read-only file system: '/opt/cache'"),
+    ],
+    "corrupt-data": [
+        raised("OSError: Unable to open file (truncated file: eof = 96, stored_eof = 2048)"),
+        raised("InvalidArgumentError: Graph execution error:") + "jpeg::Uncompress failed. Invalid JPEG data",
+    ],
+    "illegal-instruction": ["srun: error: n1: task 0: Illegal instruction (core dumped)"],
+    "driver-mismatch": ["Failed to initialize NVML: Driver/library version mismatch\n" + NO_DEVICE + TRAINING],
+    "gpu-busy": [raised("InternalError: failed call to cuDevicePrimaryCtxRetain: CUDA_ERROR_DEVICE_UNAVAILABLE")],
+    "keras-3": [
+        raised("ValueError: Argument(s) not recognized: {'lr': 0.1}"),
+        raised("ImportError: `keras.optimizers.legacy` is not supported in Keras 3."),
+    ],
     "nccl-failure": [
         "n1:1:2 [0] bootstrap.cc:40 NCCL WARN Bootstrap : no socket interface found\n" + SHUT_DOWN,
         raised("InternalError: Graph execution error:") + "NCCL: unhandled system error",
@@ -148,12 +190,26 @@ WORDINGS = {
         TRAINING + STALL + "Stalled ranks:\n3: [HorovodAllreduce]\n" + LIMIT,
         'One or more rank (marked by "!") is stalled for longer than 300 seconds.\n' + raised(SHUT_DOWN),
     ],
-    "unknown": [TRAINING + "srun: error: n1: task 2: Segmentation fault (core dumped)", raised(SHUT_DOWN)],
+    "unknown": [
+        TRAINING + "srun: error: n1: task 2: Segmentation fault (core dumped)",
+        raised(SHUT_DOWN),
+        TRAINING + "ERROR: the tile server hung up\nDone",
+        TRAINING + raised("InternalError: stream did not block host until done"),
+        TRAINING + "Traceback (most recent call last):",
+        "srun: error: n1: task 1: Aborted\nsrun: error: n1: task 0: Killed",
+        "reading the tiles\nEpoch 1/5",
+        NO_DRIVER + TRAINING + "srun: error: n1: task 0: Segmentation fault",
+    ],
     "none": [
         TRAINING,
         "Could not load dynamic library 'libcudart.so.11.0'; dlerror: no such file\n" + TRAINING,
         GPU + NO_DEVICE + TRAINING,
-        "Allocator (GPU_0_bfc) ran out of memory. The caller indicates that this is not a failure",
+        NO_DRIVER + TRAINING,
+        "partition: cpu\n" + NO_DEVICE + TRAINING,
+        "ERROR: the tile server hung up\n" + TRAINING,
+        "step 0 loss inf\n" + TRAINING + "val loss: nan",
+        "srun: Job 7 step creation temporarily disabled, retrying\nsrun: Step created for job 7\nDone",
+        "Allocator (GPU_0_bfc) ran out of memory. The caller indicates that this is not a failure\n" + TRAINING,
         "failed to allocate 15G from device: CUDA_ERROR_OUT_OF_MEMORY\n" + TRAINING,
         STALL + "Missing ranks:\n1: [HorovodBroadcast]\n" + TRAINING,
         raised("ImportError: No module named tkinter") + TRAINING,
@@ -276,9 +332,12 @@ def test_a_huge_log_takes_little_memory(mebibytes):
 
 
 @pytest.mark.full
-def test_the_labelled_logs(shared_cases):
-    rows = list(csv.DictReader((shared_cases / "logs/index.csv").read_text().splitlines()))
-    assert [hpcflow.why(shared_cases / "logs" / row["file"]).cause for row in rows] == [row["cause"] for row in rows]
+@pytest.mark.parametrize("folder", ["logs", "logs_2"])
+def test_the_labelled_logs(shared_cases, folder):
+    for row in csv.DictReader((shared_cases / folder / "index.csv").read_text().splitlines()):
+        found = hpcflow.why(shared_cases / folder / row["file"])
+        assert found.cause == row["cause"], row["file"]
+        assert re.search(row.get("must_mention", ""), f"{found.message} {found.fix}", re.IGNORECASE), row["file"]
 
 
 @pytest.mark.parametrize(
