@@ -1,5 +1,6 @@
 """Reads and checks anybody's batch script. docs/lint.md lists the rules."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hpcflow.findings import Finding
@@ -7,10 +8,13 @@ from hpcflow.findings import Finding
 
 @dataclass(frozen=True)
 class LintFinding(Finding):
-    """Its `part` is the rule, and its `fix` the corrected line."""
+    """Its `part` is the rule. Its `fix` is the corrected line or, where that would be a guess, what to do."""
 
     line: int = 1
 
     @property
     def rule(self) -> str:
         return self.part
+
+
+Findings = Iterator[LintFinding]

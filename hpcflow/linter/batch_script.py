@@ -1,5 +1,6 @@
 """A batch script, taken apart: its directives as sbatch reads them, and its commands as bash does."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from hpcflow.linter.directives import Directive
 LIMIT_BYTES = 2**22  # sbatch's own default
 LIMIT_DIRECTIVES = 1000
 DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212\ufe63\uff0d"
+_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 Severity = Literal["error", "warning", "note"]
 
 
@@ -24,6 +26,7 @@ Severity = Literal["error", "warning", "note"]
 class Command:
     words: list[str]  # without their quotes
     line: int
+    node: Node
 
 
 class Script:
@@ -51,6 +54,13 @@ class Script:
         return enumerate(self.lines, 1)
 
     @cached_property
+    def interpreter(self) -> str:
+        """The name of the program after #!, or bash where there is none."""
+        line = next((text for text in self.lines if re.match(r"\s*#!\s*/", text)), "")
+        names = (os.path.basename(word) for word in line.strip()[2:].split() if not re.match(r"-|\w+=", word))
+        return next((name for name in names if name != "env"), "bash")
+
+    @cached_property
     def header(self) -> list[tuple[int, str]]:
         """The directive lines that sbatch obeys."""
         return [(n, text) for n, text in self.numbered() if n < self.first_command and directives.PREFIX.match(text)]
@@ -59,6 +69,15 @@ class Script:
     def directives(self) -> list[Directive]:
         words = [word for number, text in self.header for word in directives.words_of(text, number)[0]]
         return list(directives.parse([word for word in words if word.text.lower() not in ("hetjob", "packjob")]))
+
+    @cached_property
+    def obeyed(self) -> dict[str, Directive]:
+        """The last of each option that sbatch reads."""
+        return {one.name: one for one in self.directives if one.option}
+
+    @cached_property
+    def heterogeneous(self) -> bool:
+        return any(re.search(r"(?i)\b(hetjob|packjob)\b", text) for _, text in self.header)
 
     @cached_property
     def intended(self) -> dict[str, Directive]:
@@ -79,6 +98,15 @@ class Script:
         return int(digits[1]) if digits else None
 
     @cached_property
+    def gpus_per_node(self) -> int:
+        """0 if it asks for none."""
+        nodes, in_all = self.count("nodes"), _cards(self.value("gpus"))
+        gres = ",".join(part for part in (self.value("gres") or "").split(",") if re.match(r"(gres[:/])?gpu\b", part))
+        spread = -(-in_all // nodes) if nodes else min(1, in_all)
+        per_task = _cards(self.value("gpus-per-task")) * (self.count("ntasks-per-node", "tasks-per-node") or 1)
+        return _cards(gres) or _cards(self.value("gpus-per-node", "gpus-per-socket")) or spread or per_task
+
+    @cached_property
     def nodes(self) -> list[Node]:
         """Every node of its syntax tree, in order."""
         tree = Parser(Language(tree_sitter_bash.language())).parse("\n".join(self.lines).encode())
@@ -90,13 +118,32 @@ class Script:
 
     @cached_property
     def commands(self) -> list[Command]:
-        return [
-            Command(
-                [re.sub("[\"']", "", text_of(part)) for part in node.named_children if _is_word(part)], line_of(node)
-            )
+        found = (
+            Command([_unquoted(part) for part in node.named_children if _is_word(part)], line_of(node), node)
             for node in self.nodes
             if node.type == "command"
-        ]
+        )
+        return [one for one in found if one.words and one.line <= self.end and one.line not in self._fed_lines]
+
+    @cached_property
+    def end(self) -> int:
+        """The line of an `exit` that nothing guards. People keep notes and old commands after it."""
+        top = (node for node in self.nodes[0].named_children if node.type == "command")
+        return next((line_of(node) for node in top if re.match(r"exit\b", text_of(node))), len(self.lines))
+
+    @cached_property
+    def _fed_lines(self) -> set[int]:
+        """Those of here-documents, which tree-sitter now and then takes for commands."""
+        last = {text.lstrip("\t"): number for number, text in self.numbered()}
+        found: set[int] = set()
+        mark = None
+        for number, text in self.numbered():
+            if mark:
+                found.add(number)
+                mark = None if text.lstrip("\t") == mark else mark
+            elif opened := re.match(r"""[^#]*?(?<!<)<<-?\s*\\?["']?([\w.!-]+)""", text):
+                mark = opened[1] if last.get(opened[1], 0) > number else None
+        return found
 
     @cached_property
     def assignments(self) -> list[tuple[str, str]]:
@@ -104,10 +151,24 @@ class Script:
         return [(name, value.strip("\"'")) for name, _, value in pairs]
 
     @cached_property
+    def _constants(self) -> dict[str, str]:
+        """The variables that are given only one value."""
+        values: dict[str, set[str]] = {}
+        for name, value in self.assignments:
+            values.setdefault(name.rstrip("+"), set()).add(value)
+        return {name: given.pop().replace("\\\n", " ") for name, given in values.items() if len(given) == 1}
+
+    def expanded(self, text: str) -> str:
+        """With the values of those variables that can be known. Others stay as they are."""
+        for _ in range(3):  # Variables may hold each other, without end.
+            text = _VARIABLE.sub(lambda used: self._constants.get(used[1] or used[2], used[0])[:2000], text[:8000])
+        return text
+
+    @cached_property
     def here_documents(self) -> set[int]:
         """Their lines, which may be another script."""
         quoted = (node for node in self.nodes if node.type in ("heredoc_body", "string", "raw_string"))
-        return {
+        return self._fed_lines | {
             n for node in quoted for n in range(line_of(node) + (node.type != "heredoc_body"), node.end_point[0] + 2)
         }
 
@@ -124,6 +185,15 @@ class Script:
         )
 
 
+def _cards(value: str | None) -> int:
+    counts = (re.search(r"(?:^|:)([0-9]{1,9})$", part) for part in (value.split(",") if value else ()))
+    return sum(int(count[1]) if count else 1 for count in counts)
+
+
+def _unquoted(node: Node) -> str:
+    return re.sub("[\"']", "", text_of(node))
+
+
 def _is_word(node: Node) -> bool:
     return node.type not in ("variable_assignment", "file_redirect", "herestring_redirect", "comment")
 
@@ -134,3 +204,10 @@ def text_of(node: Node) -> str:
 
 def line_of(node: Node) -> int:
     return node.start_point[0] + 1
+
+
+def is_inside(node: Node, *types: str) -> bool:
+    parent = node.parent
+    while parent and parent.type not in types:
+        parent = parent.parent
+    return parent is not None

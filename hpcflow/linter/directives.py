@@ -8,7 +8,8 @@ from hpcflow.slurm import options
 from hpcflow.slurm.options import Option
 
 # A backslash keeps the next character, even inside quotes, and # starts a comment even inside a word.
-_WORD = re.compile(r"""(?:\\.?|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[^\s\\"'#])+""", re.ASCII | re.DOTALL)
+# Before Slurm 24.05, it does not keep a blank outside quotes.
+_WORD = re.compile(r"""(?:\\\S?|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[^\s\\"'#])+""", re.ASCII | re.DOTALL)
 _PIECE = re.compile(r"""\\(.?)|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'""", re.DOTALL)
 PREFIX = re.compile(r"#SBATCH|#SLURM")
 

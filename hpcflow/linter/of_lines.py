@@ -3,14 +3,13 @@
 import difflib
 import re
 import shlex
-from collections.abc import Iterator
 
-from hpcflow.linter import LintFinding, directives
+from hpcflow.linter import Findings, LintFinding, directives
 from hpcflow.linter.batch_script import DASHES, Script
 from hpcflow.slurm import options
 
-Findings = Iterator[LintFinding]
 _SPACES = "[\xa0\u2000-\u200b\u202f\u3000\ufeff]"
+_OF_WRAPPERS = ("YBATCH",)  # Directives of the programs that sites put in front of sbatch.
 _QUOTES = str.maketrans("\u201c\u201d\u2018\u2019", "\"\"''")
 
 
@@ -47,15 +46,20 @@ def ignored_directives(script: Script) -> Findings:
             yield LintFinding(
                 "ignored-directive", "error", "sbatch ignores an indented directive", text.strip(), number
             )
-        elif near and _looks_like_sbatch(*near.groups()[:2]) and number <= script.first_command:
+        elif near and _looks_like_sbatch(*near.groups()) and number <= script.first_command:
             message = f"sbatch reads only lines that start with #SBATCH, not {near[1]}{near[2]}"
             yield LintFinding("ignored-directive", "error", message, f"#SBATCH{near[3]}", number)
 
 
-def _looks_like_sbatch(mark: str, word: str) -> bool:
+def _looks_like_sbatch(mark: str, word: str, rest: str) -> bool:
     if not mark:
         return word == "SBATCH"
-    return not word.startswith("SBATCH") and difflib.SequenceMatcher(None, word.upper(), "SBATCH").ratio() > 0.8
+    if "SBATCH" in word or word in _OF_WRAPPERS:  # It is read, or is switched off on purpose, as in #xSBATCH.
+        return False
+    first = next(directives.parse(directives.words_of(rest, 1)[0]), None)
+    if re.fullmatch("[^S]BATCH", word) and not (first and first.option):  # A wrapper that has options of its own.
+        return False
+    return difflib.SequenceMatcher(None, word.upper(), "SBATCH").ratio() > 0.8
 
 
 def typography(script: Script) -> Findings:
@@ -76,8 +80,17 @@ def typography(script: Script) -> Findings:
             message = "curly quotes quote nothing, and become part of the value"
             yield LintFinding("bad-directive", "error", message, text.translate(_QUOTES), number)
         elif open_quote:
-            fix = re.sub("(?<!\\\\)([\"'])(?!.*\\1)", r"\\\1", text, count=1)
+            fix = _with_quote_mended(text)
             yield LintFinding("bad-directive", "error", "this has a quote that is not closed", fix, number)
+
+
+def _with_quote_mended(text: str) -> str:
+    """An apostrophe is escaped, a quote that starts a value is closed, and one that only ends it is dropped."""
+    if re.search(r"\w'\w", text):
+        return re.sub(r"(?<=\w)'(?=\w)", r"\\'", text)
+    if opened := re.fullmatch(r"""(.*[=\s](["']).*?)(\s+#.*|\s*)""", text):
+        return opened[1] + opened[2] + opened[3]
+    return re.sub(r"""(["'])(?!.*\1)""", "", text, count=1)
 
 
 def _has_false_dash(word: str) -> bool:

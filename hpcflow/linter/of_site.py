@@ -11,15 +11,14 @@ from hpcflow.compat import on_site
 from hpcflow.compat.combination import Combination, as_typed
 from hpcflow.compat.numbers import Number
 from hpcflow.compat.rules import judge
-from hpcflow.linter import LintFinding
+from hpcflow.linter import Findings, LintFinding
 from hpcflow.linter.batch_script import Script
-from hpcflow.linter.of_commands import gpus_per_node, loaded_modules
+from hpcflow.linter.programs import loaded_modules
 from hpcflow.planning.resources import Offer, offers_of
 from hpcflow.sites.schema import Site, resolves_to
 from hpcflow.slurm import options
 from hpcflow.slurm.times import format_time
 
-Findings = Iterator[LintFinding]
 _GPU_OPTIONS = ("gres", "gpus-per-node", "gpus", "gpus-per-task")
 
 
@@ -57,7 +56,7 @@ Demand = tuple[tuple[str, ...], float, Callable[[Offer], float], Callable[[float
 
 
 def _demands(script: Script) -> Iterator[Demand]:
-    nodes, gpus = script.count("nodes"), gpus_per_node(script)
+    nodes, gpus = script.count("nodes"), script.gpus_per_node
     tasks = script.count("ntasks-per-node", "tasks-per-node") or (
         math.ceil((script.count("ntasks") or 1) / nodes) if nodes else 1
     )

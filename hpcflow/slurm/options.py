@@ -76,20 +76,31 @@ def mebibytes(text: str) -> float | None:
 _POSITIVE = r"\s*\+?0*[1-9][0-9]{0,8}", "a whole number from 1"
 _EVENTS = "NONE|BEGIN|END|FAIL|REQUEUE|ALL|INVALID_DEPEND|STAGE_OUT|ARRAY_TASKS|TIME_LIMIT(?:_[589]0)?"
 _GPUS = r"(?:[^:,=\s]+:)?[0-9]+(?:,(?:[^:,=\s]+:)?[0-9]+)*|[A-Za-z][^:,=\s]*", "a number, or TYPE:NUMBER"
-#: Each with what it should be, and a value that is.
+_LAYOUTS = r"(?:\*|block|f?cyclic|arbitrary|hostfile|(?:no)?pack)"
+#: Each with what it should be, and a word that stands for such a value.
 FORMS: dict[str, tuple[str, str, str]] = {
-    **dict.fromkeys(("ntasks", "cpus-per-task", "cpus-per-gpu", "mincpus", "tasks-per-node"), (*_POSITIVE, "1")),
-    **{f"ntasks-per-{part}": (*_POSITIVE, "1") for part in ("node", "core", "socket", "gpu")},
-    **dict.fromkeys(("gpus", "gpus-per-node", "gpus-per-task"), (*_GPUS, "1")),
+    **dict.fromkeys(("ntasks", "cpus-per-task", "cpus-per-gpu", "mincpus", "tasks-per-node"), (*_POSITIVE, "NUMBER")),
+    **{f"ntasks-per-{part}": (*_POSITIVE, "NUMBER") for part in ("node", "core", "socket", "gpu")},
+    **dict.fromkeys(("gpus", "gpus-per-node", "gpus-per-task"), (*_GPUS, "NUMBER")),
     "nodes": (
         r"\s*\+?[0-9]+[kKmM]?(?:-[0-9]*[kKmM]?)?|[0-9]+(?:[,:-][0-9]+)+",
         "a number, or a range such as 2-4",
-        "1",
+        "NUMBER",
     ),
-    "gres": (r"[^=\s]*", "NAME[:TYPE]:NUMBER", "gpu:1"),
-    "array": (r"\[?[0-9]+(?:[,:-][0-9]+)*\]?(?:%[0-9]+)?", "indexes such as 0-9, 1,3,5 or 0-99%10", "0-9"),
-    "mail-type": (rf"(?i)(?:.*,)?(?:{_EVENTS})(?:,.*)?", "a list of BEGIN, END, FAIL, ALL and so on", "END,FAIL"),
-    "open-mode": (r"[aAtT].*", "append or truncate", "append"),
-    "exclusive": (r"(?i)exclusive|oversubscribe|user|mcs|topo", "left without a value, or be user or mcs", "user"),
-    "signal": (r"(?i)(?:[BR]{1,2}:)?(?:[0-9]+|[A-Z][A-Z0-9]+)(?:@[0-9]+)?", "[B:]SIGNAL[@SECONDS]", "USR1@60"),
+    "gres": (r"(?![0-9]+$|gpus\b)[^=]*", "NAME[:TYPE]:NUMBER", "gpu:NUMBER"),
+    "array": (r"(?:\[?[0-9]+(?:[,:-][0-9]+)*,?\]?(?:%[0-9]*\]?)?)?", "indexes such as 0-9 or 1,3,5", "FIRST-LAST"),
+    "distribution": (
+        rf"(?i)plane=[0-9]+.*|{_LAYOUTS}(?:[:,]{_LAYOUTS}?)*",
+        "a layout of tasks, such as block",
+        "LAYOUT",
+    ),
+    "hint": (
+        r"(?i)(?:(?:compute_bound|memory_bound|(?:no)?multithread|help),?)*",
+        "a hint such as nomultithread",
+        "HINT",
+    ),
+    "mail-type": (rf"(?i)(?:.*,)?(?:{_EVENTS})(?:,.*)?", "a list of BEGIN, END, FAIL, ALL and so on", "EVENTS"),
+    "open-mode": (r"[aAtT].*", "append or truncate", "MODE"),
+    "exclusive": (r"(?i)exclusive|oversubscribe|user|mcs|topo", "left without a value, or be user or mcs", "WHO"),
+    "signal": (r"(?i)(?:[BR]{1,2}:)?(?:[0-9]+|[A-Z][A-Z0-9]+)(?:@[0-9]+)?", "[B:]SIGNAL[@SECONDS]", "SIGNAL@SECONDS"),
 }
