@@ -9,7 +9,7 @@ from hpcflow.logfiles.scanner import Hit
 from hpcflow.logfiles.signatures import Cause, causes
 
 _MODULE_CAUSES = ("module-not-found", "module-conflict")
-_LINES_OF_OTHER_RANKS = 2  # They print a little progress after one has raised an exception.
+_LINES_OF_OTHER_RANKS = 2  # Other ranks and threads print a little progress after one has raised an exception.
 
 
 @dataclass
@@ -40,6 +40,7 @@ def sift(hits: list[Hit], of_one_process: bool = False) -> Evidence:
     )
     last_chain = max((index for index, hit in enumerate(hits) if hit.frame and not hit.chained), default=0)
     first_death = next((index for index, hit in enumerate(hits) if hit.role == "echo" or hit.signature.ends), 0)
+    first_progress = next((index for index, hit in enumerate(hits) if hit.role == "progress"), len(hits))
     progress = [(index, hit) for index, hit in enumerate(hits) if hit.role in ("progress", "gpu")]
     for index, hit in enumerate(hits):
         if hit.cause is None and hit.role not in ("alarm", "echo"):
@@ -47,8 +48,9 @@ def sift(hits: list[Hit], of_one_process: bool = False) -> Evidence:
         if hit.signature.if_first and index > first_death:
             continue
         later = (sign for at, sign in progress if at > index and _outlives(sign, hit))
-        allowed = _LINES_OF_OTHER_RANKS if _raised(hit) and evidence.failed else 0
-        went_on = any(count >= allowed for count, _ in enumerate(later))
+        in_training = index > first_progress and (_raised(hit) or hit.role == "alarm")
+        allowed = _LINES_OF_OTHER_RANKS if in_training or (_raised(hit) and evidence.failed) else 0
+        went_on = any(count >= allowed or _imported(sign, hit) for count, sign in enumerate(later))
         went_on |= of_one_process and _raised(hit) and index < last_chain
         if went_on and not (hit.role in ("fatal", "cpu", "echo") or hit.signature.ends):
             evidence.survived.append(hit)
@@ -72,6 +74,11 @@ def _outlives(sign: Hit, fault: Hit) -> bool:
         return False
     # Often only rank 0 prints progress, but that does not undo another rank's exception.
     return not _raised(fault) or sign.worker == fault.worker
+
+
+def _imported(sign: Hit, fault: Hit) -> bool:
+    """A process that takes a GPU has got through its imports."""
+    return sign.role == "gpu" and fault.cause == "python-import-error"
 
 
 def _is_outside(hit: Hit) -> bool:
@@ -128,8 +135,16 @@ def weigh(evidence: Evidence) -> Hit | None:
         best = _first(hit for hit in having("clue", "cpu") if _explains(hit, best)) or best
     if best.signature.general:
         best = next((hit for hit in standing if hit.cause == best.cause and _says_more(hit)), best)
-    if _cause(best).after_modules or "SyntaxError" in best.text:  # The system's Python 2, then.
-        best = _first(hit for hit in standing + evidence.survived if hit.cause in _MODULE_CAUSES) or best
+    if aside := _first(hit for hit in having("aside") if _explains(hit, best)):
+        return aside
+    # A call that a package does not know shows that the package was there. A SyntaxError may be the system's Python 2.
+    if (
+        _cause(best).after_modules and not (best.role == "vague" and best.exception.startswith("TypeError"))
+    ) or "SyntaxError" in best.text:
+        best = (
+            _first(hit for hit in standing + evidence.survived if hit.cause in _MODULE_CAUSES and hit.role == "clue")
+            or best
+        )
     return best
 
 

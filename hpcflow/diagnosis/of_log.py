@@ -66,7 +66,7 @@ def _without_cause(path: Path, scanned: Scan, evidence: Evidence) -> Diagnosis:
     if not evidence.went_on:
         message = "this log shows no error, but no progress and no end either"
         return Diagnosis("unknown", message, None, tuple(scanned.tail[-_TAIL_LINES:]), ask_slurm, str(path))
-    survived = dict.fromkeys(hit.text for hit in evidence.survived if hit.cause and hit.role != "vague")
+    survived = dict.fromkeys(hit.text for hit in evidence.survived if hit.role in ("clue", "exception"))
     message = "this log shows no failure" + (", though the job went on after these lines" if survived else "")
     if any(hit.role == "cpu" for hit in evidence.standing):
         message += ". It ran on the CPU, and nothing in it shows that a GPU was asked for"
@@ -113,6 +113,8 @@ def conclude(evidence: Evidence, case: Case) -> Diagnosis | None:
     if name != "time-limit" and any(hit.cause == "time-limit" for hit in evidence.standing):
         message += "; the job then ran into its time limit"
     fix = fix or fixes.fix_for(name, replace(case, said="\n".join(shown)))
+    if name == "python-import-error" and "user_site" in case.facts and "~/.local" not in fix:
+        fix = f"packages in ~/.local were used, so first try: export PYTHONNOUSERSITE=1. Otherwise, {fix}"
     return Diagnosis(
         name, message, _rank(name, best, case), shown, fix, f"{best.log}, line {best.line}" if best.log else None
     )

@@ -11,6 +11,7 @@ leading ^ stands after any indent, rank label, time stamp or logger's prefix.
     clue       names a fault that a job can survive, and counts unless training goes on
     cpu        shows TensorFlow giving up on the GPU
     vague      names a likely cause, for want of anything better
+    aside      is no fault, but names the cause of a later line that its cause explains
     echo       shows that the job failed, and not why
     alarm      is an error that we do not know, and counts unless training goes on
     progress   shows training going on

@@ -57,6 +57,7 @@ WORDINGS = {
         'Lmod has detected the following error: Cannot load module "a/1" because these module(s) are loaded:',
         "Lmod has detected the following error: You can only have one MPI module loaded at a time.",
         "ERROR: Module cannot be loaded due to a conflict.\n" + raised("ImportError: No module named numpy"),
+        "  1) CUDA/11.2 => CUDA/10.1\n" + raised("ImportError: libcudart.so.11.0: cannot open shared object file"),
         "cuda/9(12):ERROR:150: Module 'cuda/9' conflicts with the currently loaded module(s) 'cuda/10'",
     ],
     "disk-quota": [
@@ -172,6 +173,7 @@ WORDINGS = {
     ],
     "corrupt-data": [
         raised("OSError: Unable to open file (truncated file: eof = 96, stored_eof = 2048)"),
+        TRAINING + "Error reported to Coordinator: DataLossError, truncated record at 4096\nstep 6 loss 0.1",
         raised("InvalidArgumentError: Graph execution error:") + "jpeg::Uncompress failed. Invalid JPEG data",
     ],
     "illegal-instruction": ["srun: error: n1: task 0: Illegal instruction (core dumped)"],
@@ -205,6 +207,7 @@ WORDINGS = {
         "Could not load dynamic library 'libcudart.so.11.0'; dlerror: no such file\n" + TRAINING,
         GPU + NO_DEVICE + TRAINING,
         NO_DRIVER + TRAINING,
+        "  1) CUDA/11.2 => CUDA/10.1\n" + TRAINING + "slurmstepd: error: acct_gather_profile/influxdb: no answer",
         "partition: cpu\n" + NO_DEVICE + TRAINING,
         "ERROR: the tile server hung up\n" + TRAINING,
         "step 0 loss inf\n" + TRAINING + "val loss: nan",
@@ -348,6 +351,22 @@ def test_the_labelled_logs(shared_cases, folder):
             "mpi-launch-failure",
             "MPICH_GPU_SUPPORT_ENABLED=0",
         ),
+        (raised("urllib.error.HTTPError: HTTP Error 503: Service Unavailable"), "no-network", "try again later"),
+        (raised("PermissionError: Permission denied: '/apps/site-packages/six.py'"), "permission-denied", "staff"),
+        (raised("OSError: [Errno 2] No such file or directory: 'a/b'", "open(b, 'w')"), "file-not-found", "makedirs"),
+        (raised("ValueError: tiles must be square", "raise ValueError(said)"), "python-exception", "its message says"),
+        (
+            raised("TypeError: pad() got an unexpected keyword argument", "tf.pad(x, v=1)"),
+            "python-import-error",
+            "release",
+        ),
+        (
+            raised("ImportError: libm.so: cannot open shared object").replace("t.py", "/u/.local/lib/python3/a.py"),
+            "python-import-error",
+            "PYTHONNOUSERSITE",
+        ),
+        ("qt.qpa.xcb: could not connect to display", "python-exception", "MPLBACKEND=Agg"),
+        ("Error: ucp_ep_create(proc=0) failed: Destination is unreachable", "mpi-launch-failure", "UCX_NET_DEVICES"),
         ("ValueError: Attempt to convert a value (PerReplica:{", "python-exception", "TF_USE_LEGACY_KERAS=1"),
     ],
 )
