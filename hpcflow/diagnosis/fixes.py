@@ -12,7 +12,7 @@ from hpcflow.compat import on_site, recipes, solver, tables
 from hpcflow.compat.combination import Combination, as_typed
 from hpcflow.compat.rules import judge
 from hpcflow.findings import Finding, InputError
-from hpcflow.logfiles.signatures import causes
+from hpcflow.logfiles.signatures import Signature, causes
 from hpcflow.options import memory_mib
 from hpcflow.runs.folder import RunFolder
 from hpcflow.sites.schema import Site
@@ -37,9 +37,12 @@ class Case:
         return f"hpcflow resume {self.run.shell_path} {options}".rstrip() if self.run else None
 
 
-def fix_for(cause: str, case: Case) -> str:
+def fix_for(cause: str, case: Case, signature: Signature) -> str:
+    """The most particular first: the line's own, that for this site and run, and last the cause's."""
+    if signature.fix and not signature.general:
+        return signature.fix
     better = _FIXES.get(cause)
-    return (better(case) if better else None) or causes()[cause].fix
+    return (better(case) if better else None) or signature.fix or causes()[cause].fix
 
 
 def versions(case: Case) -> Combination | None:
@@ -232,7 +235,8 @@ def _horovod(case: Case) -> str | None:
 def _disk(case: Case) -> str | None:
     scratch = case.site and case.site.storage.scratch
     then = f", then: {case.resume()}" if case.run else ""
-    return f"make room (see `quota -s` and `df -h .`){f', or work in {scratch}' if scratch else ''}{then}"
+    elsewhere = f", or work in {scratch}" if scratch else ""
+    return f"make room (see `quota -s` and `df -h .`; the number of files has a quota too){elsewhere}{then}"
 
 
 def _nccl(case: Case) -> str | None:

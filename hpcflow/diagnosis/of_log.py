@@ -89,7 +89,7 @@ def conclude(evidence: Evidence, case: Case) -> Diagnosis | None:
     best = weigh(evidence)
     if best is None:
         return None
-    name, fix = str(best.cause), best.signature.fix
+    name, signature = str(best.cause), best.signature
     message = best.signature.says or causes()[name].says
     chain = chain_after(best, evidence)[-1:]
     alike = [hit for hit in evidence.standing if hit.cause == name and name != "python-exception"]
@@ -99,7 +99,7 @@ def conclude(evidence: Evidence, case: Case) -> Diagnosis | None:
         # What a GPU's libraries say of a version that they cannot run is no help, but the rules may know.
         clash = next((found for found in fixes.clashes(case) if found.part in ("gpu", "driver")), None)
         if clash and name in _GPU_CAUSES:
-            name, message, fix = cause_of(clash), clash.message, None
+            name, message, signature = cause_of(clash), clash.message, Signature("vague")
     elif name in _TOLD_BY_THE_EXCEPTION and (best.exception or best.role == "exception"):
         message += ": " + ", which led to ".join(
             (hit.exception or without_prefix(hit.text))[:200] for hit in (best, *chain)
@@ -109,10 +109,13 @@ def conclude(evidence: Evidence, case: Case) -> Diagnosis | None:
     conda = next((hit for hit in evidence.standing + evidence.survived if hit.cause == "conda-not-activated"), None)
     if conda and name != conda.cause and causes()[name].after_modules and best.signature.general:
         message += ", since the conda environment had not been activated"
-        shown, fix = (conda.text, *shown), conda.signature.fix or causes()["conda-not-activated"].fix
+        shown, signature = (
+            (conda.text, *shown),
+            replace(conda.signature, fix=fixes.fix_for("conda-not-activated", case, conda.signature)),
+        )
     if name != "time-limit" and any(hit.cause == "time-limit" for hit in evidence.standing):
         message += "; the job then ran into its time limit"
-    fix = fix or fixes.fix_for(name, replace(case, said="\n".join(shown)))
+    fix = fixes.fix_for(name, replace(case, said="\n".join(shown)), signature)
     if name == "python-import-error" and "user_site" in case.facts and "~/.local" not in fix:
         fix = f"packages in ~/.local were used, so first try: export PYTHONNOUSERSITE=1. Otherwise, {fix}"
     return Diagnosis(

@@ -367,6 +367,22 @@ def test_the_labelled_logs(shared_cases, folder):
         ),
         ("qt.qpa.xcb: could not connect to display", "python-exception", "MPLBACKEND=Agg"),
         ("Error: ucp_ep_create(proc=0) failed: Destination is unreachable", "mpi-launch-failure", "UCX_NET_DEVICES"),
+        (raised("RuntimeError: CUDA error: device-side assert triggered"), "python-exception", "keep labels below"),
+        (
+            raised("RuntimeError: Command ['tile'] exited 1") + "Error: no GPU device found",
+            "gpu-not-visible",
+            "--gpus-per-node",
+        ),
+        ("NCCL WARN Call to shm_open failed : Permission denied", "nccl-failure", "1777"),
+        ("python3: can't find '__main__' module in '/s/tiles'", "file-not-found", "script's own path"),
+        (raised("UnavailableError: failed to connect to all addresses"), "mpi-launch-failure", "TF_CONFIG"),
+        (raised("ImportError: libGL.so.1: cannot open shared object file"), "python-import-error", "headless"),
+        (
+            raised("ValueError: no such tiler").replace("t.py", "/e/site-packages/a.py"),
+            "python-exception",
+            "command line",
+        ),
+        (raised("InternalError: CUDA_ERROR_ILLEGAL_ADDRESS"), "unknown", "CUDA_LAUNCH_BLOCKING"),
         ("ValueError: Attempt to convert a value (PerReplica:{", "python-exception", "TF_USE_LEGACY_KERAS=1"),
     ],
 )
