@@ -25,8 +25,11 @@ _LISTS = ("partition", "nodelist", "exclude", "mail-type", "array", "licenses")
 
 def check(script: Script, site_options: Container[str] | None) -> Findings:
     """At most one finding of each line's names and values, as one mistake upsets the words after it."""
-    done, previous = set(), None
+    done: set[int] = set()
+    previous = None
     for directive, following in itertools.zip_longest(script.directives, script.directives[1:]):
+        if directive.line in done:
+            continue
         found = (
             _of_value(script, directive)
             if directive.option
@@ -35,7 +38,7 @@ def check(script: Script, site_options: Container[str] | None) -> Findings:
         stray_follows = following and following.line == directive.line and following.first.text[0] != "-"
         if found and stray_follows and (found.rule == "bad-memory" or found.message.startswith(repr(directive.value))):
             found = None  # As in `--mem=1.5 GB`, where the stray word says more.
-        if found and directive.line not in done:
+        if found:
             yield found
         if found or not directive.option:
             done |= {directive.line, directive.last.line}
