@@ -17,11 +17,15 @@ def output_dir() -> Path:
     return records.output_folder() if records.in_a_run() else Path.cwd()
 
 
-def log(**metrics: Any) -> None:
-    """Record numbers for the summary. Give `epoch`, counted from 1, to have them by epoch too."""
-    numbers = {name: int(value) if name == "epoch" else float(value) for name, value in metrics.items()}
+def log(*more: Any, **metrics: Any) -> None:
+    """Record numbers for the summary, given by name or in a dict. `epoch`, counted from 1, or `step` makes a curve.
+
+    It raises nothing: what cannot be recorded is named on stderr.
+    """
     if records.in_a_run():
-        records.append_metrics(records.output_folder(), numbers)
+        from hpcflow.worker import logbook
+
+        logbook.add(*more, metrics)
 
 
 def keras_callback(checkpoint: bool = True) -> Any:

@@ -32,6 +32,7 @@ DATASET = "dataset.json"  # beside the TFRecords that `hpcflow data tfrecords` w
 
 DISTRIBUTED = "distributed"  # in training.json, once --distribute has shared out a batch
 UNASKED = "logged by"  # marks metrics that --resumable logged, and the script did not
+OWN_TIME = "logged time"  # holds a script's metric named `time`, as that key says when the line was written
 
 HEARTBEAT_SECONDS = 30
 _FACTS_LOCK = threading.RLock()
@@ -119,8 +120,9 @@ def add_training_facts(**facts: Any) -> None:
 
 
 def append_metrics(folder: Path, values: Dict[str, Any]) -> None:
+    record = {OWN_TIME if name == "time" else name: value for name, value in values.items()}
     with (folder / METRICS).open("a") as file:
-        file.write(json.dumps(dict(values, time=time.time())) + "\n")
+        file.write(json.dumps(dict(record, time=time.time())) + "\n")
 
 
 def json_lines(path: Path) -> Iterator[Optional[Dict[str, Any]]]:

@@ -1,11 +1,11 @@
 """The Keras callback, for tf.keras from TensorFlow 1.9 on and for Keras 3."""
 
-import contextlib
 import time
 from typing import Any, Dict, MutableMapping, Optional
 
 import tensorflow as tf
 
+from hpcflow.worker import logbook
 from hpcflow.worker.format import records
 from hpcflow.worker.keras import base, call, checkpoint_names, notices
 from hpcflow.worker.keras.base import Base
@@ -99,11 +99,7 @@ class Callback(Pulse):
 
 
 def _log(epoch: int, seconds: float, logs: Optional[Dict[str, Any]], is_unasked: bool) -> None:
-    metrics: Dict[str, Any] = {"epoch": epoch + 1, "epoch_seconds": seconds}
-    for name, value in (logs or {}).items():
-        with contextlib.suppress(TypeError, ValueError):  # A metric may be a whole array.
-            metrics[name] = float(value)
-    records.append_metrics(records.output_folder(), dict(metrics, **{records.UNASKED: "fit"} if is_unasked else {}))
+    logbook.add({"epoch_seconds": seconds}, logs or {}, {"epoch": epoch + 1}, is_unasked=is_unasked)
 
 
 def _is_tensorflow_1() -> bool:
