@@ -23,6 +23,7 @@ from hpcflow.worker.format import records
 _FILE_SECONDS = 0.3
 _SETTLING_SECONDS = 3
 _LOOK_SECONDS = 3
+_LAST_BYTES = 2**23
 # The controller is shared by everybody on the cluster, so questions to it thin out.
 _FIRST_QUESTION_SECONDS = 5.0
 
@@ -37,7 +38,9 @@ def follow(folder: RunFolder, timeout_seconds: float | None, progress: bool) -> 
             if progress and attempt and not attempt.ended and job.phase == "running" and lookout.due(folder):
                 lookout.tell([stalls.news(folder, outcome(folder, job))])
 
-        watch(folder, timeout_seconds, show, Need.RESULTS if progress else Need.STATE)
+        result = watch(folder, timeout_seconds, show, Need.RESULTS if progress else Need.STATE)
+        if progress and result.attempt:
+            display.show_the_rest(result.attempt)
 
 
 def watch(
@@ -166,9 +169,21 @@ class _Display(Live):
         if line and line != self._waiting and not self.console.is_terminal:
             self.console.print(Text(line))
         self._waiting = line
-        if attempt and (lines := self._tail.new_lines(attempt.worker(0) / records.STDOUT).rstrip("\n")):
-            self.console.print(Text.from_ansi(as_last_drawn(lines)), soft_wrap=True)
+        if attempt and not self.console.quiet:
+            self._print(self._tail.new_lines(attempt.worker(0) / records.STDOUT))
         self.update(Text(line or (attempt and progress_line(attempt)) or "starting"), refresh=True)
+
+    def show_the_rest(self, attempt: Attempt) -> None:
+        """A job can write faster than a terminal shows. Its last lines matter most."""
+        path = attempt.worker(0) / records.STDOUT
+        if skipped := self._tail.skip_to_last(path, _LAST_BYTES):
+            self._print(f"[{skipped / 2**20:,.1f} MiB of output are not shown here; all of it is in {path}]")
+        while lines := self._tail.new_lines(path, to_the_end=True):
+            self._print(lines)
+
+    def _print(self, lines: str) -> None:
+        if lines := lines.rstrip("\n"):
+            self.console.print(Text.from_ansi(as_last_drawn(lines)), soft_wrap=True)
 
 
 def progress_line(attempt: Attempt) -> str | None:

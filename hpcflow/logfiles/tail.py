@@ -25,6 +25,12 @@ class Tail:
         self._offsets[path] = offset + len(lines)
         return lines.decode(errors="replace")
 
+    def skip_to_last(self, path: Path, size_bytes: int) -> int:
+        """Leaves at most that much to read, and returns how many bytes it has skipped."""
+        offset = self._offsets.get(path, 0)
+        self._offsets[path] = max(offset, (path.stat().st_size if path.is_file() else 0) - size_bytes)
+        return self._offsets[path] - offset
+
 
 def as_last_drawn(text: str) -> str:
     """Each line as a terminal would leave it: a progress bar only in its last state, and without colours."""

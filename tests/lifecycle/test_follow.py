@@ -56,3 +56,10 @@ def test_runs_are_followed_after_slurm_has_forgotten_them_and_while_it_is_down()
         Path("go").touch()
         assert finish(follower, seconds=120).stdout == "early\nlate\n"
         assert "completed" in shell("hpcflow", "status", "run").stdout
+
+
+def test_the_last_lines_of_a_flood_of_output_are_shown(laptop):
+    Path("train.py").write_text('print(("." * 999 + "\\n") * 12000, end=""); print("the end", end="")')
+    shown = laptop("hpcflow", "run", "train.py").stderr
+    assert "the end" in shown
+    assert shown.count("." * 999) == 12000 or "of output are not shown here" in shown
