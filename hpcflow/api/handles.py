@@ -13,6 +13,7 @@ from hpcflow.lifecycle.outcome import Outcome, outcomes
 from hpcflow.lifecycle.wait import until_finished
 from hpcflow.logfiles.tail import as_last_drawn
 from hpcflow.places.returns import Need
+from hpcflow.results.names import Direction
 from hpcflow.runs import lookup
 from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.sweep import StudyFolder, SweepFolder
@@ -40,10 +41,10 @@ class _Handle:
     def _found(self) -> lookup.Found:
         return lookup.find(self.path)
 
-    def _summary(self, by: By) -> "pandas.DataFrame":
-        from hpcflow.results.summary import summary
+    def _summary(self, by: By, best: str | None = None, direction: Direction | None = None) -> "pandas.DataFrame":
+        from hpcflow.api.summary import summarised
 
-        return summary(self._found().runs(), by)
+        return summarised([self.path], by, best, direction).table.frame()
 
     @interrupts.undone_if_cut_short()
     def _resume(self, resources: dict[str, Any]) -> Self:
@@ -134,9 +135,11 @@ class Sweep(_Handle):
         """Submit only the points that failed, were cancelled or never started."""
         return self._resume(resources)
 
-    def summary(self, by: By = "run") -> "pandas.DataFrame":
-        """One frame for all points, with a column for each setting."""
-        return self._summary(by)
+    def summary(
+        self, by: By = "run", *, best: str | None = None, direction: Direction | None = None
+    ) -> "pandas.DataFrame":
+        """One frame for all points, with a column for each setting. With `best`, they are ranked by that metric."""
+        return self._summary(by, best, direction)
 
     def scaling(self) -> "pandas.DataFrame":
         """For a scaling study: throughput, speed-up, parallel efficiency and cost at each size."""

@@ -64,11 +64,11 @@ def earlier_study(folder: str) -> Sweep | None:
 
 def conclusion(study: Sweep, table: "pandas.DataFrame") -> tuple[str, Path | None]:
     """The size that is recommended, and the plot, which is written if any size has been measured."""
-    from hpcflow.reports.content import scaling as chart
+    from hpcflow.reports.scaling_plot import save
     from hpcflow.results.scaling import recommendation
-    from hpcflow.results.summary import present
+    from hpcflow.results.table import present
 
     rows, plot = present(table), study.path / "scaling.png"
     if measured := [row for row in rows if "speedup" in row]:
-        chart(measured).save_png(plot)
+        save(measured, plot)
     return recommendation(rows), plot if measured else None

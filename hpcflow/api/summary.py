@@ -1,38 +1,47 @@
 """A summary, with what a table for people shows below it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hpcflow.api import PathLike
-from hpcflow.lifecycle.outcome import outcomes
-from hpcflow.places.returns import Need
-from hpcflow.results import efficiency
+from hpcflow.findings import InputError
+from hpcflow.results import efficiency, metrics, ranking
+from hpcflow.results.names import Direction as Direction
+from hpcflow.results.summary import summary
+from hpcflow.results.table import Line as Line
+from hpcflow.results.table import Row as Row
+from hpcflow.results.table import Table as Table
+from hpcflow.results.table import present as present
 from hpcflow.runs import lookup
 from hpcflow.worker.format.records import defused
 
 if TYPE_CHECKING:
     import pandas
 
-Row = dict[str, Any]
-
 
 @dataclass(frozen=True)
 class Summary:
-    frame: "pandas.DataFrame"
-    of_several: bool
-    rows: list[Row]  # the frame's, without what is unknown
-    runs: list[Row]  # one for each run, where the rows are workers
+    table: Table
+    runs: list[metrics.Metrics]
+    ranked: ranking.Ranking | None = None
+
+    def by_run(self) -> Table:
+        """Nothing is read again for it."""
+        return summary(self.runs, "run")
 
 
-def summarised(runs: Sequence[PathLike], by: str, with_notes: bool) -> Summary:
-    from hpcflow.results.summary import present, summary
-
-    folders = lookup.runs_named(runs)
-    results = outcomes(folders, Need.PRODUCTS)
-    frame = summary(folders, by, results)
-    wholes = present(summary(folders, "run", results)) if with_notes and by == "worker" else []
-    return Summary(frame, len(folders) > 1, present(frame) if with_notes else [], wholes)
+def summarised(runs: Sequence[PathLike], by: str, best: str | None, direction: Direction | None) -> Summary:
+    if best is None and direction:
+        raise InputError("summary", "--direction says which end of a metric is best", "name it with --best METRIC")
+    if best is not None and by != "run":
+        raise InputError("summary", f"--best gives a row for each run, not for each {by}", "leave out --by")
+    measured = metrics.of_runs(list(dict.fromkeys(lookup.runs_named(runs))))
+    if best is None:
+        return Summary(summary(measured, by), measured)
+    ranked = ranking.rank(measured, best, direction)
+    return Summary(ranked.table(), measured, ranked)
 
 
 def use_of(runs: list[Row]) -> str | None:
@@ -40,6 +49,10 @@ def use_of(runs: list[Row]) -> str | None:
     return efficiency.in_a_line(efficiency.total(runs) if len(runs) > 1 else runs[0])
 
 
-def for_a_spreadsheet(frame: "pandas.DataFrame") -> "pandas.DataFrame":
-    """Text that would be read as a formula stays text."""
-    return frame.astype(object).map(defused).rename(columns=defused)
+def for_a_spreadsheet(frame: "pandas.DataFrame", rows: Sequence[Row] = ()) -> "pandas.DataFrame":
+    """Text that would be read as a formula stays text. A NaN in `rows` is spelled out, unlike what is missing."""
+    cells = frame.astype(object).map(defused).astype(object)
+    for index, row in enumerate(rows):
+        for name in (name for name, value in row.items() if isinstance(value, float) and math.isnan(value)):
+            cells.at[index, name] = "NaN"
+    return cells.rename(columns=defused)

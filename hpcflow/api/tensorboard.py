@@ -51,4 +51,8 @@ def _here(folders: list[RunFolder], port: int, auth: bool, ready: Callable[[Boar
     token = secrets.token_urlsafe(24) if auth else None
     # A site's login name may stand for several nodes, so the tunnel has to go on to this very one.
     way = route(load_site(with_defaults({}).cluster).login_host, socket.gethostname())
-    server.serve(folders, server.LOOPBACK, port, token, lambda port: ready(reached(port, token, server.LOOPBACK, way)))
+
+    def announce(port: int) -> None:
+        ready(reached(port, token, server.LOOPBACK, way))
+
+    server.serve(folders, server.LOOPBACK, port, token, announce, lambda: fetch(folders, Need.RESULTS))

@@ -9,7 +9,6 @@ from hpcflow.api import PathLike
 from hpcflow.config import with_defaults
 from hpcflow.diagnosis import Diagnosis
 from hpcflow.findings import InputError
-from hpcflow.lifecycle.outcome import outcomes
 from hpcflow.places.returns import Need
 from hpcflow.runs import lookup
 from hpcflow.runs.folder import RunFolder
@@ -17,23 +16,25 @@ from hpcflow.sites.loader import load_site
 
 
 def why(run: PathLike | None = None, *, cluster: PathLike | None = None) -> Diagnosis:
-    """The cause of a failure, from a run or from any job's log. For a sweep, that of its first failed point."""
+    """The cause of a failure, from a run or any job's log. For a sweep, that of its first failed or diverged point."""
     from hpcflow.diagnosis.of_log import diagnose_log
     from hpcflow.diagnosis.of_run import diagnose_run
+    from hpcflow.results.metrics import of_runs
 
     site = load_site(os.fspath(cluster)) if cluster else None
     target = _run_or_log(run)
     if isinstance(target, Path):
         return diagnose_log(target, site or load_site(with_defaults({}).cluster))
-    folders = target.runs()
-    pairs = list(zip(folders, outcomes(folders, Need.RESULTS), strict=True))
-    failed = [pair for pair in pairs if pair[1].state in ("failed", "cancelled")]
-    folder, result = (failed or [pair for pair in pairs if pair[1].state != "completed"] or pairs)[0]
-    diagnosis = diagnose_run(folder, result, site)
-    if folder == target:
-        return diagnosis
-    tally = f"{len(failed)} of {len(pairs)} points failed; " if failed else ""
-    return replace(diagnosis, message=f"{tally}in {folder.path.name}, {diagnosis.message}")
+    runs = of_runs(target.runs(), Need.RESULTS)
+    if runs[0].folder == target:
+        return diagnose_run(runs[0], site)
+    failed = [one for one in runs if one.result.state in ("failed", "cancelled")]
+    diverged = [] if failed else [one for one in runs if one.divergence]
+    first = (failed or diverged or [one for one in runs if one.result.state != "completed"] or runs)[0]
+    diagnosis = diagnose_run(first, site)
+    count, what = len(failed or diverged), "failed" if failed else "diverged"
+    tally = f"{count} of {len(runs)} points {what}; " if count else ""
+    return replace(diagnosis, message=f"{tally}in {first.folder.path.name}, {diagnosis.message}")
 
 
 def _run_or_log(run: PathLike | None) -> lookup.Found | Path:

@@ -17,7 +17,8 @@ from werkzeug.serving import make_server
 
 from hpcflow.board.guard import guarded
 from hpcflow.board.logdir import Logdir
-from hpcflow.findings import InputError
+from hpcflow.board.reloading import reloading
+from hpcflow.findings import HpcflowError, InputError
 from hpcflow.runs.folder import RunFolder
 from hpcflow.worker.format import records
 
@@ -25,10 +26,18 @@ TOKEN_VARIABLE = "HPCFLOW_TENSORBOARD_TOKEN"
 ADDRESS_FILE = "address.json"
 LOOPBACK = "127.0.0.1"
 _RELOAD_SECONDS = 5
+_FETCH_SECONDS = 30
 
 
-def serve(folders: list[RunFolder], host: str, port: int, token: str | None, ready: Callable[[int], None]) -> None:
-    """Until interrupted. `ready` is told the port."""
+def serve(
+    folders: list[RunFolder],
+    host: str,
+    port: int,
+    token: str | None,
+    ready: Callable[[int], None],
+    fetch: Callable[[], object] = lambda: None,
+) -> None:
+    """Until interrupted. `ready` is told the port, and `fetch` brings the news of runs that are elsewhere."""
     try:
         listener = socket.create_server((host, port))
     except OSError as failure:
@@ -37,10 +46,10 @@ def serve(folders: list[RunFolder], host: str, port: int, token: str | None, rea
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     logging.getLogger("werkzeug").setLevel(logging.ERROR)  # It would log each URL, and so the token.
     with listener, tempfile.TemporaryDirectory(prefix="hpcflow-board-", ignore_cleanup_errors=True) as path:
-        logdir = Logdir(Path(path), folders)
+        application, multiplexer = tensorboard(path)
+        logdir = Logdir(Path(path), folders, multiplexer)
         logdir.refresh()
-        threading.Thread(target=_follow, args=[logdir], daemon=True).start()
-        application = _tensorboard(path)
+        threading.Thread(target=_follow, args=[logdir, fetch], daemon=True).start()
         application = guarded(application, token) if token else application
         port = listener.getsockname()[1]
         server = make_server(host, port, application, threaded=True, fd=listener.fileno())
@@ -48,31 +57,37 @@ def serve(folders: list[RunFolder], host: str, port: int, token: str | None, rea
         server.serve_forever()
 
 
-def _follow(logdir: Logdir) -> None:
+def _follow(logdir: Logdir, fetch: Callable[[], object]) -> None:
+    pause, fetched_at = float(_RELOAD_SECONDS), time.monotonic()
     while True:
-        time.sleep(_RELOAD_SECONDS)
-        with contextlib.suppress(OSError):  # A shared disk may be away for a moment.
+        time.sleep(pause)
+        started = time.monotonic()
+        with contextlib.suppress(OSError, HpcflowError):  # A shared disk or a cluster may be away for a moment.
+            if started - fetched_at > _FETCH_SECONDS:
+                fetched_at = started
+                fetch()
+        with contextlib.suppress(OSError):
             logdir.refresh()
+        # Long logs take long to read, and a login node is shared.
+        pause = max(_RELOAD_SECONDS, 4 * (time.monotonic() - started))
 
 
-def _tensorboard(logdir: str) -> Any:
-    """Its WSGI application. Without --load_fast=false, a data server would open a port of its own."""
-    sys.modules["tensorboard.compat.notf"] = sys.modules[
-        __name__
-    ]  # The switch that keeps it from importing TensorFlow.
+def tensorboard(logdir: str) -> tuple[Any, Any]:
+    """Its WSGI application, and what holds its runs. Without --load_fast=false, it would open a port of its own."""
+    sys.modules["tensorboard.compat.notf"] = sys.modules[__name__]  # This keeps it from importing TensorFlow.
     from tensorboard import assets, default, program
     from tensorboard.backend import application
     from tensorboard.backend.event_processing.data_ingester import LocalDataIngester
 
+    logging.getLogger("tensorboard").setLevel(logging.ERROR)  # It warns of each run that is replaced.
     # Not the installed third-party plugins, of which the profiler's can write.
     plugins, pages = default.get_static_plugins(), assets.get_default_assets_zip_provider()
     board = program.TensorBoard(plugins, pages)
-    board.configure(["tensorboard", f"--logdir={logdir}", "--load_fast=false", f"--reload_interval={_RELOAD_SECONDS}"])
-    ingester = LocalDataIngester(board.flags)
-    ingester.start()
-    return application.TensorBoardWSGIApp(
-        board.flags, board.plugin_loaders, ingester.data_provider, pages, ingester.deprecated_multiplexer
-    )
+    board.configure(["tensorboard", f"--logdir={logdir}", "--load_fast=false"])
+    ingester = LocalDataIngester(board.flags)  # It is never started, as Logdir says what there is to load.
+    runs = ingester.deprecated_multiplexer
+    app = application.TensorBoardWSGIApp(board.flags, board.plugin_loaders, ingester.data_provider, pages, runs)
+    return reloading(app), runs
 
 
 def _in_a_job(paths: list[str]) -> None:

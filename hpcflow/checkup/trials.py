@@ -19,6 +19,7 @@ from hpcflow.lifecycle.outcome import outcome
 from hpcflow.places.state import JobState
 from hpcflow.planning import job_script, launchers
 from hpcflow.planning.plan import Plan
+from hpcflow.results.metrics import Metrics
 from hpcflow.runs import writer
 from hpcflow.runs.folder import RunFolder, read_json
 from hpcflow.sites.schema import Site
@@ -73,7 +74,7 @@ class Trial:
             return Failure(message or str(self.gave_up), None, command, "", sign, height)
         if result.state == "completed":
             return None
-        found = diagnose_run(self.folder, result, site)
+        found = diagnose_run(Metrics(self.folder, result), site)
         cause = result.cause if result.cause and not result.cause.startswith("exit status") else found.message
         if not any(self.of_ranks(records.STATUS)):  # Then only the launcher's words say why.
             cause = with_reason(cause, found.evidence)

@@ -64,7 +64,7 @@ def _numbers(name: str, typed: str | None) -> list[int]:
 
 def _show(study: handles.Sweep, format: str) -> None:
     frame = study.scaling()
-    print_frame(frame, format, hidden={"run", "basis", "recommended"})
+    print_frame(frame, format, hidden={"run", "basis", "recommended", "epoch_seconds"})
     recommendation, plot = scale.conclusion(study, frame)
     print(f"\n{recommendation}", file=sys.stdout if format == "table" else sys.stderr)
     if plot:

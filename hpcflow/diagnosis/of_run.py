@@ -12,12 +12,14 @@ from hpcflow.compat.recipes import UNKNOWN
 from hpcflow.diagnosis import Diagnosis, of_log
 from hpcflow.diagnosis.evidence import Evidence, sift
 from hpcflow.diagnosis.fixes import Case
+from hpcflow.diagnosis.of_metrics import with_divergence
 from hpcflow.diagnosis.of_probe import examine_worker
 from hpcflow.findings import HpcflowError
 from hpcflow.lifecycle import stalls
 from hpcflow.lifecycle.outcome import Outcome, Worker
 from hpcflow.logfiles.scanner import Hit, Scan, scan_if_there
 from hpcflow.logfiles.signatures import Signature
+from hpcflow.results.metrics import Metrics
 from hpcflow.runs.folder import Attempt, RunFolder, read_json
 from hpcflow.sites.loader import load_site
 from hpcflow.sites.schema import Site
@@ -26,7 +28,14 @@ from hpcflow.worker.format import records, replicas
 _WAITED_SECONDS = 20
 
 
-def diagnose_run(folder: RunFolder, result: Outcome, site: Site | None = None) -> Diagnosis:
+def diagnose_run(metrics: Metrics, site: Site | None = None) -> Diagnosis:
+    found = _by_state_and_logs(metrics.folder, metrics.result, site)
+    with contextlib.suppress(HpcflowError):  # Metrics that are too large to read must not hide the rest.
+        return with_divergence(found, metrics)
+    return found
+
+
+def _by_state_and_logs(folder: RunFolder, result: Outcome, site: Site | None) -> Diagnosis:
     with contextlib.suppress(HpcflowError):  # A copied run may name a site file that is not here.
         site = site or load_site(folder.plan.options.get("cluster"))
     attempt, case = result.attempt, Case(site=site, run=folder)

@@ -1,71 +1,110 @@
-"""What the report says of each run, and the charts that compare them."""
+"""What the report says of one run."""
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from datetime import timedelta
-from typing import Any
+from datetime import UTC, datetime, timedelta
 
-from hpcflow.diagnosis import Diagnosis
 from hpcflow.diagnosis.of_run import diagnose_run
-from hpcflow.lifecycle.outcome import Outcome
-from hpcflow.reports.charts import COLOURS, Chart, Series
-from hpcflow.results import efficiency, metrics
-from hpcflow.results.summary import present, summary
-from hpcflow.runs.folder import RunFolder, number, read_json
+from hpcflow.results import efficiency, names
+from hpcflow.results.metrics import Metrics
+from hpcflow.results.reading import POSITIONS
+from hpcflow.results.summary import notes_on, summary
+from hpcflow.results.table import Line, Row
+from hpcflow.runs.folder import read_json
 from hpcflow.slurm.times import in_words
 from hpcflow.worker.format import records
 
-Row = dict[str, Any]
-_NOT_LEARNING = {"epoch", "step", "examples", "test_examples", "epoch_seconds", "examples_per_second"}
-_MOST_CURVES = 6
 _SCRIPT_LIMIT_BYTES = 2**20
+_HEADLINES = 4
+UNKNOWN = "\N{EN DASH}"
 
 
-@dataclass
+def shown(name: str, value: float) -> str:
+    """A metric, for people."""
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "∞" if value > 0 else "-∞"
+    if names.is_share(name) and 0 <= value <= 1:
+        return f"{value:.2%}"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def _duration(seconds: float) -> str:
+    return in_words(timedelta(seconds=seconds)) if seconds >= 1 else "under a second"
+
+
 class RunContent:
-    name: str
-    folder: RunFolder
-    result: Outcome
-    row: Row  # of the summary by run, without what is unknown
-
-    def __post_init__(self) -> None:
-        self.workers = present(summary([self.folder], "worker", [self.result]))
-        self.diagnosis: Diagnosis = diagnose_run(self.folder, self.result)
-        self.curve, self.x = present(summary([self.folder], "epoch", [self.result])), "epoch"
-        if not self.curve and self.result.attempt:
-            steps = metrics.thinned(metrics.logged(self.result.attempt.worker(0), self.folder.plan.task.users_code))
-            self.x = "step" if steps and all("step" in record for record in steps) else "record"
-            self.curve = steps
+    def __init__(self, name: str, index: int, metrics: Metrics, line: Line) -> None:
+        """`line` is its line of the summary by run."""
+        settings = ", ".join(f"{key}={text}" for key, text in (metrics.folder.plan.settings or {}).items())
+        self.short_name, self.name = name, f"{name} ({settings})" if settings else name
+        self.index, self.metrics = index, metrics
+        self.folder, self.result = metrics.folder, metrics.result
+        self.row: Row = {name: value for name, value in line.own.items() if value is not None}
+        self.last = {name: value for name, value in metrics.last.items() if value is not None}
+        self.workers = summary([metrics], "worker").lines
+        self.diagnosis = diagnose_run(metrics)
 
     @property
     def metric_names(self) -> list[str]:
-        other = _NOT_LEARNING | {"workers", "record", "time", *(self.folder.plan.settings or ())}
-        numeric = (name for row in self.curve for name, value in row.items() if isinstance(value, int | float))
-        return [name for name in dict.fromkeys(numeric) if name not in other]
-
-    def series(self, metric: str, label: str, colour: int) -> Series:
-        rows = [row for row in self.curve if metric in row and math.isfinite(row[metric])]
-        return Series(label, [row[self.x] for row in rows], [row[metric] for row in rows], colour)
+        """With those that differ between workers, and so have no value for the run."""
+        return sorted((name for name in self.metrics.last if name not in POSITIONS), key=names.by_interest)
 
     @property
-    def figures(self) -> dict[str, str]:
-        """The headline ones, as text."""
-        row, shown = self.row, {}
-        for name in sorted(self.metric_names, key=lambda name: ("acc" not in name, name == _stem(name)))[:3]:
-            if name in row and name != "learning_rate":
-                share = "acc" in name and 0 <= row[name] <= 1
-                shown[name.replace("_", " ")] = format(row[name], ".2%" if share else ".4g")
+    def headlines(self) -> dict[str, str]:
+        quality = [name for name in self.metric_names if names.is_quality(name) and name in self.last]
+        chosen = [*quality[:_HEADLINES], *self.last.keys() & {"examples_per_second"}]
+        return {name: shown(name, self.last[name]) for name in chosen}
+
+    @property
+    def use(self) -> dict[str, tuple[float, str]]:
+        """What it took, as a number and as text."""
         forms: dict[str, tuple[str, Callable[[float], str]]] = {
-            "examples_per_second": ("examples per second", "{:,.0f}".format),
-            "seconds": ("run time", lambda value: in_words(timedelta(seconds=value))),
-            "queue_seconds": ("in the queue", lambda value: in_words(timedelta(seconds=value))),
+            "seconds": ("run time", _duration),
+            "queue_seconds": ("in the queue", _duration),
             "gpu_utilisation": ("GPU busy", "{:.0%}".format),
             "core_hours": ("core-hours", efficiency.amount),
             "gpu_hours": ("GPU-hours", efficiency.amount),
-            "cost": (f"cost, {row.get('cost_unit')}", efficiency.amount),
+            "cost": (f"cost, {self.row.get('cost_unit')}", efficiency.amount),
         }
-        return shown | {label: form(row[name]) for name, (label, form) in forms.items() if row.get(name)}
+        if self.result.state == "running":  # Its workers last wrote down the time up to half a minute ago.
+            forms = {name: form for name, form in forms.items() if name == "queue_seconds" or self._is_under_way}
+            forms |= {"seconds": ("run time so far", _duration)} if self._is_under_way else {}
+        row = self.row
+        return {label: (row[name], form(row[name])) for name, (label, form) in forms.items() if row.get(name)}
+
+    @property
+    def _is_under_way(self) -> bool:
+        return bool(self.row.get("seconds", 0) >= records.HEARTBEAT_SECONDS)
+
+    @property
+    def notes(self) -> list[str]:
+        """Those that the diagnosis does not give."""
+        told = [*(self.result.attempt.notes if self.result.attempt else ()), *notes_on(self.metrics)]
+        said = self.diagnosis.message if self.diagnosis.cause != "none" else ""
+        return [note for note in told if note not in said]
+
+    def attempts(self) -> Iterator[dict[str, str]]:
+        """Each start of the job, if there were several."""
+        attempts, used = self.folder.attempts(), {part.attempt.number: part for part in self.metrics.parts}
+        for attempt in attempts if len(attempts) > 1 else ():
+            statuses = [read_json(attempt.worker(rank) / records.STATUS) or {} for rank in range(attempt.workers or 0)]
+            states = {str(status.get("state")) for status in statuses}
+            ending = next((one for one in ("failed", "interrupted", "stopped", "completed") if one in states), "lost")
+            part = used.get(attempt.number)
+            yield {
+                "attempt": str(attempt.number),
+                "job": attempt.job_id or UNKNOWN,
+                "started (UTC)": _moment(attempt.started),
+                "workers": str(attempt.workers or UNKNOWN),
+                "outcome": self.result.state
+                if attempt == self.result.attempt
+                else ending + ", requeued" * attempt.requeued,
+                "its figures": "are not shown, as the training began anew"
+                if part is None
+                else "count up to {} {}".format(*part.last)
+                if part.last
+                else "count",
+            }
 
     @property
     def stack(self) -> dict[str, str]:
@@ -79,6 +118,7 @@ class RunContent:
         if attempt and attempt.nodes and attempt.workers:  # job.txt may have been edited.
             size = attempt.nodes, math.ceil(attempt.workers / attempt.nodes), attempt.gpus_per_node
         stack = {
+            "folder": self.folder.path,
             "site": plan.site_title,
             "engine": plan.engine,
             "size": "nodes: {}; on each, workers: {}, GPUs: {}".format(*size),
@@ -96,73 +136,5 @@ class RunContent:
             return file.read(_SCRIPT_LIMIT_BYTES).decode(errors="replace")
 
 
-def _stem(metric: str) -> str:
-    return metric.removeprefix("val_").removeprefix("test_")
-
-
-def learning(runs: list[RunContent]) -> list[Chart]:
-    """For one run, a metric shares its chart with its held-out twin. For several, the runs share it."""
-    names = list(dict.fromkeys(name for run in runs for name in run.metric_names))
-    names = [name for name in names if name != "learning_rate"] or names
-    x_label = " or ".join(dict.fromkeys(run.x for run in runs if run.curve))
-    groups: dict[str, list[Series]] = {}
-    for name in names:
-        if len(runs) == 1:
-            group = groups.setdefault(_stem(name), [])
-            group.append(runs[0].series(name, name.replace("_", " "), len(group)))
-        else:
-            groups[name] = [run.series(name, run.name, index) for index, run in enumerate(runs)]
-    drawn = {name: [one for one in group if one.x] for name, group in groups.items()}
-    return [Chart(name.replace("_", " "), x_label, group) for name, group in drawn.items() if group][:_MOST_CURVES]
-
-
-def throughput(runs: list[RunContent]) -> Iterator[Chart]:
-    for metric, title in ("examples_per_second", "examples per second"), ("epoch_seconds", "seconds for an epoch"):
-        by_worker = [
-            Series(run.name, [row["worker"] for row in rows], [row[metric] for row in rows], index)
-            for index, run in enumerate(runs)
-            if (rows := [row for row in run.workers if math.isfinite(row.get(metric, math.nan))])
-        ]
-        if by_worker:
-            yield Chart(f"{title}, by worker", "worker", by_worker, bars=len(runs) == 1, from_zero=True)
-            over_time = [run.series(metric, run.name, index) for index, run in enumerate(runs)]
-            if any(one.x for one in over_time):
-                yield Chart(f"{title}, all workers", runs[0].x, [one for one in over_time if one.x], from_zero=True)
-            return
-
-
-def resources(runs: list[RunContent]) -> Iterator[Chart]:
-    """Of one run's first workers, or of several runs' worker 0."""
-    sampled = []
-    for run in runs:
-        for worker in run.result.workers[: COLOURS if len(runs) == 1 else 1] if run.result.attempt else ():
-            assert run.result.attempt
-            samples = metrics.thinned(metrics.json_lines(run.result.attempt.worker(worker.rank) / records.USAGE))
-            label = f"worker {worker.rank}" if len(runs) == 1 else run.name
-            sampled.append((label, worker.rank + runs.index(run), number(worker.status, "started"), samples))
-    longest = max((number(samples[-1], "time") - start for *_, start, samples in sampled if samples), default=0)
-    unit, size = ("hours", 3600) if longest > 3 * 3600 else ("minutes", 60) if longest > 300 else ("seconds", 1)
-    titles = {
-        "cores": "cores busy",
-        "memory_mib": "memory, MiB",
-        "gpu_utilisation": "GPU busy",
-        "gpu_memory_mib": "GPU memory, MiB",
-    }
-    for name, title in titles.items():
-        series = [
-            Series(label, [(number(one, "time") - start) / size for one in own], [one[name] for one in own], colour)
-            for label, colour, start, samples in sampled
-            if (own := [one for one in samples if name in one])
-        ]
-        if series:
-            yield Chart(
-                title + ", worker 0" * (len(runs) > 1), unit, series, percent=name == "gpu_utilisation", from_zero=True
-            )
-
-
-def scaling(rows: list[Row]) -> Chart:
-    """`rows` are the measured ones of the scaling table."""
-    workers = [row["workers"] for row in rows]
-    measured = Series("measured", workers, [row["speedup"] for row in rows], 0)
-    ideal = Series("ideal", workers, [count / workers[0] for count in workers], COLOURS, dashed=True)
-    return Chart("speed-up", "workers", [measured, ideal], from_zero=True)
+def _moment(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M}" if 0 < seconds < 2**35 else UNKNOWN

@@ -1,23 +1,30 @@
 """Fills the report's template."""
 
+import base64
 import collections
+import hashlib
+import os
 from datetime import date
 from pathlib import Path
+from typing import Any
 
 import jinja2
+from plotly.offline import get_plotlyjs
 
 from hpcflow.findings import InputError
-from hpcflow.lifecycle.outcome import outcomes
-from hpcflow.places.returns import Need
-from hpcflow.reports import charts, content
-from hpcflow.results import scaling
-from hpcflow.results.summary import present, summary
+from hpcflow.reports import charts, comparison
+from hpcflow.reports.content import RunContent
+from hpcflow.results import metrics, ranking, scaling
+from hpcflow.results.summary import summary
+from hpcflow.results.table import present
 from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.lookup import Found
 from hpcflow.runs.sweep import StudyFolder
 from hpcflow.worker.format import records
 
 MOST_RUNS = 200
+_POINTS_OF_A_CURVE, _POINTS_OF_A_CHART = 1000, 20_000
+_HERE = Path(__file__).parent
 
 
 def write(found: list[Found], out: Path) -> Path:
@@ -26,29 +33,16 @@ def write(found: list[Found], out: Path) -> Path:
         raise InputError("report", f"a report holds at most {MOST_RUNS} runs", "name fewer, or use: hpcflow summary")
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError("report", f"--out {out} is not the name of an HTML file", "end it with .html")
-    results = outcomes(folders, Need.PRODUCTS)
-    rows = present(summary(folders, "run", results))
-    runs = [content.RunContent(*parts) for parts in zip(_names(folders), folders, results, rows, strict=True)]
-    study = found[0] if len(found) == 1 and isinstance(found[0], StudyFolder) else None
-    sizes = present(scaling.table(study)) if study else []
-    measured = [row for row in sizes if "speedup" in row]
     templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.FileSystemLoader(_HERE), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
+    scripts = [get_plotlyjs(), (_HERE / "report.js").read_text(encoding="utf-8")]
     page = templates.get_template("page.html.j2").render(
-        title=folders[0].plan.job_name if len(found) == 1 else f"{len(runs)} runs compared",
-        folder_name=found[0].path.name if len(found) == 1 else None,
+        **_contents(found, folders),
+        scripts=scripts,
+        hashes=[base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts],
+        metric=comparison.metric,
         today=date.today(),
-        runs=runs,
-        states=collections.Counter(result.state for result in results),
-        figure_names=list(dict.fromkeys(name for run in runs for name in run.figures)),
-        colours=charts.COLOURS,
-        sizes=measured,
-        scaling_chart=measured and content.scaling(measured),
-        recommendation=measured and scaling.recommendation(sizes),
-        learning=content.learning(runs),
-        throughput=list(content.throughput(runs)),
-        resources=list(content.resources(runs)),
     )
     try:
         with records.replacing(out) as file:
@@ -58,11 +52,45 @@ def write(found: list[Found], out: Path) -> Path:
     return out
 
 
+def _contents(found: list[Found], folders: list[RunFolder]) -> dict[str, Any]:
+    measured, most_points = metrics.of_runs(folders), min(_POINTS_OF_A_CURVE, _POINTS_OF_A_CHART // len(folders))
+    curves = [one.curves(most_points) for one in measured]
+    lines = zip(_names(folders), measured, summary(measured, "run").lines, strict=True)
+    runs = [RunContent(name, index, one, line) for index, (name, one, line) in enumerate(lines)]
+    study = found[0] if len(found) == 1 and isinstance(found[0], StudyFolder) else None
+    sizes = present(scaling.table(study)) if study else []
+    scaled = [row for row in sizes if "speedup" in row]
+    chosen = ranking.likeliest_metric(measured) if len(runs) > 1 and not study else None
+    ranked = ranking.rank(measured, chosen) if chosen else None
+    learning, speed = charts.of_metrics(runs, curves, ranked)
+    return {
+        "title": folders[0].plan.job_name if len(found) == 1 or len(runs) == 1 else f"{len(runs)} runs compared",
+        "folder_name": found[0].path.name if len(found) == 1 else None,
+        "runs": runs,
+        "states": collections.Counter(run.result.state for run in runs),
+        "troubles": _troubles(runs),
+        "ranking": ranked,
+        "best": next((run for run in runs if ranked and ranked.best and run.metrics is ranked.best.run), None),
+        "comparison": comparison.rows(runs, ranked) if len(runs) > 1 else None,
+        "settings": list(charts.against_settings(runs, ranked)) if ranked else [],
+        "sizes": scaled,
+        "scaling_chart": scaled and charts.scaling(scaled),
+        "recommendation": scaled and scaling.recommendation(sizes),
+        "learning": learning,
+        "throughput": [*speed, *(charts.by_worker(runs[0]) if len(runs) == 1 else ())],
+        "resources": list(charts.resources(runs, most_points)),
+    }
+
+
+def _troubles(runs: list[RunContent]) -> list[list[RunContent]]:
+    """Those with one cause are told of together."""
+    causes: dict[str, list[RunContent]] = {}
+    for run in runs:
+        causes.setdefault(run.diagnosis.cause, []).append(run)
+    return [own for cause, own in causes.items() if cause != "none"]
+
+
 def _names(folders: list[RunFolder]) -> list[str]:
-    """A point goes by its settings. Names that would be alike get their parent folders."""
-    names = [
-        ", ".join(f"{name}={value}" for name, value in (folder.plan.settings or {}).items()) or folder.path.name
-        for folder in folders
-    ]
-    counts = collections.Counter(names)
-    return [name if counts[name] == 1 else "/".join(f.path.parts[-2:]) for name, f in zip(names, folders, strict=True)]
+    """With as much of each one's path as tells it from the others."""
+    common = os.path.commonpath([folder.path.parent for folder in folders])
+    return [str(folder.path.relative_to(common)) for folder in folders]

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from hpcflow.lifecycle.outcome import outcomes
 from hpcflow.places.returns import Need
-from hpcflow.results.summary import present, summary
+from hpcflow.results.metrics import of_runs
+from hpcflow.results.summary import summary
 from hpcflow.runs.sweep import SweepFolder
 
 Row = dict[str, Any]
@@ -19,12 +19,14 @@ _COPIED = ["state", "examples_per_second", "seconds", "core_hours", "gpu_hours",
 def table(study: SweepFolder) -> pd.DataFrame:
     """A row for each size, the smallest first. Speed-up is over the smallest that completed."""
     folders = sorted(study.members(), key=lambda folder: folder.plan.workers)
-    results = outcomes(folders, Need.RESULTS)
+    runs = of_runs(folders, Need.RESULTS)
     rows: list[Row] = []
-    for folder, result, run in zip(folders, results, present(summary(folders, "run", results)), strict=True):
-        epochs = present(summary([folder], "epoch", [result])) if result.state == "completed" else []
+    for metrics, line in zip(runs, summary(runs, "run").lines, strict=True):
+        folder, result = metrics.folder, metrics.result
+        run = line.figures | line.own
+        epochs = [epoch.figures for epoch in metrics.epochs()] if result.state == "completed" else []
         nodes = (result.attempt and result.attempt.nodes) or folder.plan.nodes  # job.txt may have been edited.
-        row = {"run": run["run"], "nodes": nodes, "workers": run["workers"]}
+        row = {"run": folder.path.name, "nodes": nodes, "workers": run["workers"]}
         row |= {name: run.get(name) for name in _COPIED}
         rows.append(
             row | {name: _steady(epochs, name) or run.get(name) for name in ("examples_per_second", "epoch_seconds")}
@@ -56,7 +58,7 @@ def _inverse(seconds: float) -> float:
 
 def _steady(epochs: list[Row], name: str) -> float | None:
     """The first epoch also builds the graph."""
-    values = [epoch[name] for epoch in epochs if name in epoch]
+    values = [epoch[name] for epoch in epochs if epoch.get(name) is not None]
     return statistics.median(values[1:] or values) if values else None
 
 

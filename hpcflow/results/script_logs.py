@@ -1,43 +1,55 @@
-"""Metrics from a script that knows nothing of hpcflow: TensorBoard events, else a CSV log, else its printed lines."""
+"""Metrics in the files of a script that knows nothing of hpcflow: TensorBoard's events, and CSV logs."""
 
 import csv
+import itertools
 import os
 import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from hpcflow.findings import refusing
-from hpcflow.logfiles.tail import Tail, as_last_drawn
-from hpcflow.worker.format import limits, records
+from hpcflow.results import names
+from hpcflow.results.reading import POSITIONS, Reading
+from hpcflow.worker.format import limits
 
-Record = dict[str, Any]
-
-_NUMBER = r"[-+]?(?:\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+|nan|inf)"
-_END = r"(?=%?(?:[\s,;|)\]]|$))"
-_EPOCH = re.compile(r"(?i)\bepoch\b[\s:=#\[]*(\d{1,9})(?![.\d])")
-_ASSIGNED = re.compile(rf"(?<![\w./-])([A-Za-z]\w{{0,40}})\s*=\s*({_NUMBER}){_END}")
-_LABELLED = re.compile(rf"(?<![\w./-])([A-Za-z]\w{{0,40}}):\s*({_NUMBER}){_END}")
-_ALONE = re.compile(rf"\s*([A-Za-z]\w{{0,30}}(?: \w{{1,30}})?):\s*({_NUMBER})%?\s*")
-_KERAS_BAR = re.compile(r"\s*\d+/(?:\d+|Unknown) .* - \w+: ")
 _EVENT_LIMIT_BYTES = 2**26
+_NUMBER = re.compile(r"(?i)\s*[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)\s*")
+_POSITION = re.compile(r'(?i)(?:^|([,;|\t ]))"?(?:epoch|step)"?(?:([,;|\t ])|\s*$)')
+_HEADING = re.compile(r"[^\W\d][^:=]*|")
+_TITLE_LINES = 3
 
 
-@refusing("run")
-def records_of(worker: Path) -> list[Record]:
-    files = sorted(Path(folder, name) for folder, _, names in os.walk(worker) for name in names)
-    events = [record for path in files if "tfevents" in path.name for record in _from_events(path)]
-    tables = (record for path in files if path.suffix in (".csv", ".tsv", ".log") for record in _from_csv(path))
-    return events or list(tables) or _from_output(worker)
+def files_in(worker: Path) -> list[Path]:
+    """In the order in which the script opened them, which their folders' numbers keep."""
+    found = [Path(folder, name) for folder, _, files in os.walk(worker) for name in files if not name.startswith(".")]
+    return sorted(found, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)))
 
 
-def _from_events(path: Path) -> Iterator[Record]:
+def from_events(files: list[Path]) -> Iterator[Reading]:
+    paths = sorted((path for path in files if "tfevents" in path.name), key=_opened_at)
+    others = {path.parent.name for path in paths} - names.TRAINING - names.HELD_OUT
+    for path in paths:
+        folder = path.parent.name
+        yield from _events(path, f"{folder}/" if len(others) > 1 and folder in others else _prefix(folder))
+
+
+def _opened_at(path: Path) -> str:
+    return path.name.partition("tfevents.")[2].partition(".")[0]
+
+
+def _prefix(name: str) -> str:
+    """Training and validation write the same names, in folders or files that are called after them."""
+    words = names.words(name)
+    part = next((word for word in words if word in names.HELD_OUT), None) if names.TRAINING.isdisjoint(words) else None
+    return "" if part is None else "val_" if part.startswith("val") else f"{part}_"
+
+
+def _events(path: Path, prefix: str) -> Iterator[Reading]:
     from google.protobuf.message import DecodeError
     from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.util.tensor_util import make_ndarray
 
-    prefix = "val_" if path.parent.name == "validation" else ""
+    scalars = set[str]()  # TensorFlow 1's writer says only once what kind a tag is.
     with limits.RECORDS.check(path).open("rb") as file:
         # A record is a length, a checksum, the event and another checksum. A killed writer leaves half of one.
         while len(header := file.read(12)) == 12 and (length := struct.unpack("<Q4x", header)[0]) < _EVENT_LIMIT_BYTES:
@@ -46,59 +58,68 @@ def _from_events(path: Path) -> Iterator[Record]:
             except DecodeError:
                 return
             for value in event.summary.value:
+                if value.metadata.plugin_data.plugin_name == "scalars":
+                    scalars.add(value.tag)
                 if value.HasField("simple_value"):
                     number = value.simple_value
-                elif value.metadata.plugin_data.plugin_name == "scalars":
+                elif value.tag in scalars:
                     number = float(make_ndarray(value.tensor).flat[0])
                 else:
                     continue
-                if value.tag.startswith("epoch_"):  # Keras's, which counts from 0.
-                    yield {"epoch": event.step + 1, prefix + value.tag.removeprefix("epoch_"): number}
-                elif not value.tag.endswith("_vs_iterations"):
-                    yield {prefix + value.tag: number}
+                if value.tag.startswith("epoch_") and _is_kerass(path):  # It counts from 0.
+                    values = {"epoch": event.step + 1, prefix + value.tag.removeprefix("epoch_"): number}
+                elif value.tag.endswith("_vs_iterations") or value.tag in POSITIONS:
+                    continue
+                else:
+                    values = {"step": event.step, prefix + value.tag: number}
+                yield Reading(values, "events", event.wall_time)
 
 
-def _from_csv(path: Path) -> Iterator[Record]:
-    """As Keras's CSVLogger writes it, with whatever separator it was given."""
+def _is_kerass(path: Path) -> bool:
+    """Before TensorFlow 2, Keras had no folders of its own, and its files did not end in .v2."""
+    return path.parent.name in ("train", "validation") or path.suffix != ".v2"
+
+
+def from_tables(files: list[Path]) -> Iterator[Reading]:
+    for path in files:
+        if path.suffix in (".csv", ".tsv", ".log"):
+            yield from _table(path)
+
+
+def _table(path: Path) -> Iterator[Reading]:
+    """One that has a column for the epoch or the step."""
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        header = re.match(r"epoch(\W)", file.read(6))
-        file.seek(0)
-        if header:
-            limits.RECORDS.check(path)
+        lines = (line for line in iter(lambda: file.readline(limits.LINE_BYTES), "") if line.strip())
+        header = next(filter(None, map(_header, itertools.islice(lines, 1 + _TITLE_LINES))), None)
+        if header is None:
+            return
+        columns, separator, like_keras = header
+        time, prefix, shift = limits.RECORDS.check(path).stat().st_mtime, _prefix(path.stem), None
+        columns = [name if name in POSITIONS or names.is_held_out(name) else name and prefix + name for name in columns]
         try:
-            for row in csv.DictReader(file, delimiter=header[1]) if header else []:
-                numbers = {
-                    name: float(text) for name, text in row.items() if name and re.fullmatch(_NUMBER, text or "")
-                }
-                if row["epoch"].isdecimal():
-                    yield numbers | {"epoch": int(row["epoch"]) + 1}
-        except (csv.Error, ValueError):
+            # A last line without its end is still being written.
+            for row in csv.reader((line for line in lines if line[-1] in "\r\n"), delimiter=separator):
+                pairs = zip(columns, row, strict=True) if len(row) == len(columns) else ()
+                cells = ((name, text.replace(",", ".") if separator == ";" else text) for name, text in pairs)
+                reading = Reading({n: float(text) for n, text in cells if n and _NUMBER.fullmatch(text)}, "table", time)
+                if (epoch := reading.epoch) is not None:
+                    # Keras counts from 0, also in a log that starts at a later `initial_epoch`.
+                    shift = int(epoch == 0 or (epoch > 1 and like_keras)) if shift is None else shift
+                    reading.values["epoch"] = epoch + shift
+                if epoch is not None or reading.step is not None:
+                    yield reading
+        except csv.Error:
             return
 
 
-def _from_output(worker: Path) -> list[Record]:
-    # `logging` writes to stderr, among much of TensorFlow's own that merely looks like metrics.
-    return list(_from_lines(worker / records.STDOUT, False)) or list(_from_lines(worker / records.STDERR, True))
-
-
-def _from_lines(path: Path, only_with_epoch: bool) -> Iterator[Record]:
-    limits.LOG.check(path)
-    tail, announced = Tail(), None
-    while block := tail.new_lines(path, to_the_end=True):
-        for line in (line[:2000] for line in as_last_drawn(block).split("\n")):
-            epoch, keras = _EPOCH.search(line), _KERAS_BAR.match(line)
-            if only_with_epoch and not epoch:
-                continue
-            pairs = _ASSIGNED.findall(line) + (_LABELLED.findall(line) if epoch or keras else [])
-            pairs = pairs or [match.groups() for match in [_ALONE.fullmatch(line)] if match]
-            values: Record = {name.lower().replace(" ", "_"): float(text) for name, text in pairs}
-            for name in ("epoch", "eta"):
-                values.pop(name, None)
-            if epoch and not values:
-                announced = int(epoch[1])  # Keras prints the epoch first, and its numbers on the next line.
-            elif keras and announced is None:  # A bar outside an epoch is that of `evaluate`.
-                yield {f"test_{name}": number for name, number in values.items()}
-            elif values:
-                number = int(epoch[1]) if epoch else announced
-                yield values if number is None else values | {"epoch": number}
-                announced = None
+def _header(line: str) -> tuple[list[str], str, bool] | None:
+    """The columns, their separator, and whether it is as Keras's CSVLogger writes it."""
+    found = _POSITION.search(line[:10_000])
+    separator = found and next((one for one in "\t;,| " if one in line.strip()), None)
+    if not separator:
+        return None
+    columns = [name.strip().strip('"') for name in line.rstrip("\r\n").split(separator)]
+    columns = [name.lower() if name.lower() in POSITIONS else name for name in columns]
+    if set(POSITIONS).isdisjoint(columns) or not all(map(_HEADING.fullmatch, columns)):
+        return None
+    return columns, separator, line.endswith("\r\n") and columns[0] == "epoch" and columns[1:] == sorted(columns[1:])

@@ -2,15 +2,20 @@
 
 import contextlib
 import json
+import math
 import re
+import shutil
+import time
 import urllib.error
+import urllib.parse
 import urllib.request
 from pathlib import Path
 
 import psutil
 import pytest
+from playwright.sync_api import expect
 from support import eventually, finish
-from support.fabricated import attempt, worker
+from support.fabricated import attempt, epochs, script, trained, worker
 
 import hpcflow
 
@@ -62,6 +67,7 @@ def test_a_running_jobs_curves_are_shown_with_the_token_and_only_with_it(laptop,
             assert re.search(r"ssh -N -L (\d+):127.0.0.1:\1 \S+@", tunnel)
             assert_guarded(process, url)
             page = context.new_page()
+            page.clock.install()
             page.goto(url)
             assert "token" not in page.url
             curve = page.url.partition("#")[0].partition("?")[0] + "data/plugin/scalars/scalars"
@@ -74,9 +80,65 @@ def test_a_running_jobs_curves_are_shown_with_the_token_and_only_with_it(laptop,
             eventually(lambda: points() > so_far)
             page.reload()
             page.locator("scalar-card", has_text="loss").locator("line-chart").wait_for(timeout=60_000)
+            # It asks again by itself, every 30 seconds.
+            page.wait_for_timeout(1000)
+            with page.expect_request(re.compile("/timeSeries"), timeout=10_000):
+                page.clock.fast_forward(31_000)
     finally:
         run.cancel()
         run.wait()
+
+
+def curves(url):
+    def scalars(**query):
+        return json.load(DIRECT.open(f"{url}data/plugin/scalars/scalars?{urllib.parse.urlencode(query)}"))
+
+    tags = json.load(DIRECT.open(url + "data/plugin/scalars/tags"))
+    return {(run, tag): scalars(run=run, tag=tag) for run in tags if "/attempt_" not in run for tag in tags[run]}
+
+
+def test_runs_anywhere_are_shown_at_their_own_steps_and_nothing_is_left_behind(cli, laptop, tmp_path):
+    Path("here").mkdir(), Path("private").mkdir()
+    trained(script("here/a"), [{"epoch": 0, "loss": 3}, {"epoch": 1, "loss": 2}])
+    trained(script("b"), stdout="step 0 loss=5.5\nstep 10 loss=4.5\n")
+    before = set(tmp_path.rglob("*"))
+    with (
+        contextlib.chdir("here"),
+        serving(laptop.changed(TMPDIR=tmp_path / "private"), "--no-auth", "a", "../b") as (_, url, _),
+    ):
+        shown = curves(url)
+        assert {key: [point[1:] for point in points] for key, points in shown.items()} == {
+            ("here/a", "loss"): [[0, 3], [1, 2]],
+            ("b", "loss (by step)"): [[0, 5.5], [10, 4.5]],
+        }
+        assert shown["b", "loss (by step)"][0][0] == pytest.approx(time.time(), abs=3600)
+        (own,) = (tmp_path / "private").iterdir()
+        assert own.stat().st_mode & 0o077 == 0
+    assert set(tmp_path.rglob("*")) == before
+
+
+def test_a_run_that_is_made_again_replaces_its_curve(cli, laptop):
+    trained(script(), epochs(loss=[9, 8, 7], old=[1, 1, 1]))
+    with serving(laptop, "--no-auth", "run") as (_, url, _):
+        assert len(curves(url)["run", "loss"]) == 3
+        shutil.rmtree("run")
+        trained(script(), epochs(loss=[5, 4]))
+        eventually(lambda: "old" not in DIRECT.open(url + "data/plugin/scalars/tags").read().decode())
+        assert [point[1:] for point in eventually(lambda: curves(url).get(("run", "loss")))] == [[1, 5], [2, 4]]
+
+
+def test_a_sweeps_points_show_their_settings_and_which_diverged(cli, laptop, chromium):
+    sweep = script("sweep", grid={"lr": [0.25, 8], "name": ["../<b>x</b>"]})
+    trained(sweep.runs[0], epochs(loss=[2, 0.375]))
+    trained(sweep.runs[1], epochs(loss=[2, math.nan]))
+    with serving(laptop, "sweep") as (_, url, _), chromium.new_context() as context:
+        page = context.new_page()
+        page.goto(url)
+        expect(page.locator("runs-table")).to_contain_text("point_1 (lr=8, name=../<b>x</b>, diverged)", timeout=60_000)
+        page.get_by_role("tab", name="hparams").click()
+        row = page.locator("tf-hparams-table-view")
+        for text in "0.25000", "0.37500", "../<b>x</b>", "diverged":
+            expect(row).to_contain_text(text, timeout=60_000)
 
 
 @pytest.mark.full

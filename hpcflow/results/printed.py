@@ -1,0 +1,89 @@
+"""Metrics in a script's output. An epoch's number often stands on a line before its figures."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from hpcflow.logfiles.tail import Tail, as_last_drawn
+from hpcflow.results.printed_line import Reader
+from hpcflow.results.reading import POSITIONS, Reading
+from hpcflow.worker.format import limits
+
+_LONGEST_LINE = 10_000
+_MOST_KINDS = 100
+_MAY_HOLD_A_NUMBER = re.compile(r"(?i)\d|nan|inf\b")
+_HAS_POSITION = re.compile(r"(?i)epoch|step|iter")
+_HEADING = re.compile(r"(?i)\W*(?:(?:start(?:ing)?(?: of)?|training) )?epoch\W*\d+(?:\s*(?:/|of)\s*\d+)?(?: \w+)?\W*")
+_LABEL = re.compile(r"(?m)^(?:\[\d+,\d+\]<std...>:|\(\w* ?pid=\d+[^)\n]*\) )")  # of mpirun's ranks, and Ray's
+_KERAS_START = re.compile(r"Train (?:on|for) \d+ s")  # An old Keras announces no epoch if there is only one.
+_KERAS_BAR = re.compile(r"\s*(?:(\d+)/(\d+|Unknown) .*?| ?- \d+s) - (?=[\w./-]+: )")
+_KERAS_VALUE = re.compile(r"(?i)(?:^| - )([\w./-]+): ([-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan|inf))(?= - |\s*$)")
+
+
+def from_output(path: Path, is_stderr: bool) -> Iterator[Reading]:
+    """`logging` writes to stderr, among much that merely looks like metrics. There, a line needs an epoch or a step."""
+    if not limits.LOG.check(path).is_file():
+        return
+    tail, time, epoch, reader = Tail(), path.stat().st_mtime, _Epoch(), Reader(only_with_position=True)
+    while block := tail.new_lines(path, to_the_end=True):
+        for line in _LABEL.sub("", as_last_drawn(block)).split("\n"):
+            if len(line) > _LONGEST_LINE or not _MAY_HOLD_A_NUMBER.search(line):
+                continue
+            if not is_stderr:
+                values = epoch.read(line)
+            else:  # A traceback quotes the script's source, indented.
+                values = reader.figures(line) if _HAS_POSITION.search(line) and line[0] != " " else {}
+            if values.keys() - POSITIONS:
+                yield Reading(values, "printed", time)
+
+
+class _Epoch:
+    """The one that the latest heading has announced."""
+
+    def __init__(self) -> None:
+        self._reader = Reader()
+        self._number: float | None = None
+        self._headings = 0
+        self._usual = set[tuple[str, ...]]()  # the kinds of line that stand under a heading, by their names
+        self._is_open = False  # Its figures are still to come.
+        self._steps: str | None = None  # of its progress bar, if it is Keras's
+        self._interrupted = False  # A callback has spoken, after which Keras draws the bar once more.
+
+    def read(self, line: str) -> dict[str, float]:
+        if bar := _KERAS_BAR.match(line):
+            return self._of_bar(bar, line[bar.end() :])
+        is_first = _KERAS_START.match(line)
+        values = {"epoch": 1} if is_first else self._reader.figures(line)
+        if "epoch" in values:
+            if is_first or _HEADING.fullmatch(line):
+                self._number, self._is_open, self._steps = values["epoch"], True, None
+                self._headings += 1
+            elif self._steps is not None:
+                self._interrupted = True
+                # Keras's own callbacks count from 1, but hand a script's own the number from 0.
+                if values["epoch"] + 1 == self._number:
+                    values["epoch"] += 1
+            elif values["epoch"] != self._number:
+                self._number = None
+            return values
+        # What follows the last epoch, such as a test, is a kind of line that no earlier one had.
+        is_usual = self._steps is None and (self._headings == 1 or tuple(values) in self._usual)
+        if not values or self._number is None or not (self._is_open or is_usual):
+            return values
+        if self._steps is None and len(self._usual) < _MOST_KINDS:
+            self._usual.add(tuple(values))
+        self._is_open = self._is_open and self._steps is not None
+        return values | {"epoch": self._number}
+
+    def _of_bar(self, bar: re.Match[str], text: str) -> dict[str, float]:
+        values = {name.lower(): float(number) for name, number in _KERAS_VALUE.findall(text) if name != "ETA"}
+        done, steps = bar[1], bar[2] or ""
+        is_same_bar = steps == self._steps or self._steps in (None, "Unknown")
+        validated = any(name.startswith("val_") for name in values)
+        if validated and self._number is None:
+            return values
+        if self._number is None or not (validated or (is_same_bar and (self._is_open or self._interrupted))):
+            return {f"test_{name}": number for name, number in values.items()}  # It is that of `evaluate`.
+        self._steps, self._interrupted = steps, False
+        self._is_open = "ETA: " in bar.string or (done != steps and steps.isdecimal())
+        return values | {"epoch": self._number}
