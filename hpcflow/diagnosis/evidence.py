@@ -111,8 +111,8 @@ def _without_void_fallbacks(hits: list[Hit]) -> list[Hit]:
     ]
 
 
-def weigh(evidence: Evidence) -> Hit | None:
-    """The line that best names the cause."""
+def weigh(evidence: Evidence) -> tuple[Hit, Hit] | None:
+    """The line that best names the cause, and the one that shows what ended the job. Often they are the same."""
     standing = _without_aftermath(evidence.standing)
 
     def having(*roles: str) -> list[Hit]:
@@ -128,24 +128,29 @@ def weigh(evidence: Evidence) -> Hit | None:
         having("fatal", "vague"),
         [hit for hit in evidence.survived if evidence.failed and hit.frame and hit.cause],
     ]
-    best = next(filter(None, map(_first, groups)), None)
-    if best is None:
-        return None
-    if best.role not in ("fatal", "cpu") or best.cause == "gpu-not-visible" or best.signature.general:
-        best = _first(hit for hit in having("clue", "cpu") if _explains(hit, best)) or best
+    effect = next(filter(None, map(_first, groups)), None)
+    return effect and (_behind(effect, standing, evidence.survived), effect)
+
+
+def _behind(effect: Hit, standing: list[Hit], survived: list[Hit]) -> Hit:
+    """What led to it, as far as the log shows."""
+    best, general = effect, effect.signature.general
+    if effect.role not in ("fatal", "cpu") or effect.cause == "gpu-not-visible" or general:
+        clues = (hit for hit in standing if hit.role in ("clue", "cpu") or (general and hit.role == "fatal"))
+        best = _first(hit for hit in clues if _explains(hit, effect)) or effect
     if best.signature.general:
         best = next((hit for hit in standing if hit.cause == best.cause and _says_more(hit)), best)
-    if aside := _first(hit for hit in having("aside") if _explains(hit, best)):
+    if aside := _first(hit for hit in standing if hit.role == "aside" and _explains(hit, best)):
         return aside
-    # A call that a package does not know shows that the package was there. A SyntaxError may be the system's Python 2.
-    if (
-        _cause(best).after_modules and not (best.role == "vague" and best.exception.startswith("TypeError"))
-    ) or "SyntaxError" in best.text:
-        best = (
-            _first(hit for hit in standing + evidence.survived if hit.cause in _MODULE_CAUSES and hit.role == "clue")
-            or best
-        )
+    if follows_set_up(best):
+        return _first(hit for hit in standing + survived if hit.cause in _MODULE_CAUSES and hit.role == "clue") or best
     return best
+
+
+def follows_set_up(hit: Hit) -> bool:
+    """Whether a module or an environment that did not load would bring it about."""
+    pattern = _cause(hit).after_modules
+    return bool(pattern and re.search(pattern, hit.text))
 
 
 def _without_aftermath(hits: list[Hit]) -> list[Hit]:
@@ -177,7 +182,7 @@ def _says_more(hit: Hit) -> bool:
 
 def _explains(clue: Hit, effect: Hit) -> bool:
     cause = _cause(clue)
-    ahead = cause.order < _cause(effect).order or clue.cause == "file-not-found"
+    ahead = cause.order < _cause(effect).order or clue.cause == "file-not-found" or clue.role == "fatal"
     said = "\n".join([*effect.frame[1:], effect.text])
     return bool(cause.explains and (ahead or effect.role == "vague") and re.search(cause.explains, said))
 

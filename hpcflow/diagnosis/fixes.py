@@ -22,6 +22,7 @@ from hpcflow.worker.format.conventions import ALL_BUT_DEAD_ENDS
 
 # Names that differ between `import` and `pip install`.
 _DISTRIBUTIONS = {"cv2": "opencv-python-headless", "sklearn": "scikit-learn", "PIL": "pillow", "yaml": "pyyaml"}
+_WELL_KNOWN = ("tensorflow", "keras", "horovod", "mpi4py", "torch", "jax", "numpy", "scipy", "pandas", "matplotlib")
 
 
 @dataclass
@@ -39,10 +40,11 @@ class Case:
 
 def fix_for(cause: str, case: Case, signature: Signature) -> str:
     """The most particular first: the line's own, that for this site and run, and last the cause's."""
-    if signature.fix and not signature.general:
-        return signature.fix
-    better = _FIXES.get(cause)
-    return (better(case) if better else None) or signature.fix or causes()[cause].fix
+    better = _FIXES.get(cause) if signature.general or not signature.fix else None
+    fix = (better(case) if better else None) or signature.fix or causes()[cause].fix
+    if cause == "python-import-error" and "user_site" in case.facts and "~/.local" not in fix:
+        return f"packages in ~/.local were used, so first try: export PYTHONNOUSERSITE=1. Otherwise, {fix}"
+    return fix
 
 
 def versions(case: Case) -> Combination | None:
@@ -153,9 +155,12 @@ def _import(case: Case) -> str | None:
             f"if {package} is a public package, put {distribution} in a requirements.txt, and run again with "
             "--requirements requirements.txt. If it is your own code, give --project a folder that holds it"
         )
-    return (
+    fix = (
         f"load the module or activate the environment that has it; or, in the job's Python: pip install {distribution}"
     )
+    if package in _DISTRIBUTIONS or package in _WELL_KNOWN:
+        return fix
+    return f"if {package} is a file of your own, put it beside the script or its folder in PYTHONPATH. Otherwise {fix}"
 
 
 def _of_the_project(package: str, run: RunFolder) -> str | None:

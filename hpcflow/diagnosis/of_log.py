@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hpcflow.diagnosis import Diagnosis, fixes
-from hpcflow.diagnosis.evidence import Evidence, chain_after, sift, weigh
+from hpcflow.diagnosis.evidence import Evidence, chain_after, follows_set_up, sift, weigh
 from hpcflow.diagnosis.fixes import Case
 from hpcflow.findings import Finding, InputError
 from hpcflow.logfiles.prefixes import without_prefix
@@ -86,41 +86,43 @@ def slurms_word(state: str | None) -> Evidence:
 
 
 def conclude(evidence: Evidence, case: Case) -> Diagnosis | None:
-    best = weigh(evidence)
-    if best is None:
+    if not (weighed := weigh(evidence)):
         return None
+    best, effect = weighed
     name, signature = str(best.cause), best.signature
-    message = best.signature.says or causes()[name].says
-    chain = chain_after(best, evidence)[-1:]
+    led_to = chain_after(best, evidence)[-1:] if effect.cause == name else [effect]
     alike = [hit for hit in evidence.standing if hit.cause == name and name != "python-exception"]
-    shown = tuple(dict.fromkeys([*best.frame, *(hit.text for hit in (best, *chain, *alike))]))[: len(best.frame) + 3]
-    if best.role == "vague" and name != "cancelled":
-        message = f"most likely, {message}"
-        # What a GPU's libraries say of a version that they cannot run is no help, but the rules may know.
+    shown = tuple(dict.fromkeys([*best.frame, *(hit.text for hit in (best, *led_to, *alike))]))[: len(best.frame) + 3]
+    message = _message(best, led_to, case)
+    # What a GPU's libraries say of a version that they cannot run is no help, but the rules may know.
+    if best.role == "vague" and name in _GPU_CAUSES:
         clash = next((found for found in fixes.clashes(case) if found.part in ("gpu", "driver")), None)
-        if clash and name in _GPU_CAUSES:
+        if clash:
             name, message, signature = cause_of(clash), clash.message, Signature("vague")
-    elif name in _TOLD_BY_THE_EXCEPTION and (best.exception or best.role == "exception"):
-        message += ": " + ", which led to ".join(
-            (hit.exception or without_prefix(hit.text))[:200] for hit in (best, *chain)
-        )
-    elif name == "node-failure" and "node" in case.facts:
-        message = f"the node {case.facts['node']} failed under the job"
+    fix = fixes.fix_for(name, replace(case, said="\n".join(shown)), signature)
     conda = next((hit for hit in evidence.standing + evidence.survived if hit.cause == "conda-not-activated"), None)
-    if conda and name != conda.cause and causes()[name].after_modules and best.signature.general:
-        message += ", since the conda environment had not been activated"
-        shown, signature = (
-            (conda.text, *shown),
-            replace(conda.signature, fix=fixes.fix_for("conda-not-activated", case, conda.signature)),
-        )
+    if conda and name != conda.cause and follows_set_up(best):
+        message += "; the conda environment had not been activated"
+        shown, fix = (conda.text, *shown), fixes.fix_for(str(conda.cause), case, conda.signature)
     if name != "time-limit" and any(hit.cause == "time-limit" for hit in evidence.standing):
         message += "; the job then ran into its time limit"
-    fix = fixes.fix_for(name, replace(case, said="\n".join(shown)), signature)
-    if name == "python-import-error" and "user_site" in case.facts and "~/.local" not in fix:
-        fix = f"packages in ~/.local were used, so first try: export PYTHONNOUSERSITE=1. Otherwise, {fix}"
-    return Diagnosis(
-        name, message, _rank(name, best, case), shown, fix, f"{best.log}, line {best.line}" if best.log else None
-    )
+    place = f"{best.log}, line {best.line}" if best.log else None
+    return Diagnosis(name, message, _rank(name, best, case), shown, fix, place)
+
+
+def _message(best: Hit, led_to: list[Hit], case: Case) -> str:
+    message = best.signature.says or causes()[str(best.cause)].says
+    if best.role == "vague" and best.cause != "cancelled":
+        message = f"most likely, {message}"
+    elif best.cause == "node-failure" and "node" in case.facts:
+        message = f"the node {case.facts['node']} failed under the job"
+    if best.cause in _TOLD_BY_THE_EXCEPTION and (best.exception or best.role == "exception"):
+        message += f": {_quoted(best)}"
+    return message + "".join(f", which led to {_quoted(hit)}" for hit in led_to if hit.exception)
+
+
+def _quoted(hit: Hit) -> str:
+    return (hit.exception or without_prefix(hit.text))[:200]
 
 
 def cause_of(clash: Finding) -> str:

@@ -44,7 +44,7 @@ class Cause:
     fix: str
     explains: str | None = None
     undone_by: str | None = None
-    after_modules: bool = False
+    after_modules: str | None = None
     after_failures: bool = False
     outside: bool = False
     of_job: bool = False

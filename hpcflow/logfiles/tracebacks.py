@@ -25,11 +25,14 @@ _OTHER_FRAME = re.compile(  # IPython's old and new, rich's, pytest's and AutoGr
     r"(?:│ |File )?\S+\.py:\d+(?:[,:]? in | \w+ *\**$)|(?:Cell|Input) In ?\[\d+\]|(?:<ipython-input\S+|\S+\.py) in \S"
 )
 _POINTED_AT = re.compile(r"-+> *\d+ +(.*)|│ +❱ +\d+[ │]+(.*?)[ │]*$")
+_CONTEXT = re.compile(r"│|\d+  +\S")  # the source around that line
 _NAMED = re.compile(r"(?:[A-Za-z_][\w.]*)?(?:Error|Exception|Interrupt)(?: \(see above for traceback\))?(?::|$)")
 _ODDLY_NAMED = re.compile(r"(?:[A-Za-z_]\w*(?:\.\w+)+|[A-Z][a-z]+[A-Z]\w*)(?::|$)")
 _WRAPS = re.compile(rf"{_WRAPPER}|{_HEAD}|^[\w.]+Error: *$")
 _FILLER = re.compile(r"Detected at node|Node: '|<stack traces unavailable>|\[\[|\W*$")
-_LIBRARY = re.compile(r"-packages/|/lib(?:64)?/python|<frozen |__autograph_|/hpcflow/worker/|\.pyx|/bin/[\w-]+\W+ line")
+_LIBRARY = re.compile(
+    r"-packages[/\\]|/lib(?:64)?/python|<frozen |__autograph_|/hpcflow/worker/|\.pyx|/bin/[\w-]+\W+ line"
+)
 _IMPORT = re.compile(r"(?:from \S+ )?import \w")
 _PATIENCE = 400  # lines of other output, after which a traceback is taken to have been cut short
 _MOST_OPEN = 4096
@@ -115,7 +118,7 @@ class Reader:
         elif state.traceback.exception and not (_FILLER.match(text) or (state.prefix and indent > state.indent)):
             return self._raise(state, text, line, position)
         else:
-            return text.startswith("│")
+            return bool(_CONTEXT.match(text))
         return True
 
     def _begin(self, worker: int | None, opens: re.Match[str], state: _Open | None, line: str, at: Position) -> bool:

@@ -27,6 +27,7 @@ SHUT_DOWN = "UnknownError: Horovod has been shut down. This was caused by an exc
 STALL = "W stall_inspector.cc:107] tensors ... are waiting for remainder of ranks for more than 60 seconds.\n"
 NO_DEVICE = "E cuda_driver.cc:271] failed call to cuInit: CUDA_ERROR_NO_DEVICE: no CUDA-capable device is detected\n"
 NO_DRIVER = "E cuda_driver.cc:265] failed call to cuInit: UNKNOWN ERROR (303)\n"
+TOO_LARGE = "srun: error: Unable to create step for job 7: Memory required by task is not available\n"
 NO_MODULE = 'Lmod has detected the following error: The following module(s) are unknown: "cuda/9.2.8"\n'
 SKIPPING = "Skipping registering GPU devices...\n"
 
@@ -120,10 +121,12 @@ WORDINGS = {
         "Abort(16): Fatal error in internal_Init_thread: Runtime environment uses unsupported PMI version PMIx.",
         "srun: error: Invalid MPI type 'pmix', --mpi=list for acceptable types",
         "ORTE was unable to reliably start one or more daemons.",
+        TOO_LARGE + "At least one pair of MPI processes are unable to reach each other for",
         "mpirun has detected an attempt to run as root.",
     ],
     "python-import-error": [
         raised("ModuleNotFoundError: No module named 'cv2'"),
+        NO_MODULE + raised("ImportError: numpy.core.multiarray failed to import"),
         raised("TypeError: Descriptors cannot be created directly."),
         raised("ImportError: /lib64/libstdc++.so.6: version `GLIBCXX_3.4.21' not found"),
     ],
@@ -147,7 +150,7 @@ WORDINGS = {
         "srun: error: Unable to allocate resources: Requested node configuration is not available",
     ],
     "step-too-large": [
-        "srun: error: Unable to create step for job 7: Memory required by task is not available",
+        TOO_LARGE + "An ORTE daemon has unexpectedly failed after launch and before",
         "srun: Job 7 step creation temporarily disabled, retrying (Requested nodes are busy)\n" + LIMIT,
     ],
     "conda-not-activated": [
@@ -248,6 +251,13 @@ def test_the_first_rank_to_fail_is_found_among_a_thousand_echoes():
     assert found.place == "job.out, line 4"
     echoes.insert(600, raised("ValueError: bad shard", label="[1,517]<stderr>:"))
     assert why("".join(echoes)).worker == 517
+
+
+def test_a_cause_is_shown_with_the_exception_that_it_led_to():
+    found = why(
+        "job.sh: line 4: env/bin/activate: No such file or directory\n" + raised("ImportError: No module named a")
+    )
+    assert found.message.endswith("so its packages were missing, which led to ImportError: No module named a")
 
 
 def test_a_stall_is_blamed_on_the_rank_that_is_missing():
@@ -383,6 +393,25 @@ def test_the_labelled_logs(shared_cases, folder):
             "command line",
         ),
         (raised("InternalError: CUDA_ERROR_ILLEGAL_ADDRESS"), "unknown", "CUDA_LAUNCH_BLOCKING"),
+        (
+            "assigned to /device:GPU:0 but available devices are [ /device:CPU:0, /device:XLA_GPU:0 ]",
+            "cuda-library-missing",
+            "CUDA",
+        ),
+        ("ssh: Could not resolve hostname n1:4: Name or service not known", "mpi-launch-failure", "host file"),
+        (raised("ValueError: GraphDef cannot be larger than 2GB."), "python-exception", "smaller input"),
+        (
+            raised("RuntimeError: DataLoader worker (pid(s) 7) exited unexpectedly"),
+            "host-out-of-memory",
+            "fewer helper",
+        ),
+        ("srun: fatal: No command given to execute.", "shell-error", "empty variable"),
+        (
+            raised("ImportError: attempted relative import with no known parent package"),
+            "python-import-error",
+            "python -m",
+        ),
+        (raised("ImportError: No module named 'tiling'"), "python-import-error", "beside the script"),
         ("ValueError: Attempt to convert a value (PerReplica:{", "python-exception", "TF_USE_LEGACY_KERAS=1"),
     ],
 )
