@@ -39,7 +39,7 @@ def sift(hits: list[Hit], of_one_process: bool = False) -> Evidence:
         went_on=any(hit.role in ("progress", "end") for hit in hits),
     )
     last_chain = max((index for index, hit in enumerate(hits) if hit.frame and not hit.chained), default=0)
-    first_death = next((index for index, hit in enumerate(hits) if hit.role == "echo" or hit.signature.ends), 0)
+    first_death = next((index for index, hit in enumerate(hits) if hit.role == "echo" or hit.signature.ends), len(hits))
     first_progress = next((index for index, hit in enumerate(hits) if hit.role == "progress"), len(hits))
     progress = [(index, hit) for index, hit in enumerate(hits) if hit.role in ("progress", "gpu")]
     for index, hit in enumerate(hits):

@@ -412,6 +412,18 @@ def test_the_labelled_logs(shared_cases, folder):
             "python -m",
         ),
         (raised("ImportError: No module named 'tiling'"), "python-import-error", "beside the script"),
+        (
+            "E0101 10:00:00.1 7 tcp_server_posix.c:2] bind addr=[::]:2222: Address already in use",
+            "mpi-launch-failure",
+            "choose a port",
+        ),
+        ("slurmstepd: error: pyxis: failed to import docker image", "container-failure", "./NAME.sqsh"),
+        (
+            raised("AttributeError: 'Dense' object has no attribute '_nodes'").replace("t.py", "/e/site-packages/a.py"),
+            "python-import-error",
+            "pip check",
+        ),
+        (raised("KeyError: 'x is not a file in the archive'"), "python-exception", "what the file holds"),
         ("ValueError: Attempt to convert a value (PerReplica:{", "python-exception", "TF_USE_LEGACY_KERAS=1"),
     ],
 )
