@@ -123,7 +123,10 @@ class Script:
             for node in self.nodes
             if node.type == "command"
         )
-        return [one for one in found if one.words and one.line <= self.end and one.line not in self._fed_lines]
+        return [one for one in found if one.words and self.runs(one.line)]
+
+    def runs(self, line: int) -> bool:
+        return line <= self.end and line not in self._fed_lines
 
     @cached_property
     def end(self) -> int:

@@ -11,7 +11,7 @@ _MODELS = r"gpu|[vaph]100|a[46]0|h200|k[248]0|\bt4\b|l40|mi[0-9]{2,3}|rtx|gtx|te
 # A request in any form: for none, mistyped, by a node's features, or to another scheduler or a site's wrapper.
 _DECIDES = re.compile(
     rf"(?i)#(PBS|BSUB|\$|[^S\W]BATCH).*({_MODELS})|#YBATCH"
-    rf"|\s*#S[A-Z]{{4,6}}[^#]*(gres\W+(gpu|mps|shard)|\s--?gpus?\b|\s-G|tres-per|(\s-C|constraint)[^#]*({_MODELS}))"
+    rf"|\s*#S[A-Z]{{4,6}}[^#]*(gres\S*?\W+(mps|shard|[dnhx][cp]u|{_MODELS})|\s--?gpus?\b|\s-G|tres-per|(\s-C|constraint)[^#]*({_MODELS}))"
 )
 _TOLD_TO = re.compile(
     r"(?i)(?<!\S)(--(device|accelerator)[= ](gpu|cuda)\S*"
@@ -49,7 +49,9 @@ def _has_decided(script: Script, work: list[list[str]]) -> bool:
     # A job that has its nodes to itself gets their GPUs too.
     if hidden or script.value("exclusive") is not None or any(map(_DECIDES.match, script.lines)):
         return True
-    for_others = re.compile(r"\b(srun|sbatch|salloc)\b.* (--gpus|--gres|-G)|^(snakemake|nextflow|sbatch)\b")
+    for_others = re.compile(
+        r"\b(srun|sbatch|salloc)\b.* (--gpus|--gres|-G)|^(snakemake|nextflow|sbatch|ssh|(sudo |nvidia-)?docker)\b"
+    )
     return any(for_others.search(text) or _TOLD_NOT_TO.search(text) for text in map(" ".join, work))
 
 

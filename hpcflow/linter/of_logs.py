@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from hpcflow.linter import Findings, LintFinding
-from hpcflow.linter.batch_script import Script
+from hpcflow.linter.batch_script import Script, is_inside
 
 _START = re.compile(r"^\$\{?(SLURM_SUBMIT_DIR|PWD)\}?(/|$)")
 
@@ -36,6 +36,6 @@ def _made(script: Script) -> Iterator[tuple[int, PurePosixPath]]:
     for command in script.commands:
         program, *rest = (_START.sub("", script.expanded(word)) for word in command.words)
         moved = moved or (program in ("cd", "pushd") and rest not in ([""], ["."]))
-        for word in rest if program == "mkdir" else ():
+        for word in rest if program == "mkdir" and not is_inside(command.node, "function_definition") else ():
             if not word.startswith("-") and (word.startswith("/") or not moved):
                 yield command.line, PurePosixPath(word)

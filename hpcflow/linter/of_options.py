@@ -185,8 +185,15 @@ def _of_variable(script: Script, directive: Directive, value: str) -> LintFindin
         fix = f'sbatch --{name}="{re.sub("^~", "$HOME", fixed)}" {shlex.quote(script.path.name)}'
         if re.search(r"\$\{?(SLURM_|[0-9])", fixed) or script.expanded(fixed) != fixed:  # Not yet set at submission.
             fix = script.with_words(directive, f"--{name}=VALUE")
-    severity: Severity = "warning" if name in _LABELS else "error"
+    severity: Severity = "error"
+    if name in _LABELS:  # A name that is set nowhere may be a template's, and be filled in before submission.
+        own = "|".join(["SLURM_", "USER", "[0-9]", *(re.escape(other) + r"\b" for other, _ in script.assignments)])
+        severity = "warning" if re.search(rf"\$(\(|\{{?({own}))|`", value) and not _is_template(script) else "note"
     return LintFinding("variable-in-directive", severity, message, fix, directive.line)
+
+
+def _is_template(script: Script) -> bool:
+    return any("$" in (script.value(name) or "") for name in (*options.FORMS, *options.SIZES, *options.TIMES))
 
 
 def _of_form(script: Script, directive: Directive, value: str) -> LintFinding | None:

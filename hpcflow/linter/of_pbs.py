@@ -45,13 +45,16 @@ def variables(script: Script) -> Findings:
         re.search(r"(?i)\b(if|case|elif)\b.*(pbs|slurm|sched)", text) for text in script.lines
     )
     for node, name in used:
-        if name in tested or (chooses and is_inside(node, *_BRANCHES)):
-            continue
         text = script.lines[line_of(node) - 1]
+        if name in tested or not script.runs(line_of(node)) or (chooses and is_inside(node, *_BRANCHES)):
+            continue
+        if re.search(rf"\b{_SLURMS_FOR_PBS.get(name, 'SLURM_JOB_NODELIST')}\b", text):  # Whichever of the two is set.
+            continue
         message = f"${name} is PBS's, not Slurm's, and is empty unless the site imitates PBS"
         if re.match(rf"\s*cd\s+\$\{{?{name}\}}?\s*$", text):
             message += ", so `cd` goes to your home"
-        yield LintFinding("pbs-leftover", "warning", message, _with_slurms(text, name), line_of(node))
+        severity: Severity = "warning" if name in (*_SLURMS_FOR_PBS, "PBS_NODEFILE") else "note"
+        yield LintFinding("pbs-leftover", severity, message, _with_slurms(text, name), line_of(node))
 
 
 def _is_guarded(node: Node) -> bool:

@@ -81,11 +81,16 @@ def cut_off_options(script: Script) -> Findings:
     for command in script.commands:
         option, before = command.words[0], script.lines[command.line - 2]
         starts_line = re.match(r"\s*--?[A-Za-z]", script.lines[command.line - 1]) and option.startswith("-")
-        if not starts_line or command.line == 1 or re.fullmatch(r"[^#]*\\", before):
+        if not starts_line or command.line == 1 or _hands_on(before) or command.line in script.here_documents:
             continue
         if command.line > reported + 1:  # The lines that follow are cut off by the same mistake.
             yield _cut_off(before, command.line, option)
         reported = command.node.end_point[0] + 1
+
+
+def _hands_on(text: str) -> bool:
+    """A backslash ends the line, outside a comment. A # in quotes or backticks starts none that lasts."""
+    return text.endswith("\\") and not re.search(r"(^|\s)#", re.sub(r"""`.*?`|".*?"|'.*?'|\$\(.*?\)""", "_", text))
 
 
 def _cut_off(before: str, line: int, option: str) -> LintFinding:
@@ -93,7 +98,7 @@ def _cut_off(before: str, line: int, option: str) -> LintFinding:
     if re.fullmatch(r"[^#]*\\\s+", before):
         message, fix, line = f"a blank follows the backslash, {outcome}", before.rstrip(), line - 1
     elif "#" in before or not before.strip():
-        message = f"the comment or empty line above ends the command, {outcome}"
+        message = f"a comment or an empty line comes before this one, {outcome}"
         fix = "move that out from between the command's lines, or comment these out too"
     else:
         message, fix, line = f"no backslash ends this line, {outcome}", f"{before.rstrip()} \\", line - 1
