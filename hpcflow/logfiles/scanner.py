@@ -141,11 +141,12 @@ class _Scanner:
                     groups = self._patterns[index].search(text).groupdict()
                     self._facts[index] = {_decoded(name): _decoded(value) for name, value in groups.items()}
             elif self._signatures[index].role not in ("harmless", "note"):
-                self._last_block[index] = block, taken
                 if (left := self._left(index)) > 0:
                     self._note(
                         index, block, text, taken, list(itertools.islice(self._patterns[index].finditer(text), left))
                     )
+                if self._left(index) <= 0:
+                    self._last_block[index] = block, taken
 
     def result(self) -> Scan:
         for block in self._unread:
@@ -153,9 +154,8 @@ class _Scanner:
         self._tracebacks.give_up()
         self._keep_exceptions()
         for index, (block, taken) in self._last_block.items():
-            if self._left(index) <= 0:
-                text = block.drawn()
-                self._note(index, block, text, taken, list(self._patterns[index].finditer(text))[-_LAST_MATCHES:])
+            text = block.drawn()
+            self._note(index, block, text, taken, list(self._patterns[index].finditer(text))[-_LAST_MATCHES:])
         facts = {name: value for _, found in sorted(self._facts.items(), reverse=True) for name, value in found.items()}
         lines = [line[: 2 * _LINE_BYTES] for line in self._ending.splitlines() if line.strip(b" \t-=*")][-100:]
         tail = [_decoded(line) for line in lines if self._owner(line).role not in ("harmless", "banner")]
@@ -191,7 +191,6 @@ class _Scanner:
                 signature = _BROKEN_PACKAGE
             frame = tuple(line[:_LINE_BYTES] for line in (*one.frame, *one.wrapper))
             hit = Hit(signature, one.line, self._path, one.position[0], one.worker, frame, one.exception, one.chained)
-            self._hits.pop(one.position, None)
             self._keep(one.position, hit)
 
     def _note(self, index: int, block: _Block, text: bytes, taken: set[int], matches: list[Any]) -> None:

@@ -210,6 +210,7 @@ WORDINGS = {
         "Could not load dynamic library 'libcudart.so.11.0'; dlerror: no such file\n" + TRAINING,
         GPU + NO_DEVICE + TRAINING,
         NO_DRIVER + TRAINING,
+        TRAINING + "Mean absolute error on the tiles: 0.31\nError file: job.err",
         "  1) CUDA/11.2 => CUDA/10.1\n" + TRAINING + "slurmstepd: error: acct_gather_profile/influxdb: no answer",
         "partition: cpu\n" + NO_DEVICE + TRAINING,
         "ERROR: the tile server hung up\n" + TRAINING,
