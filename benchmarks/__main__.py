@@ -6,10 +6,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import distributing, launching, projects, training
+from benchmarks import distributing, launching, projects, reporting, training
 
 GROUPS = [training.cnn, training.softmax, training.scaling, launching.supervising, launching.submitting]
 GROUPS += [launching.start_up, launching.summary, launching.pool, training.pipeline, launching.diagnosis]
+GROUPS += [reporting.printed, reporting.report]
 GROUPS += [projects.large_project, distributing.distribute, distributing.distribute_alone]
 
 

@@ -129,7 +129,7 @@ def _read(folder: RunFolder, name: str, shown: _Shown) -> None:
     whole = events.text(f"{name} ({', '.join(marks)})") if marks else name
     shown.curves[whole] = curves
     if given:
-        settings = {key: events.setting(value) for key, value in given.items()}
+        settings = {key: events.setting(value) for key, value in given.items() if value}
         shown.settings[whole] = {"diverged": bool(metrics.divergence)} | settings
     for attempt, rank in _workers(folder):
         worker = attempt.worker(rank)

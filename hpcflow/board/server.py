@@ -15,9 +15,9 @@ from typing import Any
 
 from werkzeug.serving import make_server
 
+from hpcflow.board.defaults import with_our_defaults
 from hpcflow.board.guard import guarded
 from hpcflow.board.logdir import Logdir
-from hpcflow.board.reloading import reloading
 from hpcflow.findings import HpcflowError, InputError
 from hpcflow.runs.folder import RunFolder
 from hpcflow.worker.format import records
@@ -87,7 +87,7 @@ def tensorboard(logdir: str) -> tuple[Any, Any]:
     ingester = LocalDataIngester(board.flags)  # It is never started, as Logdir says what there is to load.
     runs = ingester.deprecated_multiplexer
     app = application.TensorBoardWSGIApp(board.flags, board.plugin_loaders, ingester.data_provider, pages, runs)
-    return reloading(app), runs
+    return with_our_defaults(app), runs
 
 
 def _in_a_job(paths: list[str]) -> None:

@@ -128,10 +128,10 @@ class Metrics:
         return [self._history(worker.rank) for worker in self.result.workers]
 
     def _history(self, rank: int) -> History:
-        if rank in self._histories:
-            return self._histories[rank]
-        last = sources.last_logged(self.parts[0].attempt.worker(rank)) if len(self.parts) == 1 else None
-        return History(last) if last else self._read(rank)
+        if rank not in self._histories:
+            last = sources.last_logged(self.parts[0].attempt.worker(rank)) if len(self.parts) == 1 else None
+            self._histories[rank] = History(last) if last else self._read(rank)
+        return self._histories[rank]
 
     @cached_property
     def last(self) -> Figures:
@@ -139,7 +139,9 @@ class Metrics:
 
     @cached_property
     def divergence(self) -> Divergence | None:
-        return next(filter(None, (history.divergence for history in self.workers)), None)
+        ranks = (worker.rank for worker in self.result.workers)
+        suspects = (rank for rank in ranks if rank in self._histories or sources.mentions_nan(self.parts, rank))
+        return next(filter(None, (self._history(rank).divergence for rank in suspects)), None)
 
     def epochs(self) -> list[Epoch]:
         reports: dict[tuple[int, int], dict[int, dict[str, float]]] = {}

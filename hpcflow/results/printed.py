@@ -35,12 +35,15 @@ def from_output(path: Path, is_stderr: bool) -> Iterator[Reading]:
                 values = reader.figures(line) if _HAS_POSITION.search(line) and line[0] != " " else {}
             if values.keys() - POSITIONS:
                 yield Reading(values, "printed", time)
+    if epoch.so_far:  # They are the latest figures, but not those of a whole epoch.
+        yield Reading(epoch.so_far, "printed", time)
 
 
 class _Epoch:
     """The one that the latest heading has announced."""
 
     def __init__(self) -> None:
+        self.so_far: dict[str, float] = {}  # of a progress bar that has not reached its end
         self._reader = Reader()
         self._number: float | None = None
         self._headings = 0
@@ -56,9 +59,8 @@ class _Epoch:
         values = {"epoch": 1} if is_first else self._reader.figures(line)
         if "epoch" in values:
             if is_first or _HEADING.fullmatch(line):
-                self._number, self._is_open, self._steps = values["epoch"], True, None
-                self._headings += 1
-            elif self._steps is not None:
+                return self._begin(values["epoch"])
+            if self._steps is not None:
                 self._interrupted = True
                 # Keras's own callbacks count from 1, but hand a script's own the number from 0.
                 if values["epoch"] + 1 == self._number:
@@ -75,6 +77,13 @@ class _Epoch:
         self._is_open = self._is_open and self._steps is not None
         return values | {"epoch": self._number}
 
+    def _begin(self, number: float) -> dict[str, float]:
+        """A bar stops short of its end if the data runs out. Its figures are then those of the epoch before."""
+        before = {} if self._number is None else self.so_far | {"epoch": self._number}
+        self._number, self._is_open, self._steps, self.so_far = number, True, None, {}
+        self._headings += 1
+        return before
+
     def _of_bar(self, bar: re.Match[str], text: str) -> dict[str, float]:
         values = {name.lower(): float(number) for name, number in _KERAS_VALUE.findall(text) if name != "ETA"}
         done, steps = bar[1], bar[2] or ""
@@ -85,5 +94,6 @@ class _Epoch:
         if self._number is None or not (validated or (is_same_bar and (self._is_open or self._interrupted))):
             return {f"test_{name}": number for name, number in values.items()}  # It is that of `evaluate`.
         self._steps, self._interrupted = steps, False
-        self._is_open = "ETA: " in bar.string or (done != steps and steps.isdecimal())
-        return values | {"epoch": self._number}
+        self._is_open = not validated and ("ETA: " in bar.string or (bool(steps) and done != steps))
+        self.so_far = values if self._is_open else {}
+        return {} if self._is_open else values | {"epoch": self._number}

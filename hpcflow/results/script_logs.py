@@ -12,6 +12,7 @@ from hpcflow.results import names
 from hpcflow.results.reading import POSITIONS, Reading
 from hpcflow.worker.format import limits
 
+TABLES = (".csv", ".tsv", ".log")
 _EVENT_LIMIT_BYTES = 2**26
 _NUMBER = re.compile(r"(?i)\s*[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)\s*")
 _POSITION = re.compile(r'(?i)(?:^|([,;|\t ]))"?(?:epoch|step)"?(?:([,;|\t ])|\s*$)')
@@ -22,6 +23,7 @@ _TITLE_LINES = 3
 def files_in(worker: Path) -> list[Path]:
     """In the order in which the script opened them, which their folders' numbers keep."""
     found = [Path(folder, name) for folder, _, files in os.walk(worker) for name in files if not name.startswith(".")]
+    found = [path for path in found if os.path.isfile(path)]  # A script may leave a pipe or a broken link.
     return sorted(found, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)))
 
 
@@ -82,7 +84,7 @@ def _is_kerass(path: Path) -> bool:
 
 def from_tables(files: list[Path]) -> Iterator[Reading]:
     for path in files:
-        if path.suffix in (".csv", ".tsv", ".log"):
+        if path.suffix in TABLES:
             yield from _table(path)
 
 

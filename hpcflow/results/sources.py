@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import re2
 from pydantic_core import from_json
 
 from hpcflow.findings import refusing
@@ -16,6 +17,7 @@ from hpcflow.worker.format import limits, records
 
 MOST_NAMES = 500
 _BLOCK_BYTES = 2**16
+_NOT_FINITE = re2.compile(rb"(?i)nan|inf(?:[^a-z]|inity|$)")
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,19 @@ def last_logged(worker: Path) -> dict[str, float] | None:
     values = numbers(last)
     is_all = values and len(values) == len(last.keys() - {"time"}) and all(map(math.isfinite, values.values()))
     return values if is_all else None
+
+
+def mentions_nan(parts: list[Part], rank: int) -> bool:
+    """Or infinity. To search a long log for the words takes a fraction of the time that reading its figures does."""
+    for path in (path for part in parts for path in script_logs.files_in(part.attempt.worker(rank))):
+        if "tfevents" in path.name:
+            return True
+        if path.name in (records.METRICS, records.STDOUT, records.STDERR) or path.suffix in script_logs.TABLES:
+            with refusing("run"), limits.LOG.check(path).open("rb") as file:
+                while block := file.read(_BLOCK_BYTES) + file.readline(limits.LINE_BYTES):
+                    if _NOT_FINITE.search(block):
+                        return True
+    return False
 
 
 def chain(attempts: list[Attempt], guess: bool) -> list[Part]:

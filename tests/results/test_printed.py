@@ -95,6 +95,10 @@ def test_a_bare_loss_after_a_held_out_figure_may_be_either_and_is_left_out():
             "9/9 ━━ 1s 2ms/step - accuracy: 0.9\n9/9 ━━ 1s 2ms/step - accuracy: 0.95\n",
             [{"epoch": 1, "accuracy": 0.8}, {"epoch": 1, "accuracy": 0.9}, {"test_accuracy": 0.95}],
         ),
+        (
+            "Epoch 1/2\n5/9 ━━ 1s 2ms/step - loss: 0.5\nEpoch 2/2\n1/9 [>..] - ETA: 5s - loss: 0.1",
+            [{"epoch": 1, "loss": 0.5}, {"loss": 0.1}],
+        ),
         ("Epoch 2/2\n - 3s - loss: 0.5 - acc: 0.7\n", [{"epoch": 2, "loss": 0.5, "acc": 0.7}]),
         ("Epoch 2/2\n85/85 - 2s - loss: 0.5 - 2s/epoch - 3ms/step\n", [{"epoch": 2, "loss": 0.5}]),
         ("Train on 90 samples\n90/90 [===] - 2s 3us/sample - loss: 0.5\n", [{"epoch": 1, "loss": 0.5}]),

@@ -1,4 +1,4 @@
-"""Turns on TensorBoard's "Reload data", without which a live run looks frozen. It has no option for that."""
+"""Sets what TensorBoard has no option for: "Reload data", or a live run looks frozen, and no smoothing of figures."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -11,13 +11,14 @@ if TYPE_CHECKING:
 # Its page keeps its settings in the browser. A user's own choice stands.
 _SCRIPT = """try {
   const key = "_tb_global_settings";
-  localStorage.setItem(key, JSON.stringify({autoReload: true, ...JSON.parse(localStorage.getItem(key))}));
+  const ours = {autoReload: true, scalarSmoothing: 0};
+  localStorage.setItem(key, JSON.stringify({...ours, ...JSON.parse(localStorage.getItem(key))}));
 } catch {}
 """
-_NAME = "hpcflow-reload.js"
+_NAME = "hpcflow-defaults.js"
 
 
-def reloading(application: "WSGIApplication") -> "WSGIApplication":
+def with_our_defaults(application: "WSGIApplication") -> "WSGIApplication":
     def serve(environ: "WSGIEnvironment", start_response: "StartResponse") -> Iterable[bytes]:
         path = environ.get("PATH_INFO")
         if path == f"/{_NAME}":
