@@ -18,6 +18,7 @@ from hpcflow.linter.directives import Directive
 LIMIT_BYTES = 2**22  # sbatch's own default
 LIMIT_DIRECTIVES = 1000
 DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212\ufe63\uff0d"
+BRANCHES = ("if_statement", "case_statement", "function_definition")  # Code in these may never run.
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 Severity = Literal["error", "warning", "note"]
 

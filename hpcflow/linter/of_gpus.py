@@ -4,20 +4,26 @@ import re
 from collections.abc import Iterator
 
 from hpcflow.linter import Findings, LintFinding, programs
-from hpcflow.linter.batch_script import Script, Severity, is_inside
+from hpcflow.linter.batch_script import BRANCHES, Script, Severity, is_inside
 from hpcflow.slurm import options
 
 _MODELS = r"gpu|[vaph]100|a[46]0|h200|k[248]0|\bt4\b|l40|mi[0-9]{2,3}|rtx|gtx|tesla|volta|pascal|ampere|kepler|dgx"
 # A request in any form: for none, mistyped, by a node's features, or to another scheduler or a site's wrapper.
 _DECIDES = re.compile(
     rf"(?i)#(PBS|BSUB|\$|[^S\W]BATCH).*({_MODELS})|#YBATCH"
-    rf"|\s*#S[A-Z]{{4,6}}[^#]*(gres\S*?\W+(mps|shard|[dnhx][cp]u|{_MODELS})|\s--?gpus?\b|\s-G|tres-per|(\s-C|constraint)[^#]*({_MODELS}))"
+    rf"|\s*#S[A-Z]{{4,6}}[^#]*(gres\S*?\W+(mps|shard|[dnhx][cp]u|{_MODELS})|\s--?gpus?\b|\s-G|tres-per"
+    rf"|(\s(?-i:-C)|constraint)[^#]*({_MODELS}))"
 )
 _TOLD_TO = re.compile(
     r"(?i)(?<!\S)(--(device|accelerator)[= ](gpu|cuda)\S*"
     r"|--(use[-_]|num[-_]|n[-_]?)?(gpus?|cuda)(?=[= ]|$)(?![= ](0|-1|false|no|none|off|cpu)\b|[= ]\$))"
 )
 _TOLD_NOT_TO = re.compile(r"(?i)--(device|accelerator)[= ]cpu|--(no[-_](cuda|gpu)|cpu)(?!\S)")
+# Commands that ask for GPUs themselves, or whose work runs outside the job.
+_ELSEWHERE = re.compile(
+    r"\b(srun|salloc)\b.* (--gpus|--gres|-G)|^(snakemake|nextflow|sbatch|ssh|(sudo |nvidia-)?docker)\b"
+)
+_PER_GPU = ("mem-per-gpu", "ntasks-per-gpu", "cpus-per-gpu")
 _FIX = "#SBATCH --gpus-per-node=1"
 
 
@@ -26,9 +32,7 @@ def requested(script: Script, on_a_site: bool) -> Findings:
     if script.gpus_per_node or not script.header or _has_decided(script, work):
         return
     line = script.header[-1][0]
-    if name := next(
-        (name for name in ("mem-per-gpu", "ntasks-per-gpu", "cpus-per-gpu") if name in script.obeyed), None
-    ):
+    if name := next((name for name in _PER_GPU if name in script.obeyed), None):
         message = f"it has --{name}, but asks for no GPU; add this line"
         yield LintFinding("no-gpu-requested", "warning", message, _FIX, line)
         return
@@ -49,16 +53,13 @@ def _has_decided(script: Script, work: list[list[str]]) -> bool:
     # A job that has its nodes to itself gets their GPUs too.
     if hidden or script.value("exclusive") is not None or any(map(_DECIDES.match, script.lines)):
         return True
-    for_others = re.compile(
-        r"\b(srun|sbatch|salloc)\b.* (--gpus|--gres|-G)|^(snakemake|nextflow|sbatch|ssh|(sudo |nvidia-)?docker)\b"
-    )
-    return any(for_others.search(text) or _TOLD_NOT_TO.search(text) for text in map(" ".join, work))
+    return any(_ELSEWHERE.search(text) or _TOLD_NOT_TO.search(text) for text in map(" ".join, work))
 
 
 def _needs(script: Script) -> Iterator[str]:
     for command, words in programs.work(script):
         told = _TOLD_TO.search(" ".join(words))
-        if told and not is_inside(command.node, "if_statement", "case_statement", "function_definition"):
+        if told and not is_inside(command.node, *BRANCHES):
             yield f"line {command.line} has {told[0]}"
 
 

@@ -10,9 +10,9 @@ from hpcflow.linter.batch_script import Command, Script, Severity
 _SIZES = ("nodes", "ntasks", "ntasks-per-node", "tasks-per-node", "cpus-per-task")
 # Words of a script whose program may well reach the other nodes by itself.
 _MAY_SPREAD = re.compile(
-    r"(?i)(?<![a-z])(srun|ray|dask|spark|parsl|pods|ips|ase|aiida|fireworks|ipy\w*|cluster\w*manager|coarray|mpi\w*"
-    r"|launch\w*|submit(it)?|sched\w*|driver|workflow|pipeline|deephyper|scoop|future|snow|para(llel)?|distributed)(?![a-z])"
-    r"|(host|machine|node)[-_]?(file|list|names)|SLURM_(NNODES|JOB_NUM_NODES|NTASKS|NPROCS)|slurm"
+    r"(?i)(?<![a-z])(srun|ray|dask|spark|parsl|pods|ips|ase|aiida|fireworks|ipy\w*|jupyter|cluster\w*manager|coarray|mpi\w*"
+    r"|launch\w*|submit(it)?|sched\w*|driver|workflow|pipeline|deephyper|scoop|future|snow|para(llel)?|distributed)"
+    r"(?![a-z])|(host|machine|node)[-_]?(file|list|names)|SLURM_(NNODES|JOB_NUM_NODES|NTASKS|NPROCS)|slurm"
 )
 _SHELL = re.compile(r"(ba|z|t?c)?sh|.*\.(ba|c)?sh")
 _MPI_MODULE = re.compile(r"(?i)mpi|mvapich|horovod")
@@ -33,10 +33,11 @@ class _Shape:
 
 def _shape(script: Script) -> _Shape | None:
     """None where a directive is not read, or not known."""
-    given = {name: script.intended[name].value or "" for name in _SIZES if name in script.intended}
-    if script.heterogeneous or not all(
-        name in script.obeyed and re.fullmatch("0*[1-9][0-9]*", given[name]) for name in given
-    ):
+    given = [name for name in _SIZES if name in script.intended]
+    known = (
+        name in script.obeyed and re.fullmatch(r"0*[1-9][0-9]*(-[0-9]+)?", script.value(name) or "") for name in given
+    )
+    if script.heterogeneous or not all(known):
         return None
     nodes, tasks = script.count("nodes"), script.count("ntasks")
     per_node = script.count("ntasks-per-node", "tasks-per-node")
@@ -196,6 +197,8 @@ def _option(words: list[str], *names: str) -> str | None:
 
 def _step(outer: list[str], job: _Shape) -> _Shape | None:
     """What srun or mpirun starts with these options, or None where that cannot be told."""
+    for names, number in (("NTASKS|NPROCS", job.tasks), ("NNODES|JOB_NUM_NODES", job.nodes)):
+        outer = [re.sub(rf"\$\{{?SLURM_({names})\}}?$", str(number), word) for word in outer]
     if re.search(r"(?<! -[cJoe]) \$| --(map-by|multi-prog|het-group)| -(pernode|H|host)\b", " ".join(outer)):
         return None
     is_srun = programs.name(outer[0]) == "srun"
@@ -204,17 +207,20 @@ def _step(outer: list[str], job: _Shape) -> _Shape | None:
     per_node = _option(outer, "--ntasks-per-node", "--tasks-per-node", "-npernode", "--npernode", "-ppn")
     per_node = per_node or (None if is_srun else _option(outer, "-N"))
     given = [value for value in (nodes, tasks, per_node) if value]
-    if not all(re.fullmatch("[1-9][0-9]{0,8}", value) for value in given) or (nodes and len(given) == 1):
+    if not all(re.fullmatch("[1-9][0-9]{0,8}", value) for value in given):
         return None
     count = int(nodes) if nodes else job.nodes
+    if count != job.nodes and not (tasks or per_node):
+        return None
     total = int(tasks) if tasks else int(per_node) * (count or 1) if per_node else job.tasks
     return _Shape(count and min(count, total), total, job.cpus_per_task)
 
 
 def _with_several_on_a_node(inner: list[str], step: _Shape) -> _Shape | None:
     """None if the launcher is told that each task is a machine of its own, or starts only one worker."""
-    machines = _option(inner, "--nnodes", "--num_machines") or ("1" if "--standalone" in inner else "")
-    workers = _option(inner, "--nproc_per_node", "--num_processes") or ("1" if "torch" in inner[0] else None)
+    default = "1" if "torch" in programs.name(inner[0]) else ""  # accelerate has its own in a file.
+    machines = _option(inner, "--nnodes", "--num_machines") or default
+    workers = _option(inner, "--nproc_per_node", "--num_processes") or default
     nodes = step.nodes or (int(machines) if re.fullmatch("[0-9]{1,9}", machines) else None)
     if machines == str(step.tasks) or re.search("NTASKS|NPROCS", machines) or workers == "1":
         return None
@@ -241,8 +247,6 @@ def _without_outer(script: Script, command: Command, inner: str) -> str | None:
 
 def _under(script: Script, command: Command, launcher: str) -> str:
     start = re.compile(r"(?:time\s+|exec\s+|\w+=\S*\s+)*")
-    line = script.lines[command.line - 1].encode()
-    before, rest = (
-        part.decode() for part in (line[: command.node.start_point[1]], line[command.node.start_point[1] :])
-    )
+    line, column = script.lines[command.line - 1].encode(), command.node.start_point[1]
+    before, rest = line[:column].decode(), line[column:].decode()
     return before + start.sub(lambda found: found[0] + launcher, rest, count=1)

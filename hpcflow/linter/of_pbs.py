@@ -5,7 +5,7 @@ import re
 from tree_sitter import Node
 
 from hpcflow.linter import Findings, LintFinding
-from hpcflow.linter.batch_script import Script, Severity, is_inside, line_of, text_of
+from hpcflow.linter.batch_script import BRANCHES, Script, Severity, is_inside, line_of, text_of
 
 _SLURMS_FOR_PBS = {
     "PBS_O_WORKDIR": "SLURM_SUBMIT_DIR",
@@ -32,28 +32,24 @@ _PBS_OPTIONS = {
 }
 _PBS_RESOURCES = {"walltime": "time", "nodes": "nodes", "ppn": "ntasks-per-node", "gpus": "gpus-per-node", "mem": "mem"}
 
-_BRANCHES = ("if_statement", "case_statement", "function_definition")
-
 
 def variables(script: Script) -> Findings:
     assigned = {name for name, _ in script.assignments}
     used = [(node, text_of(node)) for node in script.nodes if node.type == "variable_name"]
     used = [(node, name) for node, name in used if name.startswith("PBS_") and name not in assigned]
     tested = {name for node, name in used if _is_guarded(node)}
-    # A script that chooses between schedulers reads these only in its branch for PBS.
-    chooses = bool(tested) or any(
-        re.search(r"(?i)\b(if|case|elif)\b.*(pbs|slurm|sched)", text) for text in script.lines
-    )
     for node, name in used:
         text = script.lines[line_of(node) - 1]
-        if name in tested or not script.runs(line_of(node)) or (chooses and is_inside(node, *_BRANCHES)):
+        if name in tested or not script.runs(line_of(node)):
             continue
         if re.search(rf"\b{_SLURMS_FOR_PBS.get(name, 'SLURM_JOB_NODELIST')}\b", text):  # Whichever of the two is set.
             continue
         message = f"${name} is PBS's, not Slurm's, and is empty unless the site imitates PBS"
         if re.match(rf"\s*cd\s+\$\{{?{name}\}}?\s*$", text):
             message += ", so `cd` goes to your home"
-        severity: Severity = "warning" if name in (*_SLURMS_FOR_PBS, "PBS_NODEFILE") else "note"
+        # A script for several clusters reads it only in its branch for PBS.
+        sure = name in (*_SLURMS_FOR_PBS, "PBS_NODEFILE") and not is_inside(node, *BRANCHES)
+        severity: Severity = "warning" if sure else "note"
         yield LintFinding("pbs-leftover", severity, message, _with_slurms(text, name), line_of(node))
 
 

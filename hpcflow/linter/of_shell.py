@@ -41,7 +41,7 @@ def syntax(script: Script) -> Findings:
             yield LintFinding("shell-syntax", "error", f"bash stops with a syntax error: {reason}", fix, line)
     elif opened := re.search(r"here-document at line (\d+) delimited by end-of-file \(wanted `(.*)'\)", said):
         ends = (number for number, text in script.numbered() if number > int(opened[1]) and text.strip() == opened[2])
-        if line := next(ends, 0):
+        if (line := next(ends, 0)) and "".join(script.lines[line:]).strip():
             message = f"with blanks around it, {opened[2]} does not end the here-document, which takes in all the rest"
             yield LintFinding("shell-syntax", "warning", message, opened[2], line)
 

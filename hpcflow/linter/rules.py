@@ -28,7 +28,7 @@ def check(path: Path, site: "Site | None") -> list[LintFinding]:
     findings = [*of_lines.shebang(script), *of_lines.line_ends(script), *of_lines.ignored_directives(script), *mistyped]
     of_values = of_options.check(script, site.plugin_options if site else None)
     findings += [found for found in of_values if found.line not in {other.line for other in mistyped}]
-    findings += [*of_pbs.directives(script), *_of_commands(script, site is not None)]
+    findings += [*of_pbs.directives(script), *_of_commands(script, site is not None and site.scheduler == "slurm")]
     if site and site.scheduler == "slurm":
         from hpcflow.linter import of_site
 

@@ -107,6 +107,11 @@ MISTAKES = [
     ),
     (script("-n 8", "srun horovodrun -np 8 python t.py"), "double-launch", "horovodrun -np 8 python t.py"),
     (script("-N2", "srun -l mpirun ./solver"), "double-launch", "start mpirun once, without srun before it"),
+    (
+        script("-N2 -n4", "srun -N $SLURM_NNODES torchrun --nproc_per_node 2 t.py"),
+        "double-launch",
+        "srun --ntasks=2 --ntasks-per-node=1 --cpus-per-task=2 -N $SLURM_NNODES torchrun --nproc_per_node 2 t.py",
+    ),
     (script("-N1 -n4", "srun deepspeed t.py"), "double-launch", "deepspeed t.py"),
     (script("-o logs/%j.out\n-e logs/%j.err", "mkdir logs"), "log-folder-missing", "mkdir -p logs && sbatch job.sh"),
     (
