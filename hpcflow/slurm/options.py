@@ -101,6 +101,6 @@ FORMS: dict[str, tuple[str, str, str]] = {
     ),
     "mail-type": (rf"(?i)(?:.*,)?(?:{_EVENTS})(?:,.*)?", "a list of BEGIN, END, FAIL, ALL and so on", "EVENTS"),
     "open-mode": (r"[aAtT].*", "append or truncate", "MODE"),
-    "exclusive": (r"(?i)exclusive|oversubscribe|user|mcs|topo", "left without a value, or be user or mcs", "WHO"),
+    "exclusive": (r"(?i)exclusive|oversubscribe|user|mcs|topo", "user or mcs", "WHO"),
     "signal": (r"(?i)(?:[BR]{1,2}:)?(?:[0-9]+|[A-Z][A-Z0-9]+)(?:@[0-9]+)?", "[B:]SIGNAL[@SECONDS]", "SIGNAL@SECONDS"),
 }
