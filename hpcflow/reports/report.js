@@ -95,7 +95,7 @@ function layoutOf({ chart, plot }, traces) {
       tickformat: ",.12~g",
       title: { text: asText(chart.x_label), standoff: 6 },
       type: isText ? "category" : chart.log_x ? "log" : "linear",
-      ...(fewTicks && { tickvals: distinct, ticktext: distinct.map(String) }),
+      ...(fewTicks ? { tickvals: distinct, ticktext: distinct.map(String) } : chart.log_x && { dtick: 1 }),
     },
     yaxis: {
       ...axis,

@@ -26,7 +26,7 @@ def from_output(path: Path, is_stderr: bool) -> Iterator[Reading]:
         return
     tail, time, epoch, reader = Tail(), path.stat().st_mtime, _Epoch(), Reader(only_with_position=True)
     while block := tail.new_lines(path, to_the_end=True):
-        for line in _LABEL.sub("", as_last_drawn(block)).split("\n"):
+        for line in _LABEL.sub("", as_last_drawn(block)).replace("\xa0", " ").split("\n"):
             if len(line) > _LONGEST_LINE or not _MAY_HOLD_A_NUMBER.search(line):
                 continue
             if not is_stderr:
@@ -56,7 +56,7 @@ class _Epoch:
         if bar := _KERAS_BAR.match(line):
             return self._of_bar(bar, line[bar.end() :])
         is_first = _KERAS_START.match(line)
-        values = {"epoch": 1} if is_first else self._reader.figures(line)
+        values: dict[str, float] = {"epoch": 1} if is_first else self._reader.figures(line)
         if "epoch" in values:
             if is_first or _HEADING.fullmatch(line):
                 return self._begin(values["epoch"])

@@ -82,13 +82,13 @@ def _is_kerass(path: Path) -> bool:
     return path.parent.name in ("train", "validation") or path.suffix != ".v2"
 
 
-def from_tables(files: list[Path]) -> Iterator[Reading]:
+def from_tables(files: list[Path], completed: bool) -> Iterator[Reading]:
     for path in files:
         if path.suffix in TABLES:
-            yield from _table(path)
+            yield from _table(path, completed)
 
 
-def _table(path: Path) -> Iterator[Reading]:
+def _table(path: Path, completed: bool) -> Iterator[Reading]:
     """One that has a column for the epoch or the step."""
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         lines = (line for line in iter(lambda: file.readline(limits.LINE_BYTES), "") if line.strip())
@@ -99,8 +99,8 @@ def _table(path: Path) -> Iterator[Reading]:
         time, prefix, shift = limits.RECORDS.check(path).stat().st_mtime, _prefix(path.stem), None
         columns = [name if name in POSITIONS or names.is_held_out(name) else name and prefix + name for name in columns]
         try:
-            # A last line without its end is still being written.
-            for row in csv.reader((line for line in lines if line[-1] in "\r\n"), delimiter=separator):
+            # Until the worker has completed, a last line without its end may stop in the middle of a number.
+            for row in csv.reader((line for line in lines if completed or line[-1] in "\r\n"), delimiter=separator):
                 pairs = zip(columns, row, strict=True) if len(row) == len(columns) else ()
                 cells = ((name, text.replace(",", ".") if separator == ";" else text) for name, text in pairs)
                 reading = Reading({n: float(text) for n, text in cells if n and _NUMBER.fullmatch(text)}, "table", time)

@@ -79,7 +79,7 @@ def _sources(worker: Path, guess: bool, gaps: Gaps) -> Iterator[Iterable[Reading
     if guess:
         files = script_logs.files_in(worker)
         yield script_logs.from_events(files)
-        yield script_logs.from_tables(files)
+        yield script_logs.from_tables(files, (read_json(worker / records.STATUS) or {}).get("state") == "completed")
         yield printed.from_output(worker / records.STDOUT, is_stderr=False)
         yield printed.from_output(worker / records.STDERR, is_stderr=True)
 

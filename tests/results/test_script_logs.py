@@ -24,13 +24,17 @@ def by_epoch(run, *names):
         ("epoch,loss\r\n0,0.5\r\n1,0.25\r\n", 1),  # Keras's
         ("epoch,loss\r\n5,0.5\r\n6,0.25\r\n", 6),  # Keras's, from initial_epoch=5
         ("epoch,loss\r\n1,0.5\r\n2,0.25\r\n", 1),
-        ("epoch,loss\n5,0.5\n6,0.25\n7,0.1", 5),
+        ("epoch,loss\n5,0.5\n6,0.25", 5),
         ("\ufeffMy results\n\nloss; Epoch\n0,5;1\n\n0,25;2\n", 1),
         ('"epoch"\t"loss"\t"note"\n1\t0.5\tok\n2\t0.25\tNA\n', 1),
     ],
 )
 def test_a_csv_log_keeps_its_epochs_and_only_one_that_counts_from_0_is_shifted(run, text, first):
     assert by_epoch(trained(run, **{"log.csv": text}), "loss") == [[first, 0.5], [first + 1, 0.25]]
+
+
+def test_the_half_row_that_a_killed_script_leaves_is_not_read(run):
+    assert by_epoch(trained(run, state="failed", **{"log.csv": "epoch,loss\n1,0.5\n2,0."}), "loss") == [[1, 0.5]]
 
 
 def test_each_metric_comes_from_the_best_source_that_has_it(run):
