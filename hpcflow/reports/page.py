@@ -11,7 +11,7 @@ from typing import Any
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from hpcflow.findings import InputError
+from hpcflow.findings import InputError, refusing
 from hpcflow.reports import charts, comparison
 from hpcflow.reports.content import RunContent
 from hpcflow.results import metrics, ranking, scaling
@@ -52,6 +52,7 @@ def write(found: list[Found], out: Path) -> Path:
     return out
 
 
+@refusing("report")
 def _contents(found: list[Found], folders: list[RunFolder]) -> dict[str, Any]:
     measured, most_points = metrics.of_runs(folders), min(_POINTS_OF_A_CURVE, _POINTS_OF_A_CHART // len(folders))
     curves = [one.curves(most_points) for one in measured]
