@@ -43,7 +43,8 @@ def test_every_name_takes_the_calls_that_it_took():
         by_place = [one for one in then or [] if "POSITIONAL" in one[1]]
         assert (now or [])[: len(by_place)] == by_place, name
         assert all(one in now for one in then or []), name
-        assert all(default for _, _, default in (one for one in now or [] if one not in then)), name
+        added = [one for one in now or [] if one not in then]
+        assert all(default or kind.startswith("VAR_") for _, kind, default in added), name
 
 
 @pytest.mark.parametrize("line", RELEASED["answers"])
