@@ -1,5 +1,6 @@
 """The table of a scaling study, and the size that it recommends."""
 
+import math
 import statistics
 from collections.abc import Callable
 from typing import Any
@@ -38,7 +39,7 @@ def table(study: SweepFolder) -> pd.DataFrame:
         "epoch_seconds": _inverse,
         "seconds": _inverse,
     }
-    basis = next((name for name in speeds if all((row[name] or 0) > 0 for row in done)), "")
+    basis = next((name for name in speeds if all(0 < (row[name] or 0) < math.inf for row in done)), "")
     for row in done if basis else ():
         row["speedup"] = speeds[basis](row[basis]) / speeds[basis](done[0][basis])
         row["efficiency"] = row["speedup"] * done[0]["workers"] / row["workers"]
