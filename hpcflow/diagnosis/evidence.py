@@ -97,7 +97,9 @@ def _of_last_start(hits: list[Hit]) -> list[Hit]:
 
 def _until_stopped(hits: list[Hit]) -> list[Hit]:
     stop = next((index for index, hit in enumerate(hits) if _is_outside(hit)), len(hits))
-    return hits[:stop] + [hit for hit in hits[stop:] if _is_outside(hit) or hit.cause == "host-out-of-memory"]
+    # Slurm reports a lack of memory last of all. Its own SIGKILL, though, only looks like the kernel's.
+    late = [hit for hit in hits[stop:] if hit.role == "fatal"]
+    return hits[:stop] + [hit for hit in late if _is_outside(hit) or hit.cause == "host-out-of-memory"]
 
 
 def _without_void_fallbacks(hits: list[Hit]) -> list[Hit]:
@@ -129,7 +131,7 @@ def weigh(evidence: Evidence) -> tuple[Hit, Hit] | None:
         [hit for hit in evidence.survived if evidence.failed and hit.frame and hit.cause],
     ]
     effect = next(filter(None, map(_first, groups)), None)
-    return effect and (_behind(effect, standing, evidence.survived), effect)
+    return (_behind(effect, standing, evidence.survived), effect) if effect else None
 
 
 def _behind(effect: Hit, standing: list[Hit], survived: list[Hit]) -> Hit:

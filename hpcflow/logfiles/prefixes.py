@@ -8,6 +8,7 @@ _PIECES = (
     r"\([^()\n]*pid=[^()\n]*\)",  # Ray
     r"\d+[:/.-][\d:.,/TZ+-]*[ \t]",  # srun --label, and time stamps
     r"[a-z][\w.-]*\d: ",  # a host, from pdsh
+    r"hpcflow: worker \d+ failed: ",  # our own supervisor
     r"(?:INFO|ERROR|CRITICAL|E|-) ",  # a logger's level, and pytest
 )
 PREFIX = f"(?:{'|'.join(_PIECES)})*"  # for RE2 and re alike

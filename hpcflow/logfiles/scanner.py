@@ -26,13 +26,6 @@ _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r")) + b"\x7f"
 _ESCAPED_TRACEBACK = re.compile(rb"\(most recent call last\):\\n.*")  # on one line, as in JSON
 _ORDINARY = Signature("note")
 _UNNAMED = Signature("exception", "python-exception", general=True)
-_BROKEN_PACKAGE = Signature(
-    "exception",
-    "python-import-error",
-    says="an installed package failed while it was imported",
-    fix="install releases of it and of what it needs that fit each other and this Python (`pip check` lists clashes); "
-    "PYTHONNOUSERSITE=1 keeps ~/.local from shadowing them",
-)
 
 
 @dataclass(frozen=True)
@@ -142,9 +135,8 @@ class _Scanner:
                     self._facts[index] = {_decoded(name): _decoded(value) for name, value in groups.items()}
             elif self._signatures[index].role not in ("harmless", "note"):
                 if (left := self._left(index)) > 0:
-                    self._note(
-                        index, block, text, taken, list(itertools.islice(self._patterns[index].finditer(text), left))
-                    )
+                    matches = list(itertools.islice(self._patterns[index].finditer(text), left))
+                    self._note(index, block, text, taken, matches)
                 if self._left(index) <= 0:
                     self._last_block[index] = block, taken
 
@@ -187,8 +179,6 @@ class _Scanner:
         for one in self._tracebacks.ended():
             rows = self._rows(one.exception.encode())
             signature = next((row for row in rows if _fits(row, one)), _UNNAMED)
-            if one.importing and one.in_library and signature.cause == "python-exception":
-                signature = _BROKEN_PACKAGE
             frame = tuple(line[:_LINE_BYTES] for line in (*one.frame, *one.wrapper))
             hit = Hit(signature, one.line, self._path, one.position[0], one.worker, frame, one.exception, one.chained)
             self._keep(one.position, hit)

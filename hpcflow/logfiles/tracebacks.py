@@ -24,7 +24,7 @@ _FRAME = re.compile(_PLAIN_FRAME)
 _OTHER_FRAME = re.compile(  # IPython's old and new, rich's, pytest's and AutoGraph's
     r"(?:│ |File )?\S+\.py:\d+(?:[,:]? in | \w+ *\**$)|(?:Cell|Input) In ?\[\d+\]|(?:<ipython-input\S+|\S+\.py) in \S"
 )
-_POINTED_AT = re.compile(r"-+> *\d+ +(.*)|│ +❱ +\d+[ │]+(.*?)[ │]*$")
+_POINTED_AT = re.compile(r"-+> *\d+ |│ +❱ ")
 _CONTEXT = re.compile(r"│|\d+  +\S")  # the source around that line
 _NAMED = re.compile(r"(?:[A-Za-z_][\w.]*)?(?:Error|Exception|Interrupt)(?: \(see above for traceback\))?(?::|$)")
 _ODDLY_NAMED = re.compile(r"(?:[A-Za-z_]\w*(?:\.\w+)+|[A-Z][a-z]+[A-Z]\w*)(?::|$)")
@@ -33,7 +33,6 @@ _FILLER = re.compile(r"Detected at node|Node: '|<stack traces unavailable>|\[\[|
 _LIBRARY = re.compile(
     r"-packages[/\\]|/lib(?:64)?/python|<frozen |__autograph_|/hpcflow/worker/|\.pyx|/bin/[\w-]+\W+ line"
 )
-_IMPORT = re.compile(r"(?:from \S+ )?import \w")
 _PATIENCE = 400  # lines of other output, after which a traceback is taken to have been cut short
 _MOST_OPEN = 4096
 
@@ -46,7 +45,6 @@ class Traceback:
     headed: bool = False
     frame: tuple[str, ...] = ()  # the innermost of the user's own code, or else the innermost, with its source line
     in_library: bool = False  # where it was raised
-    importing: bool = False  # whether the user's last line was an import
     exception: str = ""  # without its prefix; for a wrapper, with the real message in place of its own
     line: str = ""
     position: Position = (0, 0)
@@ -111,10 +109,9 @@ class Reader:
         outdented = indent < state.indent
         if _NAMED.match(text) or (outdented and state.traceback.headed and _ODDLY_NAMED.match(text)):
             return self._raise(state, text, line, position)
-        if pointed_at := _POINTED_AT.match(text):
-            _note_source(state, line, pointed_at[1] or pointed_at[2] or "")
-        elif after_frame and text and not outdented:
-            _note_source(state, line, text)
+        if _POINTED_AT.match(text) or (after_frame and text and not outdented):
+            if state.wants_source:
+                state.traceback.frame = (state.traceback.frame[0], line)
         elif state.traceback.exception and not (_FILLER.match(text) or (state.prefix and indent > state.indent)):
             return self._raise(state, text, line, position)
         else:
@@ -170,12 +167,6 @@ def _note_frame(state: _Open, line: str, plain: re.Match[str] | None) -> None:
     state.after_frame = True
     if state.wants_source:
         traceback.frame = (line,)
-
-
-def _note_source(state: _Open, line: str, code: str) -> None:
-    if state.wants_source:
-        state.traceback.frame = (state.traceback.frame[0], line)
-        state.traceback.importing = bool(_IMPORT.match(code))
 
 
 @functools.lru_cache(maxsize=64)

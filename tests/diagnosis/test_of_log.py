@@ -33,7 +33,10 @@ SKIPPING = "Skipping registering GPU devices...\n"
 
 
 WORDINGS = {
-    "time-limit": [LIMIT, "[2025-01-01T00:00:00.1] error: *** STEP 7.0 ON n1 CANCELLED AT 2025 DUE TO TIME LIMIT ***"],
+    "time-limit": [
+        LIMIT + "srun: error: n1: task 0: Killed",
+        "[2025-01-01T00:00:00.1] error: *** STEP 7.0 ON n1 CANCELLED AT 2025 DUE TO TIME LIMIT ***",
+    ],
     "preempted": [LIMIT.replace("TIME LIMIT", "PREEMPTION") + raised("BrokenPipeError: [Errno 32] Broken pipe")],
     "node-failure": [
         "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2024 DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS ***",
@@ -261,6 +264,11 @@ def test_a_cause_is_shown_with_the_exception_that_it_led_to():
     assert found.message.endswith("so its packages were missing, which led to ImportError: No module named a")
 
 
+def test_a_worker_that_srun_killed_for_anothers_exception_is_not_out_of_memory():
+    found = why("hpcflow: worker 1 failed: KeyError: 'lr'\nsrun: error: n1: task 0: Exited with exit code 137")
+    assert (found.cause, found.worker) == ("python-exception", 1)
+
+
 def test_a_stall_is_blamed_on_the_rank_that_is_missing():
     assert why(f"0: {STALL}0: Missing ranks:\n0: 12: [HorovodAllreduce]\n{LIMIT}").worker == 12
 
@@ -352,83 +360,3 @@ def test_the_labelled_logs(shared_cases, folder):
         found = hpcflow.why(shared_cases / folder / row["file"])
         assert found.cause == row["cause"], row["file"]
         assert re.search(row.get("must_mention", ""), f"{found.message} {found.fix}", re.IGNORECASE), row["file"]
-
-
-@pytest.mark.parametrize(
-    ("line", "cause", "fix"),
-    [
-        (
-            "MPIDI_CRAY_init: GPU_SUPPORT_ENABLED is requested, but GTL library is not linked",
-            "mpi-launch-failure",
-            "MPICH_GPU_SUPPORT_ENABLED=0",
-        ),
-        (raised("urllib.error.HTTPError: HTTP Error 503: Service Unavailable"), "no-network", "try again later"),
-        (raised("PermissionError: Permission denied: '/apps/site-packages/six.py'"), "permission-denied", "staff"),
-        (raised("OSError: [Errno 2] No such file or directory: 'a/b'", "open(b, 'w')"), "file-not-found", "makedirs"),
-        (raised("ValueError: tiles must be square", "raise ValueError(said)"), "python-exception", "its message says"),
-        (
-            raised("TypeError: pad() got an unexpected keyword argument", "tf.pad(x, v=1)"),
-            "python-import-error",
-            "release",
-        ),
-        (
-            raised("ImportError: libm.so: cannot open shared object").replace("t.py", "/u/.local/lib/python3/a.py"),
-            "python-import-error",
-            "PYTHONNOUSERSITE",
-        ),
-        ("qt.qpa.xcb: could not connect to display", "python-exception", "MPLBACKEND=Agg"),
-        ("Error: ucp_ep_create(proc=0) failed: Destination is unreachable", "mpi-launch-failure", "UCX_NET_DEVICES"),
-        (raised("RuntimeError: CUDA error: device-side assert triggered"), "python-exception", "keep labels below"),
-        (
-            raised("RuntimeError: Command ['tile'] exited 1") + "Error: no GPU device found",
-            "gpu-not-visible",
-            "--gpus-per-node",
-        ),
-        ("NCCL WARN Call to shm_open failed : Permission denied", "nccl-failure", "1777"),
-        ("python3: can't find '__main__' module in '/s/tiles'", "file-not-found", "script's own path"),
-        (raised("UnavailableError: failed to connect to all addresses"), "mpi-launch-failure", "TF_CONFIG"),
-        (raised("ImportError: libGL.so.1: cannot open shared object file"), "python-import-error", "headless"),
-        (
-            raised("ValueError: no such tiler").replace("t.py", "/e/site-packages/a.py"),
-            "python-exception",
-            "command line",
-        ),
-        (raised("InternalError: CUDA_ERROR_ILLEGAL_ADDRESS"), "unknown", "CUDA_LAUNCH_BLOCKING"),
-        (
-            "assigned to /device:GPU:0 but available devices are [ /device:CPU:0, /device:XLA_GPU:0 ]",
-            "cuda-library-missing",
-            "CUDA",
-        ),
-        ("ssh: Could not resolve hostname n1:4: Name or service not known", "mpi-launch-failure", "host file"),
-        (raised("ValueError: GraphDef cannot be larger than 2GB."), "python-exception", "smaller input"),
-        (
-            raised("RuntimeError: DataLoader worker (pid(s) 7) exited unexpectedly"),
-            "host-out-of-memory",
-            "fewer helper",
-        ),
-        ("srun: fatal: No command given to execute.", "shell-error", "empty variable"),
-        (
-            raised("ImportError: attempted relative import with no known parent package"),
-            "python-import-error",
-            "python -m",
-        ),
-        (raised("ImportError: No module named 'tiling'"), "python-import-error", "beside the script"),
-        (
-            "E0101 10:00:00.1 7 tcp_server_posix.c:2] bind addr=[::]:2222: Address already in use",
-            "mpi-launch-failure",
-            "choose a port",
-        ),
-        ("slurmstepd: error: pyxis: failed to import docker image", "container-failure", "./NAME.sqsh"),
-        (
-            raised("AttributeError: 'Dense' object has no attribute '_nodes'").replace("t.py", "/e/site-packages/a.py"),
-            "python-import-error",
-            "pip check",
-        ),
-        (raised("KeyError: 'x is not a file in the archive'"), "python-exception", "what the file holds"),
-        ("ValueError: Attempt to convert a value (PerReplica:{", "python-exception", "TF_USE_LEGACY_KERAS=1"),
-    ],
-)
-def test_a_known_fault_of_a_stack_gets_its_own_fix(tmp_path, line, cause, fix):
-    (tmp_path / "job.out").write_text(f"{line}\n")
-    found = hpcflow.why(tmp_path / "job.out")
-    assert found.cause == cause and fix in found.fix

@@ -7,8 +7,8 @@ import hpcflow
 TRAINING = "".join(f"step {step} loss 0.{step}\n" for step in range(1, 6))
 
 
-def raised(exception, code="main()", label=""):
-    lines = ["Traceback (most recent call last):", '  File "t.py", line 9, in <module>', f"    {code}", exception]
+def raised(exception, code="main()", label="", file="t.py"):
+    lines = ["Traceback (most recent call last):", f'  File "{file}", line 9, in <module>', f"    {code}", exception]
     return "".join(f"{label}{line}\n" for line in lines)
 
 

@@ -1,0 +1,72 @@
+"""The forms of a cause that have a fix of their own."""
+
+import pytest
+from support.logs import raised, why
+
+PACKAGE = "/env/site-packages/tiler.py"
+# By cause: a part of the fix, and the log that should get it.
+FORMS = {
+    "mpi-launch-failure": {
+        "MPICH_GPU_SUPPORT_ENABLED=0": "GPU_SUPPORT_ENABLED is requested, but GTL library is not linked",
+        "UCX_NET_DEVICES": "Error: ucp_ep_create(proc=0) failed: Destination is unreachable",
+        "TF_CONFIG": raised("UnavailableError: failed to connect to all addresses"),
+        "host file": "ssh: Could not resolve hostname n1:4: Name or service not known",
+        "choose a port": "E0101 10:00:00.1 7 tcp_server_posix.c:2] bind addr=[::]:2222: Address already in use",
+    },
+    "no-network": {
+        "try again later": raised("urllib.error.HTTPError: HTTP Error 503: Service Unavailable"),
+    },
+    "permission-denied": {
+        "staff": raised("PermissionError: Permission denied: '/apps/site-packages/six.py'"),
+    },
+    "file-not-found": {
+        "makedirs": raised("OSError: [Errno 2] No such file or directory: 'a/b'", "open(b, 'w')"),
+        "script's own path": "python3: can't find '__main__' module in '/s/tiles'",
+    },
+    "python-exception": {
+        "its message says": raised("ValueError: tiles must be square", "raise ValueError(said)"),
+        "MPLBACKEND=Agg": "qt.qpa.xcb: could not connect to display",
+        "keep labels below": raised("RuntimeError: CUDA error: device-side assert triggered"),
+        "command line": raised("ValueError: no such tiler", file=PACKAGE),
+        "smaller input": raised("ValueError: GraphDef cannot be larger than 2GB."),
+        "what the file holds": raised("KeyError: 'x is not a file in the archive'"),
+        "TF_USE_LEGACY_KERAS=1": "ValueError: Attempt to convert a value (PerReplica:{",
+    },
+    "python-import-error": {
+        "release": raised("TypeError: pad() got an unexpected keyword argument", "tf.pad(x, v=1)"),
+        "PYTHONNOUSERSITE": raised(
+            "ImportError: libm.so: cannot open shared object", file="/u/.local/lib/python3/a.py"
+        ),
+        "headless": raised("ImportError: libGL.so.1: cannot open shared object file"),
+        "python -m": raised("ImportError: attempted relative import with no known parent package"),
+        "beside the script": raised("ImportError: No module named 'tiling'"),
+        "pip check": raised("AttributeError: 'Dense' object has no attribute '_nodes'", file=PACKAGE),
+    },
+    "gpu-not-visible": {
+        "--gpus-per-node": raised("RuntimeError: Command ['tile'] exited 1") + "Error: no GPU device found",
+    },
+    "nccl-failure": {
+        "1777": "NCCL WARN Call to shm_open failed : Permission denied",
+    },
+    "unknown": {
+        "CUDA_LAUNCH_BLOCKING": raised("InternalError: CUDA_ERROR_ILLEGAL_ADDRESS"),
+    },
+    "cuda-library-missing": {
+        "CUDA": "assigned to /device:GPU:0 but available devices are [ /device:CPU:0, /device:XLA_GPU:0 ]",
+    },
+    "host-out-of-memory": {
+        "fewer helper": raised("RuntimeError: DataLoader worker (pid(s) 7) exited unexpectedly"),
+    },
+    "shell-error": {
+        "empty variable": "srun: fatal: No command given to execute.",
+    },
+    "container-failure": {
+        "./NAME.sqsh": "slurmstepd: error: pyxis: failed to import docker image",
+    },
+}
+
+
+@pytest.mark.parametrize(("cause", "fix"), [(cause, fix) for cause, forms in FORMS.items() for fix in forms])
+def test_a_known_form_of_a_fault_gets_its_own_fix(cause, fix):
+    found = why(FORMS[cause][fix] + "\n")
+    assert found.cause == cause and fix in found.fix
