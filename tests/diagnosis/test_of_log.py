@@ -334,6 +334,11 @@ def test_an_allowed_fallback_to_the_cpu_explains_slowness_but_no_crash(ending, c
     assert why(f"{capsys.readouterr().err}{ending}\n").cause == cause
 
 
+@pytest.mark.parametrize("line", ["Mean absolute error (train/test): 0.19 | 0.32", "Train Loss (Test Loss): 0.4 (0.5)"])
+def test_a_figure_with_brackets_in_its_name_is_progress(line):
+    assert why(f"{line}\n").cause == "none"
+
+
 def test_an_empty_or_missing_log_is_not_called_healthy(cli):
     assert why("").cause == why(random.Random(0).randbytes(9999)).cause == "unknown"
     assert cli("why", "nothing.out").returncode == 2
