@@ -241,7 +241,8 @@ def _disk(case: Case) -> str | None:
     scratch = case.site and case.site.storage.scratch
     then = f", then: {case.resume()}" if case.run else ""
     elsewhere = f", or work in {scratch}" if scratch else ""
-    return f"make room (see `quota -s` and `df -h .`; the number of files has a quota too){elsewhere}{then}"
+    where = "`df -h .`" if case.run else "`df -h . ~ /tmp` where the job runs, also inside a container"
+    return f"make room (see `quota -s` and {where}; the number of files has a quota too){elsewhere}{then}"
 
 
 def _nccl(case: Case) -> str | None:

@@ -43,6 +43,10 @@ FORMS = {
         "pip check": raised("AttributeError: 'Dense' object has no attribute '_nodes'", file=PACKAGE),
     },
     "gpu-not-visible": {
+        "ask for GPUs": raised(
+            "InvalidArgumentError: Cannot assign a device to node 'a': Could not satisfy explicit device "
+            "specification '/device:GPU:0' because no devices matching that specification are registered"
+        ),
         "--gpus-per-node": raised("RuntimeError: Command ['tile'] exited 1") + "Error: no GPU device found",
     },
     "nccl-failure": {
@@ -57,7 +61,15 @@ FORMS = {
     "host-out-of-memory": {
         "fewer helper": raised("RuntimeError: DataLoader worker (pid(s) 7) exited unexpectedly"),
     },
+    "disk-quota": {
+        "TMPDIR": "sort: cannot create temporary file in '/tmp': No space left on device",
+        "inside a container": raised("OSError: [Errno 28] No space left on device"),
+    },
+    "horovod-build-mismatch": {
+        "HOROVOD_WITH_MPI=1": raised("ValueError: MPI support has not been built."),
+    },
     "shell-error": {
+        "python SCRIPT.py": "./tile.py: line 1: import: command not found\n./tile.py: line 4: syntax error near `('",
         "empty variable": "srun: fatal: No command given to execute.",
     },
     "container-failure": {
