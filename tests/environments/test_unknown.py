@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from support import shown_in
 
 import hpcflow
 
@@ -27,7 +28,7 @@ def test_its_tensorflow_is_unknown_in_the_plan_the_script_and_the_report(cli, wo
     )
     assert "tensorflow" not in plan["options"]
     assert "is unknown, so its versions were not checked" in said
-    assert "2.15" not in Path("run/job.txt").read_text() + hpcflow.report("run").read_text()
+    assert "2.15" not in Path("run/job.txt").read_text() + shown_in(hpcflow.report("run"))
 
 
 @pytest.mark.parametrize("words", UNSEEN)

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support import TOKEN, eventually
+from support import TOKEN, eventually, shown_in
 
 SCRIPT = """
 import os, sys, time
@@ -67,6 +67,6 @@ def test_a_job_is_followed_cancelled_explained_resumed_and_reported(place):
     hpcflow("resume", "--wait")
     (row,) = json.loads(hpcflow("summary", "--by", "run", "--format", "json"))
     assert (row["state"], row["attempt"], row["loss"]) == ("completed", 3, 0.25)
-    assert "completed" in Path(hpcflow("report").strip()).read_text()
+    assert "completed" in shown_in(hpcflow("report").strip())
     assert not [path for path in Path().rglob("*") if path.is_file() and TOKEN.encode() in path.read_bytes()]
     assert TOKEN not in "".join(said)

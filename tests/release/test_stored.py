@@ -13,7 +13,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from support import record
+from support import record, shown_in
 
 import hpcflow
 from hpcflow.worker.training import checkpoints
@@ -76,7 +76,7 @@ def test_each_kind_of_folder_opens_and_is_left_as_it_was(cli, name, state, cause
     run = restored(name)
     before = {path: path.read_bytes() for path in run.path.rglob("*") if path.is_file()}
     assert (run.state, hpcflow.why(run).cause, list(run.summary("epoch").get("loss"))) == (state, cause, losses)
-    assert state.replace("_", " ") in hpcflow.report(run, out="report.html").read_text().replace("_", " ")
+    assert state.replace("_", " ") in shown_in(hpcflow.report(run, out="report.html")).replace("_", " ")
     assert {path: path.read_bytes() for path in run.path.rglob("*") if path.is_file()} == before
 
 

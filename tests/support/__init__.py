@@ -125,6 +125,11 @@ def eventually(condition, seconds=120):
     return value
 
 
+def shown_in(report):
+    """Without its styles and its chart library, in which almost any word can be found."""
+    return Path(report).read_text().partition("<main>")[2].partition("</main>")[0]
+
+
 def record(run, rank, name, attempt=1):
     return json.loads(Path(run, f"attempt_{attempt}", f"worker_{rank}", name).read_text())
 
