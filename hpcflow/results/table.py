@@ -98,7 +98,8 @@ class Table:
     def frame(self) -> "pandas.DataFrame":
         import pandas as pd
 
-        frame = pd.DataFrame([self._with_usual_names(row) for row in self.rows], columns=self.columns)
+        unknown = dict.fromkeys(self.columns)
+        frame = pd.DataFrame([unknown | self._with_usual_names(row) for row in self.rows], columns=self.columns)
         numbers = [column for name, column in self.own.items() if name in (*_WHOLE_NUMBERS, *_FRACTIONS)]
         whole = [self.own.get(name) for name in _WHOLE_NUMBERS] + [self.figures.get(name) for name in _WHOLE_METRICS]
         for name in numbers + list(self.figures.values()) * self.has_metrics:
