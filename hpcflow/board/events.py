@@ -1,7 +1,5 @@
 """Writes curves and settings as TensorBoard's events."""
 
-import contextlib
-import math
 from pathlib import Path
 
 from tensorboard.compat.proto import types_pb2
@@ -12,6 +10,7 @@ from tensorboard.plugins.hparams import plugin_data_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from hpcflow.results.curves import Point
+from hpcflow.results.table import as_number
 
 _SCALARS = SummaryMetadata(plugin_data=SummaryMetadata.PluginData(plugin_name="scalars"))
 
@@ -37,10 +36,8 @@ def text(name: str) -> str:
 
 
 def setting(typed: str) -> str | float:
-    with contextlib.suppress(ValueError):
-        if math.isfinite(float(typed)):
-            return float(typed)
-    return text(typed)
+    number = as_number(typed)
+    return text(typed) if number is None else number
 
 
 def _session(run: str, settings: dict[str, str | float | bool]) -> Summary.Value:

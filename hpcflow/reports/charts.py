@@ -12,7 +12,7 @@ from hpcflow.results.curves import Axis, Curve, Curves, Drawing
 from hpcflow.results.ranking import Ranking
 from hpcflow.results.reading import Reading
 from hpcflow.results.sources import numbers
-from hpcflow.results.table import Row
+from hpcflow.results.table import Row, as_number
 from hpcflow.runs.folder import number
 from hpcflow.worker.format import records
 
@@ -137,7 +137,7 @@ def against_settings(runs: list[RunContent], ranking: Ranking) -> Iterator[Chart
     places = {place.run: place for place in ranking.places}
     for name in dict.fromkeys(name for run in runs for name in run.folder.plan.settings or ()):
         typed = {run: (run.folder.plan.settings or {}).get(name) or "(not set)" for run in runs}
-        numeric = all(map(_is_number, typed.values()))
+        numeric = None not in map(as_number, typed.values())
         series = []
         for run, text in typed.items():
             x, place = float(text) if numeric else text, places[run.metrics]
@@ -150,13 +150,6 @@ def against_settings(runs: list[RunContent], ranking: Ranking) -> Iterator[Chart
             percent = names.is_share(ranking.metric) and all(0 <= (one.y[0] or 0) <= 1 for one in series)
             note = "A cross marks a run that diverged." if any(one.not_finite for one in series) else ""
             yield Chart(f"{ranking} against {name}", name, series, "points", percent, note=note)
-
-
-def _is_number(text: str) -> bool:
-    try:
-        return math.isfinite(float(text))
-    except ValueError:
-        return False
 
 
 def resources(runs: list[RunContent], most_points: int) -> Iterator[Chart]:

@@ -1,12 +1,12 @@
 """The table in which the report compares runs."""
 
-import math
 from dataclasses import dataclass
 
 from hpcflow.reports.content import UNKNOWN, RunContent, shown
 from hpcflow.results import names
 from hpcflow.results.ranking import Ranking
 from hpcflow.results.reading import POSITIONS
+from hpcflow.results.table import as_number
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def rows(runs: list[RunContent], ranking: Ranking | None) -> tuple[list[str], li
         columns.append(("at epoch", [metric("", places[run.metrics].epoch) for run in runs]))
     settings = [run.folder.plan.settings or {} for run in runs]
     for name in dict.fromkeys(name for own in settings for name in own):
-        columns.append((f"--{name}", [_setting(own.get(name)) for own in settings]))
+        columns.append((f"--{name}", [Cell(own.get(name) or UNKNOWN, as_number(own.get(name))) for own in settings]))
     logged = sorted(dict.fromkeys(name for run in runs for name in run.metric_names), key=names.by_interest)
     for name in (*logged, *POSITIONS):
         columns.append((f"last {name}", [metric(name, run.last.get(name)) for run in runs]))
@@ -41,10 +41,3 @@ def rows(runs: list[RunContent], ranking: Ranking | None) -> tuple[list[str], li
         columns.append(("attempts", [metric("", run.row.get("attempt")) for run in runs]))
     columns = [(heading, cells) for heading, cells in columns if any(cell != Cell() for cell in cells)]
     return [heading for heading, _ in columns], [(run, [own[at] for _, own in columns]) for at, run in enumerate(runs)]
-
-
-def _setting(text: str | None) -> Cell:
-    try:
-        return Cell(text, float(text) if math.isfinite(float(text)) else None) if text else Cell()
-    except ValueError:
-        return Cell(str(text))

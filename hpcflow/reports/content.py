@@ -66,15 +66,10 @@ class RunContent:
             "gpu_hours": ("GPU-hours", efficiency.amount),
             "cost": (f"cost, {self.row.get('cost_unit')}", efficiency.amount),
         }
-        if self.result.state == "running":  # Its workers last wrote down the time up to half a minute ago.
-            forms = {name: form for name, form in forms.items() if name == "queue_seconds" or self._is_under_way}
-            forms |= {"seconds": ("run time so far", _duration)} if self._is_under_way else {}
         row = self.row
+        if self.result.state == "running" and row.get("seconds", 0) < records.HEARTBEAT_SECONDS:
+            forms = {"queue_seconds": forms["queue_seconds"]}  # Its workers have not yet written down their time.
         return {label: (row[name], form(row[name])) for name, (label, form) in forms.items() if row.get(name)}
-
-    @property
-    def _is_under_way(self) -> bool:
-        return bool(self.row.get("seconds", 0) >= records.HEARTBEAT_SECONDS)
 
     @property
     def notes(self) -> list[str]:

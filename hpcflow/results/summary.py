@@ -131,7 +131,6 @@ def _numbers(workers: list[Worker], key: str) -> list[float]:
 
 
 def _seconds(workers: list[Worker]) -> float | None:
-    """Up to the last word of those that have not ended."""
     started, heard = _numbers(workers, "started"), _numbers(workers, "ended") or _numbers(workers, "updated")
     return max(heard) - min(started) if started and heard else None
 

@@ -125,6 +125,14 @@ def _free(name: str, prefix: str, taken: Container[str]) -> str:
     return name
 
 
+def as_number(setting: str | None) -> float | None:
+    """None for one that is text."""
+    try:
+        return number if math.isfinite(number := float(setting or "")) else None
+    except ValueError:
+        return None
+
+
 def not_finite(figures: Row) -> str | None:
     """JSON has only null for these, and pandas takes NaN for missing."""
     found = [f"{name}={value}" for name, value in figures.items() if value is not None and not math.isfinite(value)]
