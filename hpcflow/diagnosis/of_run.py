@@ -29,21 +29,21 @@ _WAITED_SECONDS = 20
 
 
 def diagnose_run(metrics: Metrics, site: Site | None = None) -> Diagnosis:
-    found = _by_state_and_logs(metrics.folder, metrics.result, site)
+    found = _by_state_and_logs(metrics, site)
     with contextlib.suppress(HpcflowError):  # Metrics that are too large to read must not hide the rest.
         return with_divergence(found, metrics)
     return found
 
 
-def _by_state_and_logs(folder: RunFolder, result: Outcome, site: Site | None) -> Diagnosis:
+def _by_state_and_logs(metrics: Metrics, site: Site | None) -> Diagnosis:
+    folder, result = metrics.folder, metrics.result
     with contextlib.suppress(HpcflowError):  # A copied run may name a site file that is not here.
         site = site or load_site(folder.plan.options.get("cluster"))
     attempt, case = result.attempt, Case(site=site, run=folder)
     if attempt is None and result.state in ("pending", "not_submitted"):
         return Diagnosis("none", f"it is {result.state.replace('_', ' ')}" + f": {result.cause}" * bool(result.cause))
     if attempt and result.state in ("completed", "running"):
-        trainings = [read_json(attempt.worker(worker.rank) / records.TRAINING) or {} for worker in result.workers]
-        found = _drift(trainings) or _on_the_cpu(folder, attempt, result, trainings, case)
+        found = _drift(metrics.drift) or _on_the_cpu(folder, attempt, result, metrics.trainings, case)
         stall = _stall(folder, result, case) if result.state == "running" else Evidence()
         healthy = "every worker completed" if result.finished else "it is running, and nothing has gone wrong so far"
         if any(worker.status.get("disk_full") for worker in result.workers):
@@ -140,8 +140,7 @@ def _full_disk(folder: RunFolder, result: Outcome) -> Evidence:
     return Evidence([Hit(Signature("clue", "disk-quota"), text)])
 
 
-def _drift(trainings: list[dict[str, Any]]) -> Diagnosis | None:
-    drift = replicas.drift(trainings)
+def _drift(drift: replicas.Drift | None) -> Diagnosis | None:
     return Diagnosis("replicas-drifted", drift.message, drift.worker, fix=drift.fix) if drift else None
 
 

@@ -25,11 +25,6 @@ _COMBINED: dict[str, Callable[[list[float]], float]] = {
 _SIGNS_OF_JOINING = {"transport", "nccl_built"}
 
 
-def in_words(value: float) -> str:
-    """Of one that is not finite."""
-    return "NaN" if math.isnan(value) else "infinite"
-
-
 @dataclass(frozen=True)
 class Divergence:
     name: str
@@ -38,7 +33,8 @@ class Divergence:
     def __str__(self) -> str:
         epoch, step = self.since.epoch, self.since.step
         when = f" from epoch {epoch}" if epoch is not None else f" from step {step}" if step is not None else ""
-        return f"{self.name} is {in_words(self.since.values[self.name])}{when}"
+        what = "NaN" if math.isnan(self.since.values[self.name]) else "infinite"
+        return f"{self.name} is {what}{when}"
 
 
 @dataclass

@@ -154,9 +154,8 @@ def _by_positions(attempts: list[Attempt], guess: bool) -> list[Part]:
     parts, later = [Part(attempts[-1])], _start(attempts[-1], guess)
     for attempt in attempts[-2::-1]:
         if later and (start := _start(attempt, guess)):
-            name = next((name for name in POSITIONS if name in start and start[name] < later.get(name, -1)), None)
-            if name:
-                name = "step" if "step" in start and start["step"] < later.get("step", -1) else name
+            finest_first = (name for name in ("step", "epoch") if name in start and start[name] < later.get(name, -1))
+            if name := next(finest_first, None):
                 parts.append(Part(attempt, (name, later[name] - 1)))
                 later = start
     return parts[::-1]
