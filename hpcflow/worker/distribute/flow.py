@@ -17,7 +17,6 @@ _REDUCING = {"Sum", "Mean", "Max", "Min", "Prod", "All", "Any", "EuclideanNorm"}
 _MEASURING = {"Shape", "ShapeN", "Size", "Rank"}
 _FILLING = {"Fill", "Tile", "BroadcastTo", "Range"}
 _SELECTING = {"Where", "DynamicPartition", "Unique", "UniqueV2"}
-_DRAWING = ("Random", "TruncatedNormal", "Multinomial")  # parts of names
 _MULTIPLYING = {"MatMul", "BatchMatMulV2", "Einsum"}
 
 
@@ -61,7 +60,7 @@ class Flow:
                 continue
             seen.add(tensor.ref())
             place = places.get(tensor.ref())
-            if _draws(tensor.op) or (place is not None and self.level(loop.inputs[place]) != ALIKE):
+            if private.draws(tensor.op.type) or (place is not None and self.level(loop.inputs[place]) != ALIKE):
                 return False
             pending += tensor.op.inputs if place is None else [body.outputs[place]]
         return True
@@ -84,15 +83,11 @@ class Flow:
         if output.name in captured:
             outside = captured[output.name]
             return self._outer.level(outside) if self._outer and tf.is_symbolic_tensor(outside) else ALIKE
-        if kind == "Placeholder" or _draws(output.op) or (kind in _FILLING and highest):
+        if kind == "Placeholder" or private.draws(output.op.type) or (kind in _FILLING and highest):
             return FIGURE if is_sized else max(highest, EACH)
         if highest and (is_sized or kind in _MEASURING or (kind in _REDUCING and _reduces_rows(output.op))):
             return FIGURE
         return SOME if highest >= EACH and kind in _SELECTING else highest
-
-
-def _draws(operation: Any) -> bool:
-    return any(part in operation.type for part in _DRAWING)
 
 
 def _reduces_rows(operation: Any) -> bool:

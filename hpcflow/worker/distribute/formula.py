@@ -19,7 +19,7 @@ _LINEAR |= {"ExpandDims", "Sum", "Mean", "StridedSlice", "Unpack", "EnsureShape"
 _SUMMING = {"Sum", "L2Loss", "MatMul", "Einsum"}  # where the result has no row for each example
 _PRODUCTS, _QUOTIENTS = {"Mul", "MulNoNan"}, {"RealDiv", "DivNoNan"}
 # We cannot look into these, and take their results for means.
-_CLOSED = ("Placeholder", "Call", "If", "While", "Case", "PyFunc", "IdentityN", "Random", "TensorList")
+_CLOSED = ("Placeholder", "Call", "If", "While", "Case", "PyFunc", "IdentityN", "TensorList")
 
 
 class Formula:
@@ -68,7 +68,8 @@ class Formula:
         if flow.level(tensor) == levels.ALIKE:
             return _FIXED
         operation = tensor.op
-        if tensor.ref() in self._share.means or any(part in operation.type for part in _CLOSED):
+        is_closed = private.draws(operation.type) or any(part in operation.type for part in _CLOSED)
+        if is_closed or tensor.ref() in self._share.means:
             return _MEAN
         if operation.type in ("Shape", "Size"):
             return _SIZE

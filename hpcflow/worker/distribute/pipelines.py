@@ -97,7 +97,7 @@ def in_a_common_order(form: Form) -> Form:
 def is_repeatable(form: Form) -> bool:
     """Whether ranks whose first batches are the same are sure to get the same later."""
     found = set() if form.arrays else private.operations_in(form.base)
-    return not any(name == "Sloppy" or "PyFunc" in name or "Random" in name for name in found)
+    return not any(name == "Sloppy" or "PyFunc" in name or private.draws(name) for name in found)
 
 
 def applied(work: Work, dataset: Any, function: Callable[..., Any]) -> Any:
@@ -110,7 +110,7 @@ def _is_dense(dataset: Any) -> bool:
 
 
 def _is_random(function: private.Function) -> bool:
-    return any("Random" in name for name in function.operations)
+    return any(map(private.draws, function.operations))
 
 
 def _is_by_row(stage: private.Stage) -> bool:

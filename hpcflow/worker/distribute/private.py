@@ -194,6 +194,11 @@ def nodes_of(graph: Any) -> List[Any]:
     return [*whole.node, *(node for function in whole.library.function for node in function.node_def)]
 
 
+def draws(operation_type: str) -> bool:
+    """Whether it makes random numbers."""
+    return any(part in operation_type for part in ("Random", "TruncatedNormal", "Multinomial", "SampleDistorted"))
+
+
 # tf.data
 
 
