@@ -48,7 +48,7 @@ def test_oscs_example_runs_unchanged(real_owens, full_mnist, tensorflow):
     costs = [row["cost"] for row in real_owens.summary("run", "epoch")]
     assert (len(costs), costs[0], costs[-1]) == pytest.approx((25, 1.184, 0.334), abs=0.003)
     assert real_owens.summary("run", "run")[0]["accuracy"] == pytest.approx(0.889, abs=0.003)
-    assert not Path("run/code/data").exists()
+    assert Path("run/code/data").readlink() == Path("data").resolve()  # Not a copy.
 
 
 def test_softmax_trains_on_tensorflow_1_3(real_owens):
