@@ -269,6 +269,11 @@ def test_a_worker_that_srun_killed_for_anothers_exception_is_not_out_of_memory()
     assert (found.cause, found.worker) == ("python-exception", 1)
 
 
+def test_a_numpy_that_is_too_new_for_tensorflow_is_named():
+    found = why(raised("AttributeError: 'builtin_function_or_method' object has no attribute '_tf_api_names'"))
+    assert (found.cause, found.fix) == ("python-import-error", "pip install 'numpy<2.6'")
+
+
 def test_a_stall_is_blamed_on_the_rank_that_is_missing():
     assert why(f"0: {STALL}0: Missing ranks:\n0: 12: [HorovodAllreduce]\n{LIMIT}").worker == 12
 
