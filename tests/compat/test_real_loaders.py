@@ -11,6 +11,7 @@ from support import ROOT, Shell
 import hpcflow
 from hpcflow.compat import tables
 from hpcflow.compat.numbers import Number
+from hpcflow.compat.recipes import pins
 from hpcflow.sandbox import driver, installs
 from hpcflow.sites.schema import NodeType
 
@@ -40,16 +41,7 @@ def test_the_answer_is_that_of_tensorflows_loader(release, room, tmp_path):
     installs.uv(
         "venv", "--no-project", "--python", installs.interpreter("3.10" if release < "2.20" else "3.12"), room / "venv"
     )
-    installs.uv(
-        "pip",
-        "install",
-        "--cache-dir",
-        room / "cache",
-        "--python",
-        python,
-        requirement,
-        *["numpy<2"] * (release < "2.18"),
-    )
+    installs.uv("pip", "install", "--cache-dir", room / "cache", "--python", python, requirement, *pins(release))
     assert driver.install(tmp_path, {"node": NodeType(gpus=2, gpu_model="A100")})
     path = f"{tmp_path}/driver/bin:/usr/bin:/bin"
     node = Shell(dict(os.environ)).changed(
