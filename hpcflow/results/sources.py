@@ -32,7 +32,8 @@ def readings(parts: list[Part], rank: int, guess: bool, gaps: Gaps) -> Iterator[
     """With `guess`, a script that has logged nothing through hpcflow has its other logs read."""
     training, spans = 1, dict[str, tuple[int, int]]()  # each name's first and latest epoch
     for part in parts:
-        for reading in _of_attempt(part.attempt, rank, guess, gaps):
+        done = {name: latest for name, (_, latest) in spans.items()}
+        for reading in _after(done, _of_attempt(part.attempt, rank, guess, gaps)):
             if part.last and (at := reading.position(part.last[0])) is not None and at > part.last[1]:
                 continue
             if (epoch := reading.epoch) is not None:
@@ -43,6 +44,16 @@ def readings(parts: list[Part], rank: int, guess: bool, gaps: Gaps) -> Iterator[
                     spans[name] = spans[name][0] if name in spans else epoch, epoch
             reading.worker, reading.attempt, reading.training = rank, part.attempt.number, training
             yield reading
+
+
+def _after(done: dict[str, int], found: Iterator[Reading]) -> Iterator[Reading]:
+    """A table that each attempt appends to starts with the epochs that those before it have done."""
+    for reading in found:
+        if done and reading.source == "table" and reading.step is None and (epoch := reading.epoch) is not None:
+            if any(epoch <= done[name] for name in reading.values.keys() & done.keys()):
+                continue
+            done = {name: latest for name, latest in done.items() if name not in reading.values}
+        yield reading
 
 
 def _of_attempt(attempt: Attempt, rank: int, guess: bool, gaps: Gaps) -> Iterator[Reading]:

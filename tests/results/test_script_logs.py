@@ -87,3 +87,15 @@ def test_endless_names_are_cut_off_with_a_note(run):
     row = trained(run, stdout="".join(f"picture{n}=0.5\n" for n in range(2000))).summary("run").iloc[0]
     assert sum(name.startswith("picture") for name in row.index) == MOST_NAMES
     assert f"only the first {MOST_NAMES} names" in row["note"]
+
+
+def test_logs_that_a_resumed_script_appends_to_are_no_second_training(run):
+    rows = {
+        "train.csv": ["epoch,loss", "1,0.5", "2,0.4", "3,0.3"],
+        "val.csv": ["epoch,loss", "1,0.9", "2,0.8", "3,0.7"],
+    }
+    for number, resumed, done in [(1, 0, 2), (2, 2, 2), (3, 2, 3)]:  # The second is stopped within an epoch.
+        trained(run, number=number, **{name: "\n".join(own[: done + 1]) + "\n" for name, own in rows.items()})
+        record = f'{{"checkpoint": "c", "resumed_from_epoch": {resumed}}}'
+        (run.path / f"attempt_{number}/worker_0/training.json").write_text(record)
+    assert by_epoch(run, "loss", "val_loss") == [[1, 0.5, 0.9], [2, 0.4, 0.8], [3, 0.3, 0.7]]
