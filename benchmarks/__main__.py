@@ -1,4 +1,7 @@
-"""python -m benchmarks MNIST_FOLDER [NAME...] prints the rows of docs/benchmarks.md. Run it on an idle machine."""
+"""python -m benchmarks MNIST_FOLDER [NAME...] prints the rows of docs/reference/benchmarks.md.
+
+Run it on an idle machine.
+"""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""python -m benchmarks.footprint prints the counts of docs/large-jobs.md. It needs strace."""
+"""python -m benchmarks.footprint prints the counts of docs/explanation/large-jobs.md. It needs strace."""
 
 import re
 from pathlib import Path

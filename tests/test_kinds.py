@@ -1,4 +1,4 @@
-"""A new kind is one file and one row. Each is taken from docs/contributing.md, and added to a copy of the package."""
+"""A new kind is one file and one row. Each is taken from the manual, and added to a copy of the package."""
 
 import json
 import re
@@ -22,7 +22,7 @@ def extended(laptop, tmp_path):
         shutil.copytree(ROOT / name, copy / name)
 
     def add(kind):
-        page = (ROOT / "docs/contributing.md").read_text()
+        page = (ROOT / "docs/how-to/contribute.md").read_text()
         new, source, table, home, row = re.search(RECIPE.format(kind), page).groups()
         assert not (copy / new).exists()
         assert row.count("\n") == 1

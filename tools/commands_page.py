@@ -1,4 +1,4 @@
-"""Writes docs/commands.md from the commands' own docstrings and parameters."""
+"""Writes docs/reference/commands.md from the commands' own docstrings and parameters."""
 
 import inspect
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from cyclopts import App
 from hpcflow.cli import app
 from hpcflow.options import Options
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "commands.md"
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "reference" / "commands.md"
 _HEAD = """# Commands
 
 Made by `tools/commands_page.py`; `--help` says the same.

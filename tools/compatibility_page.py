@@ -1,4 +1,4 @@
-"""Makes docs/compatibility.md from the tables that check-cuda uses: `python tools/compatibility_page.py`."""
+"""Makes docs/reference/compatibility.md from the tables that check-cuda uses: `python tools/compatibility_page.py`."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -8,7 +8,7 @@ import jinja2
 from hpcflow.compat import tables
 
 TOOLS = Path(__file__).resolve().parent
-PAGE = TOOLS.parent / "docs" / "compatibility.md"
+PAGE = TOOLS.parent / "docs" / "reference" / "compatibility.md"
 
 
 def _markdown(headings: str, rows: Iterable[Sequence[object]]) -> str:

@@ -14,7 +14,7 @@ class CudaReport:
     """Whether TensorFlow will use the GPU, and why."""
 
     findings: list[Finding]
-    #: `suggestion`, `releases`, `matrix`, `machine` or `workers`, as docs/check-cuda.md describes them.
+    #: `suggestion`, `releases`, `matrix`, `machine` or `workers`, as docs/how-to/check-cuda.md describes them.
     details: dict[str, Any] = field(default_factory=dict)
 
     @property

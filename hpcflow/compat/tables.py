@@ -1,4 +1,4 @@
-"""The tables in data/, as values. docs/compatibility.md is made from them, and names their sources."""
+"""The tables in data/, as values. docs/reference/compatibility.md is made from them, and names their sources."""
 
 import csv
 import functools

@@ -1,4 +1,4 @@
-"""Reads and checks anybody's batch script. docs/lint.md lists the rules."""
+"""Reads and checks anybody's batch script. docs/how-to/check-a-batch-script.md lists the rules."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

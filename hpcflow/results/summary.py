@@ -1,4 +1,4 @@
-"""The summary, by worker, by epoch, by item and by run. docs/summary.md describes the columns."""
+"""The summary, by worker, by epoch, by item and by run. docs/reference/summary.md describes the columns."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 

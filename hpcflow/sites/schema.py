@@ -1,4 +1,4 @@
-"""What a site file may say. docs/sites.md is the reference."""
+"""What a site file may say. docs/reference/site-files.md is the reference."""
 
 import re
 from datetime import timedelta

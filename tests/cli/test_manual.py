@@ -31,7 +31,7 @@ def test_every_command_that_is_shown_is_accepted_as_typed():
 
 
 def test_nothing_is_public_but_what_is_documented():
-    page = (PAGES[0].parent / "docs/python.md").read_text()
+    page = (PAGES[0].parent / "docs/reference/python.md").read_text()
     names = [*hpcflow.__all__, *(name for kind in (hpcflow.Run, hpcflow.Sweep) for name in dir(kind))]
     assert [name for name in names if name[0] != "_" and not re.search(rf"[`.]{name}[`(]", page)] == []
     assert all(getattr(hpcflow, name).__doc__ for name in hpcflow.__all__)

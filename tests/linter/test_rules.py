@@ -183,7 +183,7 @@ def test_a_site_adds_its_limits_and_modules(cluster, text, rule, fix):
 
 
 def test_every_rule_is_documented():
-    page = (ROOT / "docs/lint.md").read_text()
+    page = (ROOT / "docs/how-to/check-a-batch-script.md").read_text()
     assert {case[-2] for case in MISTAKES + ON_SITES if f"`{case[-2]}`" not in page} == set()
 
 

@@ -4,8 +4,8 @@ import re
 
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLES = re.findall(r"For example: `(.*)`", (ROOT / "docs/commands.md").read_text())
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+EXAMPLES = re.findall(r"For example: `(.*)`", (ROOT / "docs/reference/commands.md").read_text())
 
 
 def blocks(page, kind):

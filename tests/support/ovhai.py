@@ -1,4 +1,4 @@
-"""A stand-in for OVHcloud's ovhai, after the guides that docs/ovh.md names. It really runs each job.
+"""A stand-in for OVHcloud's ovhai, after the guides that docs/reference/ovh.md names. It really runs each job.
 
 Its storage and jobs are in $OVHAI_STATE. Files there change how it behaves:
 

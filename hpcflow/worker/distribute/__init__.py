@@ -1,7 +1,8 @@
 """`--distribute`: every rank runs a one-GPU Keras script, and together they train its one model.
 
 Each rank reads the script's own batches and keeps its share of their rows (`feed`). The script's own step runs on that
-share (`step`), while its gradients and metrics are made those of the whole batch. docs/distribute-inside.md has more.
+share (`step`), while its gradients and metrics are made those of the whole batch.
+docs/explanation/inside-distribute.md has more.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""How large the files that jobs write may be. docs/limits.md lists these with the others."""
+"""How large the files that jobs write may be. docs/reference/limits.md lists these with the others."""
 
 from pathlib import Path
 from typing import NamedTuple
