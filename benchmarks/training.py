@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import matplotlib
+import pandas
 from PIL import Image
 
 import hpcflow
 from benchmarks.measuring import HPCFLOW, Row, fresh, output, timed
 from hpcflow.sites.loader import load_site
+from hpcflow.worker.format import records
 from hpcflow.worker.format.conventions import MPICH_HERE
 
 BASELINES = Path(__file__).with_name("baselines").absolute()
@@ -44,7 +46,7 @@ def cnn(data: Path) -> Iterator[Row]:
         "`mnist` CNN, two workers, to 98%",
         lambda: _ours(data, 0.98, "--workers-per-node", 2, "--epochs", 1)[0],
         lambda: _theirs(0.98, *launch),
-        "at most 0.6",
+        "at most 0.33",
     )
 
 
@@ -60,12 +62,15 @@ def softmax(data: Path) -> Iterator[Row]:
 
 def scaling(data: Path) -> Iterator[Row]:
     def rate(workers: int) -> float:
-        """That of the second epoch, since the first includes building the graph."""
+        """Over every epoch of the default training. An epoch lasts until its slowest worker has finished it."""
         cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:workers]))
-        out = _ours(data, 0.97, "--workers-per-node", workers, "--epochs", 2, cores=cores)[1]
-        return float(hpcflow.open_run(out).summary("run")["examples_per_second"].iloc[0])
+        out = _ours(data, 0.98, "--workers-per-node", workers, cores=cores)[1]
+        files = out.glob(f"attempt_1/worker_*/{records.METRICS}")
+        epochs = pandas.concat(pandas.read_json(file, lines=True) for file in files).groupby("epoch")
+        return float(epochs["examples"].sum().sum() / epochs["epoch_seconds"].max().sum())
 
-    yield Row("two workers on two cores", lambda: rate(2), lambda: 2 * rate(1), "at least 0.85", "examples/s")
+    what = "two workers on two cores, over a whole training"
+    yield Row(what, lambda: rate(2), lambda: 2 * rate(1), "at least 0.85", "examples/s")
 
 
 def pipeline(_: Path) -> Iterator[Row]:
@@ -74,12 +79,12 @@ def pipeline(_: Path) -> Iterator[Row]:
     for index in range(400):
         (folder / str(index % 2)).mkdir(exist_ok=True)
         photo.rotate(index / 20).resize((500, 375)).save(folder / str(index % 2) / f"{index}.jpg", quality=95)
-    records, python = hpcflow.make_tfrecords(folder), _python()
+    shards, python = hpcflow.make_tfrecords(folder), _python()
 
     def rate(kind: str) -> float:
         return float(
             output(
-                python, BASELINES / "pipelines.py", kind, records, variables={"PYTHONPATH": str(BASELINES.parents[1])}
+                python, BASELINES / "pipelines.py", kind, shards, variables={"PYTHONPATH": str(BASELINES.parents[1])}
             )
         )
 
