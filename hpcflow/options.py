@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from datetime import timedelta
+from enum import Enum
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -11,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validat
 from hpcflow import secrets
 from hpcflow.kinds import EngineName
 from hpcflow.sites.schema import Module, Name
+from hpcflow.slurm import option_values
 from hpcflow.slurm.times import format_time, parse_seconds, parse_time
 
 MOST_PER_NODE = 1024
@@ -32,16 +34,6 @@ RESOURCES = (
 )
 
 
-_MAIL_EVENTS = "NONE BEGIN END FAIL REQUEUE ALL INVALID_DEPEND ARRAY_TASKS TIME_LIMIT TIME_LIMIT_80 TIME_LIMIT_90"
-
-
-def _size(text: str) -> str:
-    match = re.fullmatch(r"([0-9]{1,9})\s*([KMGT]?)(?:I?B)?", text.strip().upper())
-    if not match:
-        raise ValueError(f"{text!r} is not a whole size such as 64G or 1500M")
-    return match[1] + match[2]  # A bare number is megabytes, which is seldom meant, and so is warned of.
-
-
 def _variable(text: str) -> str:
     name, equals, value = text.partition("=")
     if not re.fullmatch(r"[A-Za-z_][A-Za-z_0-9]*", name) or "\0" in value:
@@ -49,13 +41,6 @@ def _variable(text: str) -> str:
     if equals and secrets.is_secret(name, value):
         raise ValueError(f"{name} looks like a secret, and would be stored in job.txt; export it, and give only {name}")
     return text
-
-
-def _mail_events(text: str) -> str:
-    events = [event.strip() for event in text.upper().split(",")]
-    if not set(events) <= set(_MAIL_EVENTS.split()):
-        raise ValueError(f"{text!r} is not a list of {', '.join(_MAIL_EVENTS.split())}")
-    return ",".join(events)
 
 
 def _sbatch_option(text: str) -> str:
@@ -72,135 +57,156 @@ def _destination(text: str) -> str:
     return text
 
 
-def _without_gres(values: dict[str, Any]) -> dict[str, Any]:
-    """`--sbatch gres=gpu:v100:1` is `--gpus-per-node v100:1`. Slurm would refuse the two together."""
-    given = values.get("sbatch") or []
-    options = [f"{name}={text}" if text else name for name, text in given.items()] if isinstance(given, dict) else given
-    options = [options] if isinstance(options, str) else list(options) if isinstance(options, list | tuple) else []
-    for place, option in enumerate(options):
-        parts = re.sub(r"^(--)?gres[= ]", "", option).split(",") if re.match(r"(--)?gres[= ]", str(option)) else []
-        for part in parts:
-            if match := re.fullmatch(r"gpu(?::(?![0-9]+$)([^:]+))?(?::([0-9]+))?", part):
-                count, before = match[2] or "1", values.get("gpus_per_node")
-                if before is not None and str(before).rpartition(":")[2] != count:
-                    raise ValueError(f"--sbatch gres={part} and --gpus-per-node {before} ask for different GPUs")
-                others = ",".join(other for other in parts if other != part)
-                options[place : place + 1] = [f"gres={others}"] if others else []
-                return values | {
-                    "sbatch": options,
-                    "gpus_per_node": f"{match[1]}:{count}" if match[1] else before or count,
-                }
-    return values
+class Topic(Enum):
+    """The headings under which `--help` and the reference show the options, in order."""
+
+    PLACE = "Where the job runs"
+    SIZE = "Nodes, GPUs and memory"
+    TRAINING = "Training on many workers"
+    TIME = "Time limits and restarts"
+    CODE = "Your code"
+    SOFTWARE = "Packages and modules"
+    SLURM = "Other Slurm settings"
+    CHECKS = "Overriding checks"
+
+
+def _option(topic: Topic, text: str, default: object = None) -> Any:
+    return Field(default=default, title=topic.value, description=text)
 
 
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
-    cluster: Annotated[str, Field(min_length=1)] | None = Field(
-        default=None,
-        description="A site's name or TOML file. Default: this host's site, or else local.",
+    cluster: Annotated[str, Field(min_length=1)] | None = _option(
+        Topic.PLACE,
+        "The name of a cluster or cloud, or the path of a site file. Default: the cluster that you are logged in to, "
+        "or else `local` (this computer).",
     )
-    nodes: Annotated[int, Field(ge=1, le=100_000)] | None = Field(default=None, description="Default: 1.")
-    gpus_per_node: Annotated[int, Field(ge=0, le=MOST_PER_NODE)] | None = Field(
-        default=None,
-        description="N, or TYPE:N as in a100:2. Default: one for each worker, or else all that a node has. "
-        "0 trains on CPUs.",
+    nodes: Annotated[int, Field(ge=1, le=100_000)] | None = _option(Topic.SIZE, "The number of nodes. Default: 1.")
+    gpus_per_node: Annotated[int, Field(ge=0, le=MOST_PER_NODE)] | None = _option(
+        Topic.SIZE,
+        "The number of GPUs on each node. You can add their type, as in `a100:2`. Give 0 to train on CPUs. Default: "
+        "one for each worker if you give `--workers-per-node`, or else all GPUs of the node.",
     )
-    gpu_type: Name | None = Field(default=None, description="No flag: it is the TYPE of gpus_per_node.")
-    workers_per_node: Annotated[int, Field(ge=1, le=MOST_PER_NODE)] | None = Field(
-        default=None, description="Default: one for each GPU, or else 1."
+    gpu_type: Name | None = _option(Topic.SIZE, "The type in `gpus_per_node`. It has no flag of its own.")
+    workers_per_node: Annotated[int, Field(ge=1, le=MOST_PER_NODE)] | None = _option(
+        Topic.SIZE, "The number of training processes on each node. Default: one for each GPU, or 1 without GPUs."
     )
-    cpus_per_task: Annotated[int, Field(ge=1, le=MOST_PER_NODE)] | None = Field(
-        default=None,
-        description="CPUs for each worker. Default: its GPU's share of the node, or 4 for a small job without GPUs.",
+    cpus_per_task: Annotated[int, Field(ge=1, le=MOST_PER_NODE)] | None = _option(
+        Topic.SIZE,
+        "The number of CPUs for each worker. Default: the CPUs of a node divided by its GPUs, or 4 for a small job "
+        "without GPUs.",
     )
-    time: str | None = Field(
-        default=None, description="The time limit, as sbatch takes it (30, 01:30:00, 2-00:00:00) or as 90m, 4h, 2d."
+    time: str | None = _option(
+        Topic.TIME,
+        "The time limit. Write it as for sbatch (`30`, `01:30:00`, `2-00:00:00`), or as `90m`, `4h` or `2d`. Default: "
+        "set in the site file.",
     )
-    account: str | None = Field(default=None, description="The project to charge.")
-    partition: str | None = Field(
-        default=None, description="One, or several with commas. Default: the first that fits."
+    account: str | None = _option(Topic.PLACE, "The Slurm account (project) that pays for the job.")
+    partition: str | None = _option(
+        Topic.PLACE,
+        "The Slurm partition, or several separated by commas. Default: the first partition that fits the job.",
     )
-    job_name: str | None = Field(default=None, description="Default: the workload's name.")
-    tensorflow: str | None = Field(
-        default=None, description="Default: the site's. One that the site does not list is installed over its modules."
+    job_name: str | None = _option(Topic.SLURM, "The name of the job. Default: the name of the script or workload.")
+    tensorflow: str | None = _option(
+        Topic.SOFTWARE,
+        "The version of TensorFlow. If the site file does not list this version, hpcflow installs it on top of the "
+        "cluster's modules. Default: set in the site file.",
     )
-    cuda: str | None = Field(
-        default=None, description="One of the site's CUDA versions. Default: the one that fits the TensorFlow."
+    cuda: str | None = _option(
+        Topic.SOFTWARE,
+        "The version of CUDA. It must be one that the site file lists. Default: the version that works with your "
+        "TensorFlow.",
     )
-    engine: EngineName | None = Field(
-        default=None,
-        description="What distributes the training. Default: none for code that is not distributed, and otherwise "
-        "Horovod wherever it works. tf alone means the newest TensorFlow.",
+    engine: EngineName | None = _option(
+        Topic.TRAINING,
+        "The library that distributes the training. With `tf` and no `--tensorflow`, you get the newest TensorFlow. "
+        "Default: `none` for code that is not distributed, or else `horovod` if Horovod works there.",
     )
-    mem: Annotated[str, AfterValidator(_size)] | None = Field(
-        default=None, description="Memory for each node, such as 64G."
+    mem: Annotated[str, AfterValidator(option_values.size)] | None = _option(
+        Topic.SIZE, "The memory for each node, such as `64G`."
     )
-    module: tuple[Module, ...] = Field(default=(), description="A further module to load. May be repeated.")
-    env: tuple[Annotated[str, AfterValidator(_variable)], ...] = Field(
+    module: tuple[Module, ...] = _option(
+        Topic.SOFTWARE, "An extra module to load. You can repeat this option.", default=()
+    )
+    env: tuple[Annotated[str, AfterValidator(_variable)], ...] = _option(
+        Topic.CODE,
+        "Set an environment variable in the job, as `NAME=VALUE`. Each node replaces `'$TMPDIR'` in the value with "
+        "its own folder. With only `NAME`, the job gets your current value, and hpcflow does not store it. You can "
+        "repeat this option.",
         default=(),
-        description="NAME=VALUE sets a variable, and '$TMPDIR' in it is each node's own. "
-        "A bare NAME passes yours on without storing it. May be repeated.",
     )
-    project: str | None = Field(
-        default=None,
-        description="The folder that is copied. Default: the nearest above with hpcflow.toml, pyproject.toml, "
-        "setup.py or .git.",
+    project: str | None = _option(
+        Topic.CODE,
+        "The folder of code that hpcflow copies into the run folder. Default: the nearest folder above that contains "
+        "`hpcflow.toml`, `pyproject.toml`, `setup.py` or `.git`.",
     )
-    include: tuple[str, ...] = Field(
-        default=(), description="A file, folder or pattern to copy that would be left out. May be repeated."
-    )
-    requirements: str | None = Field(
-        default=None, description="The project's requirements.txt, pyproject.toml or environment.yml."
-    )
-    venv: str | None = Field(
-        default=None, description="A virtual environment of your own, to use in place of building one."
-    )
-    conda: str | None = Field(default=None, description="A conda environment of your own, by name or path.")
-    image: str | None = Field(
-        default=None, description="A container image to run the workers in: a registry's name, or a .sif file."
-    )
-    mail_user: str | None = Field(default=None, description="Where Slurm is to send mail.")
-    mail_type: Annotated[str, AfterValidator(_mail_events)] | None = Field(
-        default=None,
-        description="When: BEGIN, END, FAIL, ALL and so on, with commas. Default with --mail-user: END,FAIL.",
-    )
-    sbatch: tuple[Annotated[str, AfterValidator(_sbatch_option)], ...] = Field(
+    include: tuple[str, ...] = _option(
+        Topic.CODE,
+        "Also copy this file, folder or pattern, which hpcflow would otherwise leave out. You can repeat this option.",
         default=(),
-        description="Any other long option of sbatch, as in --sbatch qos=high or --sbatch exclusive. May be repeated.",
     )
-    max_requeues: Annotated[int, Field(ge=0, le=1000)] | None = Field(
-        default=None,
-        description="How often the job may go back into the queue after a time limit or preemption. Default: 10.",
+    requirements: str | None = _option(
+        Topic.SOFTWARE, "Install the packages in this `requirements.txt`, `pyproject.toml` or `environment.yml`."
     )
-    distribute: bool = Field(
+    venv: str | None = _option(Topic.SOFTWARE, "Use your own virtual environment. hpcflow then does not build one.")
+    conda: str | None = _option(Topic.SOFTWARE, "Use your own conda environment. Give its name or its path.")
+    image: str | None = _option(
+        Topic.SOFTWARE, "Run the workers in this container image. Give its name in a registry, or a `.sif` file."
+    )
+    mail_user: str | None = _option(Topic.SLURM, "The address to which Slurm sends email about the job.")
+    mail_type: Annotated[str, AfterValidator(option_values.mail_events)] | None = _option(
+        Topic.SLURM,
+        "When Slurm sends email: `BEGIN`, `END`, `FAIL`, `ALL` and so on, separated by commas. Default: `END,FAIL` if "
+        "you give `--mail-user`.",
+    )
+    sbatch: tuple[Annotated[str, AfterValidator(_sbatch_option)], ...] = _option(
+        Topic.SLURM,
+        "Any other long option of sbatch, as in `--sbatch qos=high` or `--sbatch exclusive`. You can repeat this "
+        "option.",
+        default=(),
+    )
+    max_requeues: Annotated[int, Field(ge=0, le=1000)] | None = _option(
+        Topic.TIME, "How many times the job can return to the queue after a time limit or preemption. Default: 10."
+    )
+    distribute: bool = _option(
+        Topic.TRAINING,
+        "Train one model on all the workers, with a Keras script that was written for one GPU.",
         default=False,
-        description="Train a Keras script that was written for one GPU on all the workers, as one model.",
     )
-    resumable: bool = Field(
+    resumable: bool = _option(
+        Topic.TIME,
+        "Requeue the job when it reaches its time limit. hpcflow saves and restores any Keras `fit`. Use this only if "
+        "it is safe to start your code again.",
         default=False,
-        description="The task may be started again: requeue it at its time limit, and save and restore any Keras fit.",
     )
-    stall_limit: str | None = Field(
-        default=None, description="End the job if it makes no progress for this long, written as for --time or as 90s."
+    stall_limit: str | None = _option(
+        Topic.TIME, "End the job if it makes no progress for this long. Write it like `--time`, or in seconds as `90s`."
     )
-    via: Literal["submitit", "sbatch"] | None = Field(
-        default=None, description="How to hand the job to Slurm. Default: submitit."
+    via: Literal["submitit", "sbatch"] | None = _option(
+        Topic.SLURM, "How hpcflow submits the job to Slurm. Default: `submitit`."
     )
-    ssh: Annotated[str, AfterValidator(_destination)] | None = Field(
-        default=None,
-        description="Submit from here through this login host, as ssh takes it. "
-        "HOST:FOLDER says where runs are kept there.",
+    ssh: Annotated[str, AfterValidator(_destination)] | None = _option(
+        Topic.PLACE,
+        "Submit from this computer through a login node. Give `HOST` or `USER@HOST`, as for ssh. Add `:FOLDER` to "
+        "choose where the runs are stored on the cluster.",
     )
-    allow_cpu: bool = Field(default=False, description="Train even if GPUs were asked for and TensorFlow sees none.")
-    force: bool = Field(default=False, description="Go on even though the versions clash.")
+    allow_cpu: bool = _option(
+        Topic.CHECKS, "Train on CPUs if you asked for GPUs but TensorFlow finds none.", default=False
+    )
+    force: bool = _option(
+        Topic.CHECKS,
+        "Continue even if a check says that the job cannot work, for example because the versions of TensorFlow and "
+        "CUDA do not match.",
+        default=False,
+    )
 
     @model_validator(mode="before")
     @classmethod
     def _as_sbatch_spells_gpus(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             return values
-        values = _without_gres(values)
+        values = option_values.without_gres(values)
         gpus = values.get("gpus_per_node")
         if isinstance(gpus, str) and not re.fullmatch(r"\s*-?[0-9]+\s*", gpus):
             match = re.fullmatch(r"(?:gpu:)?(?:([^:\s]+):)?([0-9]+)", gpus.strip())

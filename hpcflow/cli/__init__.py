@@ -9,9 +9,10 @@ import os
 import sys
 from collections.abc import Sequence
 
-from cyclopts import App, CycloptsError, Parameter, UnknownOptionError
+from cyclopts import App, CycloptsError, Group, Parameter, UnknownOptionError
 
 from hpcflow import interrupts
+from hpcflow.cli.commands import GROUPS
 from hpcflow.findings import HpcflowError, error
 
 _STARTING = ("run", "render", "sweep", "scale", "container")
@@ -22,40 +23,17 @@ app = App(
     help="Train TensorFlow models on Slurm clusters, with jobs that work the first time.",
     version=lambda: importlib.metadata.version("hpcflow"),
     default_parameter=Parameter(negative=(), show_default=False),
+    group_parameters=Group.create_default_parameters("Options"),
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
-for _name, _summary in {
-    "run": "Plan, check and submit a job.",
-    "render": "Write a run folder, and submit nothing.",
-    "check-cuda": "Will TensorFlow use the GPU, here or on a site?",
-    "doctor": "Try a site for real, and write the corrections that made it work.",
-    "sweep": "Run many settings as one job array.",
-    "map": "Spread many inputs over a pool of workers.",
-    "container": "Write files for Docker Compose and Apptainer.",
-    "data": "Prepare data for the built-in workloads.",
-    "runs": "List the runs below this folder.",
-    "status": "Say how a run stands, and why it is waiting.",
-    "logs": "Show or follow a worker's output.",
-    "cancel": "Stop a run or a sweep.",
-    "resume": "Go on with a failed or cancelled run, or a sweep's failed points.",
-    "rerun": "Start a run anew, with the same code, packages and settings.",
-    "shell": "Open a shell on a compute node, in a job's environment.",
-    "fetch": "Bring a run's models and files from a cluster or cloud.",
-    "clean": "Show what takes room, and remove what nothing needs.",
-    "env": "Build, list, enter and remove the workers' environments.",
-    "summary": "Tabulate what every worker did.",
-    "why": "Name the cause of a failure, from a run or any job's log.",
-    "report": "Write one HTML file about a run, or comparing several.",
-    "tensorboard": "Serve runs' curves, behind a secret token.",
-    "scale": "Measure how throughput grows with the number of nodes.",
-    "sandbox": "Rehearse on a throwaway Slurm that is shaped like a site.",
-    "sites": "List, show, discover and check site files.",
-    "lint": "Check anybody's batch script.",
-    "completion": "Print a script that completes commands and options in your shell.",
-}.items():
-    # By name, so that a command loads only what it needs.
-    app.command(f"hpcflow.cli.{_name.replace('-', '_')}:command", name=_name, help=_summary)
+for _title, _summaries in GROUPS.items():
+    _group = Group.create_ordered(_title)
+    for _place, (_name, _summary) in enumerate(_summaries.items()):
+        # By name, so that a command loads only what it needs.
+        _home = f"hpcflow.cli.{_name.replace('-', '_')}:command"
+        app.command(_home, name=_name, help=_summary, group=_group, sort_key=_place)
+app["--help"].group = app["--version"].group = _group  # They follow the last commands.
 
 
 def execute(words: Sequence[str]) -> int:

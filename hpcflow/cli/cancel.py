@@ -5,16 +5,18 @@ from hpcflow.cli.options import RunName
 
 
 def command(run: RunName = None, /, *, gone: bool = False) -> None:
-    """Stop a run or a sweep. What can save its work does so first, and `resume` goes on from there.
+    """Stop a run or a sweep.
 
-    The exit status is not 0 if it could not be stopped.
+    A job that can save a checkpoint saves one first, and `hpcflow resume` continues from that checkpoint. The exit
+    status is not 0 if hpcflow could not stop the job.
 
     For example: `hpcflow cancel myrun`
 
     Parameters
     ----------
     gone
-        Take the job as ended if it was deleted from its cloud, or if its folder on the login host was.
+        Record the job as ended. Use this if the job was deleted from its cloud, or if its folder was deleted from the
+        login node.
     """
     handle = handles.open_run(run)
     if cancel.cancelled(handle, gone):

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from hpcflow.api.check_cuda import CudaReport, check_cuda
+from hpcflow.cli.switches import Json
 from hpcflow.cli.tables import print_table
 from hpcflow.findings import as_json
 
@@ -30,42 +31,44 @@ def command(
     probe: bool = False,
     account: Annotated[str | None, Parameter(alias="-A")] = None,
     partition: Annotated[str | None, Parameter(alias="-p")] = None,
-    json: bool = False,
+    json: Json = False,
 ) -> int:
-    """Will TensorFlow use the GPU? With no options, examines this machine.
+    """Check whether TensorFlow will use the GPU.
+
+    You can check a set of versions, a cluster or a container image. With no options, hpcflow checks this computer.
 
     For example: `hpcflow check-cuda --tensorflow 2.13 --cuda 12.4`
 
     Parameters
     ----------
     cluster
-        Judge a site's modules. Alone, prints its whole table.
+        Check the modules of this cluster. With no other option, print a table of all its TensorFlow versions.
     tensorflow
-        A version or a requirement, such as 2.15 or tensorflow-cpu==2.15.1. Left out, lists the releases that fit.
+        A version or a requirement, such as `2.15` or `tensorflow-cpu==2.15.1`. If you leave it out, hpcflow lists the
+        releases that work with the other versions.
     cuda
-        The toolkit's version, as nvcc or the module gives it; not the one that nvidia-smi shows.
+        The version of the CUDA toolkit, as `nvcc` or the module name shows it. This is not the version that
+        `nvidia-smi` shows.
     cudnn
-        cuDNN's version.
+        The version of cuDNN.
     driver
-        The NVIDIA driver's version.
+        The version of the NVIDIA driver.
     gpu
-        A GPU's name or compute capability.
+        The name of the GPU, or its compute capability.
     python
-        Python's version, or the path of a Python whose environment is to be examined.
+        The version of Python. You can also give the path of a Python program, to check its environment.
     horovod
-        Horovod's version.
+        The version of Horovod.
     keras
-        Keras's version, to hold against Horovod's.
+        The version of Keras. hpcflow checks that it works with Horovod.
     image
-        Look into a container image, and judge it against the driver and GPU of this host or of --cluster.
+        Check a container image against the driver and GPU of this computer, or of `--cluster`.
     probe
-        Submit a short job to --cluster that examines compute nodes and tries each GPU.
+        Submit a short job to `--cluster`. The job checks the compute nodes and tests each GPU.
     account
-        For --probe.
+        The Slurm account for the job of `--probe`.
     partition
-        For --probe.
-    json
-        Print JSON.
+        The partition for the job of `--probe`.
     """
     options: dict[str, Any] = {name: value for name, value in locals().items() if name != "json"}
     report = check_cuda(**options)

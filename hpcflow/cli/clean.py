@@ -3,24 +3,24 @@ import sys
 
 from hpcflow.api.clean import rows
 from hpcflow.cli.options import PlaceFlags, given
+from hpcflow.cli.switches import Json
 from hpcflow.cli.tables import print_table, size_in_words
 
 
-def command(*runs: str, yes: bool = False, flags: PlaceFlags = None, json: bool = False) -> None:
-    """Show what takes room. With --yes, remove the environments that no job needs, or else the runs that are named.
+def command(*runs: str, yes: bool = False, flags: PlaceFlags = None, json: Json = False) -> None:
+    """Show how much disk space environments and runs use, and free that space.
 
-    A live run, an environment in use and any file that hpcflow did not make are left alone.
+    With `--yes`, hpcflow removes the environments that no job needs. If you name runs, it removes those runs instead.
+    It never removes a run that has not ended, an environment in use, or a file that hpcflow did not create.
 
     For example: `hpcflow clean run1 --yes`
 
     Parameters
     ----------
     runs
-        Finished runs or sweeps, whose logs, records, checkpoints and copy of the code are to go.
+        Finished runs or sweeps to remove. This deletes their logs, records, checkpoints and copy of the code.
     yes
-        Remove it. Without this, nothing is changed.
-    json
-        Print JSON.
+        Really remove the files. Without this option, hpcflow changes nothing.
     """
     listing = rows(runs, yes, given(flags))
     if json:

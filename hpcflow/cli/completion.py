@@ -4,8 +4,15 @@ from hpcflow.cli import app
 
 
 def command(shell: Literal["bash", "zsh", "fish"], /) -> None:
-    """Print a script that completes commands and options in your shell. Save it, and source it from the shell's own.
+    """Print a script that lets the Tab key complete commands and options.
+
+    Save the script to a file. Then `source` that file in the start-up file of your shell, such as `~/.bashrc`.
 
     For example: `hpcflow completion bash > ~/.hpcflow-completion.bash`
+
+    Parameters
+    ----------
+    shell
+        The shell that you use.
     """
     print(app.generate_completion(shell=shell))

@@ -7,16 +7,18 @@ from hpcflow.findings import shell_path
 
 
 def command(workload: str, /, *args: Arguments, out: Path, flags: ContainerFlags = None) -> None:
-    """Write files for Docker Compose and Apptainer. Data is read from /data, and /output becomes a run folder.
+    """Write the files that run your training with Docker Compose or Apptainer.
+
+    The container reads its data from `/data`. It writes a run folder to `/output`.
 
     For example: `hpcflow container finetune --out app -- --epochs 5`
 
     Parameters
     ----------
     workload
-        A built-in workload, or a script.
+        A built-in workload, or your own script.
     out
-        A new folder.
+        The folder to create.
     """
     path = container.container(workload, args, out=out, **given(flags))
     print(path)

@@ -5,7 +5,7 @@ from cyclopts import App, Parameter, validators
 
 from hpcflow.api import make_tfrecords
 
-command = App(name="data", help="Prepare data for the built-in workloads.")
+command = App(name="data", group_parameters="Options")
 
 
 @command.command
@@ -18,21 +18,23 @@ def tfrecords(
     validation: Annotated[float, Parameter(validator=validators.Number(gt=0, lt=1))] = 0.1,
     shards: Annotated[int | None, Parameter(validator=validators.Number(gte=1, lte=99_999))] = None,
 ) -> None:
-    """Convert labelled images into TFRecords in ImageNet's format, for resnet50.
+    """Convert labelled images to TFRecord files for `resnet50`, in the format of ImageNet.
 
     For example: `hpcflow data tfrecords animals/ --out animals-tfrecords`
 
     Parameters
     ----------
     folder
-        It holds a folder for each class, or train/ and val/, or ImageNet in any of its usual layouts.
+        The folder of images. It can contain one folder for each class, or `train/` and `val/`, or ImageNet in any usual
+        layout.
     out
-        A new folder. Default: beside it, ending in -tfrecords.
+        The folder to create. Default: `FOLDER-tfrecords`, next to the folder of images.
     labels
-        The classes of the images in val/. Default: synset_labels.txt or LOC_val_solution.csv, where they usually lie.
+        A file that gives the class of each image in `val/`. Default: `synset_labels.txt` or `LOC_val_solution.csv`, in
+        their usual places.
     validation
-        The share of each class to hold out, where there is no val/. Default: 0.1.
+        The fraction of each class to use for validation, if there is no `val/`. Default: 0.1.
     shards
-        How many files to train on. Default: about 1,250 images in each, and at least 16 files.
+        How many files of training images to write. Default: one for about 1,250 images, and at least 16.
     """
     print(make_tfrecords.make_tfrecords(folder, out=out, validation=validation, shards=shards, labels=labels))

@@ -7,6 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from hpcflow.api.doctor import doctor
+from hpcflow.cli.switches import Json
 from hpcflow.findings import shell_path
 
 _ANSWERS = {
@@ -23,26 +24,26 @@ def command(
     account: Annotated[str | None, Parameter(alias="-A")] = None,
     partition: Annotated[str | None, Parameter(alias="-p")] = None,
     ssh: str | None = None,
-    json: bool = False,
+    json: Json = False,
 ) -> int:
-    """Try a site for real, in short jobs, and write the corrections that made it work.
+    """Test a cluster with short jobs, and fix its site file if necessary.
+
+    If a check fails, hpcflow tries other settings. It writes the settings that worked to a new site file.
 
     For example: `hpcflow doctor --cluster pitzer --account PAS1234`
 
     Parameters
     ----------
     cluster
-        A site's name or TOML file. Default: this host's.
+        The name of a cluster, or the path of a site file. Default: the cluster that you are logged in to.
     out
-        The new site file, if one is needed. Default: SITE-mended.toml, in this folder.
+        Where to write the new site file, if one is needed. Default: `SITE-mended.toml` in the current folder.
     account
-        The account that its jobs are charged to.
+        The Slurm account that pays for the test jobs.
     partition
-        The partition to try, such as one for debugging. Default: the one that a run would get.
+        The partition to test, such as a debug partition. Default: the partition that a run would use.
     ssh
-        Work through this login host, as HOST or HOST:FOLDER.
-    json
-        Print JSON.
+        Run the test from this computer, through a login node. Give `HOST` or `HOST:FOLDER`.
     """
     report = doctor(cluster=cluster, out=out, account=account, partition=partition, ssh=ssh)
     answer, status = _ANSWERS[report.works]

@@ -2,14 +2,17 @@ from cyclopts import App
 
 from hpcflow.api import environments
 from hpcflow.cli.options import EnvironmentFlags, PlaceFlags, RunName, given
+from hpcflow.cli.switches import Json
 from hpcflow.cli.tables import print_listing, size_in_words
 
-command = App(name="env", help="Build, list, enter and remove the workers' environments.")
+command = App(name="env", group_parameters="Options")
 
 
 @command.command
 def create(*, flags: EnvironmentFlags = None) -> None:
-    """Build and check the environment that a run with these options would use. Run it on the login node.
+    """Build and check an environment before you submit a job.
+
+    A run with the same options then uses this environment. On a cluster, run this command on the login node.
 
     For example: `hpcflow env create --cluster pitzer-rhel9 --tensorflow 2.15`
     """
@@ -17,15 +20,12 @@ def create(*, flags: EnvironmentFlags = None) -> None:
 
 
 @command.command(name="list")
-def list_environments(*, flags: PlaceFlags = None, json: bool = False) -> None:
-    """The environments that have been built, with their sizes, their main packages and the runs that used them.
+def list_environments(*, flags: PlaceFlags = None, json: Json = False) -> None:
+    """List the environments that hpcflow has built.
+
+    The list shows the size of each environment, its main packages and the runs that used it.
 
     For example: `hpcflow env list`
-
-    Parameters
-    ----------
-    json
-        Print JSON.
     """
     rows = environments.environment_rows(given(flags))
     if not json:
@@ -40,7 +40,7 @@ def list_environments(*, flags: PlaceFlags = None, json: bool = False) -> None:
 
 @command.command
 def activate(run: RunName = None, /) -> None:
-    """Print the lines that give bash a run's modules, variables and Python.
+    """Print the bash commands that load the modules, variables and Python of a run.
 
     For example: `eval "$(hpcflow env activate myrun)"`
     """
@@ -49,13 +49,15 @@ def activate(run: RunName = None, /) -> None:
 
 @command.command
 def remove(name: str, /, *, flags: PlaceFlags = None) -> None:
-    """Delete an environment that no job is using. The next run that needs it builds it again.
+    """Delete an environment that no job is using.
+
+    If a later run needs the environment, hpcflow builds it again.
 
     For example: `hpcflow env remove tf2.15.1-py3.11-0123456789`
 
     Parameters
     ----------
     name
-        As `hpcflow env list` shows it.
+        The name of the environment, as `hpcflow env list` shows it.
     """
     print(f"Removed {environments.remove_environment(name, given(flags))}")

@@ -7,14 +7,16 @@ from hpcflow.findings import shell_path
 
 
 def command(run: RunName = None, /, *patterns: str) -> None:
-    """Bring a run's models, checkpoints and other files from its cluster or cloud into its folder here.
+    """Download the models, checkpoints and other files of a run from its cluster or cloud.
+
+    hpcflow puts the files in the run folder on this computer.
 
     For example: `hpcflow fetch myrun '*.keras'`
 
     Parameters
     ----------
     patterns
-        Names of files or folders, with * and ?. Default: all that the job wrote.
+        Names of files or folders. You can use the wildcards `*` and `?`. Default: everything that the job wrote.
     """
     if paths := fetch(run, patterns):
         print(*map(shell_path, paths), sep="\n")

@@ -3,21 +3,22 @@ import sys
 from pathlib import Path
 
 from hpcflow.api import lint
+from hpcflow.cli.switches import Json
 
 
-def command(file: Path, /, *, cluster: str | None = None, json: bool = False) -> int:
-    """Check anybody's batch script, without running or changing it. The exit status is 1 if it has an error.
+def command(file: Path, /, *, cluster: str | None = None, json: Json = False) -> int:
+    """Check any Slurm batch script for mistakes.
+
+    hpcflow does not run or change the script. The exit status is 1 if the script has an error.
 
     For example: `hpcflow lint job.sh --cluster owens`
 
     Parameters
     ----------
     file
-        The batch script.
+        The batch script to check.
     cluster
-        Also check it against this site's limits and modules.
-    json
-        Print JSON.
+        Also check the script against the limits and modules of this cluster.
     """
     findings = lint.lint(file, cluster=cluster)
     if json:

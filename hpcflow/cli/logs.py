@@ -8,16 +8,18 @@ from hpcflow.cli.options import RunName
 
 
 def command(run: RunName = None, /, *, worker: int = 0, follow: Annotated[bool, Parameter(alias="-f")] = False) -> None:
-    """Show a worker's stdout and stderr, or the job's own log if no worker has started.
+    """Show what a worker has printed to stdout and stderr.
+
+    If no worker has started, hpcflow shows the log of the job itself.
 
     For example: `hpcflow logs myrun --worker 3 --follow`
 
     Parameters
     ----------
     worker
-        Its rank. Default: 0.
+        The rank of the worker. Default: 0.
     follow
-        Go on until the run has finished, across requeues.
+        Keep showing new output until the run ends, even if the job is requeued.
     """
     instead = logs.show(run, worker, follow, lambda text: print(text, end="", flush=True))
     if instead is not None:

@@ -3,6 +3,7 @@ from typing import Any
 
 from hpcflow.api.map import map
 from hpcflow.cli.options import Arguments, MapFlags, Out, given
+from hpcflow.cli.switches import Wait
 from hpcflow.cli.waiting import see_through
 
 
@@ -16,26 +17,26 @@ def command(
     function: str | None = None,
     flags: MapFlags = None,
     out: Out = None,
-    wait: bool = False,
+    wait: Wait = False,
 ) -> int:
-    """Spread many inputs over a pool of workers. The same command again does only what is left.
+    """Process many inputs with a pool of workers.
+
+    If you repeat the same command, hpcflow processes only the inputs that are not done yet.
 
     For example: `hpcflow map label --model pets --inputs photos/ --workers 10`
 
     Parameters
     ----------
     workload
-        label, or a script with a function process(path).
+        `label` to classify images, or a script that defines a function `process(path)`.
     inputs
-        A folder, or a text file with one input on each line.
+        A folder of files, or a text file with one input on each line.
     model
-        For label: a finetune or resnet50 run, or a model's folder.
+        The model that `label` uses: a `finetune` or `resnet50` run, or a folder that contains a model.
     workers
-        In all. Default: 1. They use CPUs, unless --gpus-per-node is given.
+        The total number of workers. They use CPUs unless you give `--gpus-per-node`. Default: 1.
     function
-        The script's function, if it is not called process.
-    wait
-        Follow the job to its end and print its summary. Local runs always do.
+        The function in your script to call for each input. Default: `process`.
     """
     pool: dict[str, Any] = {"inputs": inputs, "model": model, "workers": workers, "name": function}
     return see_through(map(workload, args, out=out, wait=False, **(pool | given(flags))), wait)

@@ -6,26 +6,33 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
-from cyclopts import Parameter
+from cyclopts import Group, Parameter
 
-from hpcflow.options import RESOURCES, Options
+from hpcflow.options import RESOURCES, Options, Topic
 
 _TYPES = typing.get_type_hints(Options) | {"gpus_per_node": str | None}
 _SBATCH_LETTERS = {"nodes": "-N", "time": "-t", "account": "-A", "partition": "-p", "job_name": "-J"}
 _SBATCH_LETTERS |= {"cpus_per_task": "-c"}
+_GROUPS = {topic: Group.create_ordered(topic.value) for topic in Topic}
+_MOST_WITHOUT_GROUPS = 15
 
 
-def _flag(name: str) -> tuple[str, Any, Any]:
+def _flag(name: str, grouped: bool) -> tuple[str, Any, Any]:
     field = Options.model_fields[name]
     parameter = Parameter(
-        help=field.description, allow_leading_hyphen=name == "sbatch", alias=_SBATCH_LETTERS.get(name)
+        help=field.description,
+        allow_leading_hyphen=name == "sbatch",
+        alias=_SBATCH_LETTERS.get(name),
+        group=_GROUPS[Topic(str(field.title))] if grouped else None,
     )
     return name, Annotated[_TYPES[name], parameter], field.default
 
 
 def _flags(names: Iterable[str]) -> Any:
     """A plain twin of some Options, so that values are judged in one place, with the words used for a config file."""
-    twin = dataclasses.make_dataclass("Flags", [_flag(name) for name in names if name != "gpu_type"], frozen=True)
+    shown = [name for name in names if name != "gpu_type"]
+    fields = [_flag(name, grouped=len(shown) > _MOST_WITHOUT_GROUPS) for name in shown]
+    twin = dataclasses.make_dataclass("Flags", fields, frozen=True)
     twin.__module__ = __name__  # cyclopts does not look into what seems to be the standard library's.
     return Annotated[twin | None, Parameter(name="*")]
 
@@ -84,14 +91,17 @@ def __getattr__(name: str) -> Any:
     return _flags(_SETS[name])
 
 
-RunName = Annotated[str | None, Parameter(help="A run folder, sweep or job id. Default: the latest.")]
-Arguments = Annotated[str, Parameter(help="What follows `--` goes to the workload or script.")]
+RunName = Annotated[str | None, Parameter(help="A run folder, a sweep folder or a job id. Default: the latest run.")]
+Arguments = Annotated[str, Parameter(help="Arguments for your script or the workload. Write them after `--`.")]
 Workload = Annotated[
     str,
-    Parameter(help="A .py, .sh or .ipynb file, `-m MODULE`, `--exec PROGRAM`, or mnist, resnet50 or finetune."),
+    Parameter(
+        help="What to run: a `.py`, `.sh` or `.ipynb` file, `-m MODULE`, `--exec PROGRAM`, or a built-in workload "
+        "(`mnist`, `resnet50` or `finetune`)."
+    ),
 ]
-After = Annotated[str | None, Parameter(help="A run or sweep that must succeed before this starts.")]
-Out = Annotated[Path | None, Parameter(help="The run folder. Default: a new one under hpcflow-runs.")]
+After = Annotated[str | None, Parameter(help="Start only after this run or sweep has completed successfully.")]
+Out = Annotated[Path | None, Parameter(help="The run folder to create. Default: a new folder in `hpcflow-runs`.")]
 
 
 def given(flags: Any) -> dict[str, Any]:

@@ -5,7 +5,9 @@ from hpcflow.cli.options import Arguments, Flags, Out, Workload, given
 
 
 def command(workload: Workload, /, *args: Arguments, flags: Flags = None, out: Out = None) -> None:
-    """Write a run folder. Needs no Slurm, and builds nothing.
+    """Write a run folder with its batch script, but do not submit it.
+
+    This command does not need Slurm, and it installs nothing.
 
     For example: `hpcflow render mnist --cluster owens --nodes 2 --out myrun`
     """

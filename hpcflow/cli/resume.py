@@ -1,16 +1,14 @@
 from hpcflow.api import handles
 from hpcflow.cli.options import ResourceFlags, RunName, given
+from hpcflow.cli.switches import Wait
 from hpcflow.cli.waiting import see_through
 
 
-def command(run: RunName = None, /, *, flags: ResourceFlags = None, wait: bool = False) -> int:
-    """Go on from the checkpoint of a failed or cancelled run. Of a sweep, run only the failed points again.
+def command(run: RunName = None, /, *, flags: ResourceFlags = None, wait: Wait = False) -> int:
+    """Continue a failed or cancelled run from its checkpoint.
+
+    For a sweep, hpcflow runs only the failed points again. Options that you leave out keep the values of the run.
 
     For example: `hpcflow resume --time 12h --nodes 4`
-
-    Parameters
-    ----------
-    wait
-        Follow the job to its end and print its summary. Local runs always do.
     """
     return see_through(handles.open_run(run).resume(**given(flags)), wait)

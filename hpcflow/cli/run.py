@@ -1,5 +1,6 @@
 from hpcflow.api import run
 from hpcflow.cli.options import After, Arguments, Flags, Out, Workload, given
+from hpcflow.cli.switches import Wait
 from hpcflow.cli.waiting import see_through
 
 
@@ -10,19 +11,20 @@ def command(
     flags: Flags = None,
     out: Out = None,
     after: After = None,
-    wait: bool = False,
+    wait: Wait = False,
     dry_run: bool = False,
 ) -> int:
-    """Plan, check and submit a job. Given a run folder, submit that as it is.
+    """Check a job and submit it.
+
+    hpcflow copies your code into a new run folder, installs the packages, writes the batch script and submits it. If
+    you give an existing run folder, hpcflow submits that folder without changes.
 
     For example: `hpcflow run train.py --cluster pitzer --nodes 2 --wait -- --lr 0.1`
 
     Parameters
     ----------
-    wait
-        Follow the job to its end and print its summary. Local runs always do.
     dry_run
-        Show the script, the likely start and the greatest cost, and submit nothing.
+        Show the batch script, the expected start time and the highest possible cost. Submit nothing.
     """
     options = given(flags)
     started = run.run_a_sweep(workload, {"args": args, "out": out, "dry_run": dry_run}, after, **options)

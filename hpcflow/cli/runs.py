@@ -1,15 +1,11 @@
 from hpcflow.api.list_runs import run_rows
+from hpcflow.cli.switches import Json
 from hpcflow.cli.tables import print_listing
 
 
-def command(*, json: bool = False) -> None:
-    """List the runs and sweeps below this folder, the latest first.
+def command(*, json: Json = False) -> None:
+    """List the runs and sweeps in this folder and its subfolders, newest first.
 
     For example: `hpcflow runs --json`
-
-    Parameters
-    ----------
-    json
-        Print JSON.
     """
     print_listing(run_rows(), json, "There are no runs here.")

@@ -13,22 +13,25 @@ def command(
     real_stacks: bool = False,
     separate_hosts: bool = False,
 ) -> int:
-    """Start a throwaway real Slurm on this machine, shaped like a site, and run a command or a shell in it.
+    """Start a temporary Slurm cluster on this computer, and run a command or a shell in it.
+
+    The sandbox uses real Slurm, and simulates the cluster that you name. hpcflow removes the sandbox when the command
+    ends.
 
     For example: `hpcflow sandbox --cluster owens -- hpcflow run mnist --cluster owens --nodes 2 --wait`
 
     Parameters
     ----------
     command
-        What follows `--`. Default: your shell.
+        The command to run. Write it after `--`. Default: your shell.
     cluster
-        A site's name or TOML file.
+        The cluster to simulate: its name, or the path of its site file.
     nodes
-        How many nodes of each kind to start. Default: 2.
+        How many nodes of each type to start. Default: 2.
     real_stacks
-        Put the software that the site names behind its modules, and give its nodes a pretend GPU driver.
+        Make the modules load the real software that the site file names, and give the nodes a simulated GPU driver.
     separate_hosts
-        Make each node a host of its own, with Slurm's limits on devices. This takes root.
+        Make each node a separate host, on which Slurm limits access to devices. You must be root.
     """
 
     def ready() -> None:

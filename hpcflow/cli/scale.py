@@ -24,22 +24,25 @@ def command(
     wait: bool = False,
     format: Literal["table", "csv", "json"] = "table",
 ) -> int:
-    """Run a workload at several sizes, tabulate and plot its speed-up, and recommend a size.
+    """Measure how much faster your training is on more nodes.
+
+    hpcflow runs the training once at each size. It then shows the speed-up as a table and a plot, and recommends a
+    size.
 
     For example: `hpcflow scale train.py --cluster pitzer-rhel9 --nodes 1,2,4,8 --wait`
 
     Parameters
     ----------
     workload
-        Whatever `run` takes; or the folder of an earlier study, to tabulate it.
+        Anything that `hpcflow run` accepts. Give the folder of an earlier scaling study to see its table.
     nodes
-        The numbers of nodes, with commas.
+        The numbers of nodes to try, separated by commas.
     workers_per_node
-        One number, or several with commas.
+        The number of workers on each node, or several numbers separated by commas.
     wait
-        Follow the jobs to their end. Local studies always do.
+        Wait until all jobs end, then print the table. hpcflow always waits for a local study.
     format
-        Default: table.
+        How to print the table. Default: `table`.
     """
     study = None if nodes or workers_per_node else scale.earlier_study(workload)
     if study is None:

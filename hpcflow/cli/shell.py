@@ -7,14 +7,15 @@ from hpcflow.cli.options import ShellFlags, given
 
 
 def command(
-    run: Annotated[str, Parameter(help="A run whose environment and kind of node to take.")] = "",
+    run: Annotated[str, Parameter(help="Use the environment and the node type of this run.")] = "",
     /,
-    *words: Annotated[str, Parameter(help="What follows `--` is run in place of bash.")],
+    *words: Annotated[str, Parameter(help="A command to run instead of bash. Write it after `--`.")],
     flags: ShellFlags = None,
 ) -> int:
-    """Open a shell on a compute node, in a job's own environment. The exit status is the shell's.
+    """Open a shell on a compute node, with the same environment as a job.
 
-    Without a run, the options describe the environment as they do for `run`. With neither, it is the latest run's.
+    Give a run to use its environment, or describe an environment with the options of `hpcflow run`. If you give
+    neither, hpcflow uses the latest run. The exit status is that of the shell.
 
     For example: `hpcflow shell myrun --time 30m`
     """

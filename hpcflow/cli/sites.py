@@ -6,36 +6,34 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from hpcflow.api import sites
+from hpcflow.cli.switches import Json
 from hpcflow.cli.tables import print_listing, print_table
 from hpcflow.findings import as_json, shell_path
 
-command = App(name="sites", help="List, show, discover and check site files.")
+command = App(name="sites", group_parameters="Options")
 
 
 @command.command(name="list")
-def list_sites(*, json: bool = False) -> None:
-    """The shipped sites, and your own.
+def list_sites(*, json: Json = False) -> None:
+    """List the clusters that hpcflow knows, including those in your own site files.
 
     For example: `hpcflow sites list`
-
-    Parameters
-    ----------
-    json
-        Print JSON.
     """
     print_listing(sites.site_rows(), json, "There are no sites.")
 
 
 @command.command
 def show(cluster: str) -> None:
-    """A site's nodes, partitions and stacks, with all that it extends filled in.
+    """Show the nodes, partitions and TensorFlow versions of a cluster.
+
+    If the site file extends another file, the output includes the values of both.
 
     For example: `hpcflow sites show owens`
 
     Parameters
     ----------
     cluster
-        A site's name or TOML file.
+        The name of a cluster, or the path of a site file.
     """
     heading, tables = sites.described(cluster)
     print(heading, end="\n\n")
@@ -52,18 +50,20 @@ def discover(
     probe: bool = False,
     account: Annotated[str | None, Parameter(alias="-A")] = None,
 ) -> None:
-    """On a login node, write a site file from the cluster itself.
+    """Write a site file for the cluster that you are logged in to.
+
+    Run this command on a login node.
 
     For example: `hpcflow sites discover --probe --out ~/.config/hpcflow/sites/ours.toml`
 
     Parameters
     ----------
     out
-        A new file. Default: print it.
+        The site file to write. It must not exist yet. Default: print the text.
     probe
-        Learn the GPUs' model and driver from a two-minute job on each kind of GPU node.
+        Run a two-minute job on each type of GPU node, to find the GPU model and the driver version.
     account
-        For those jobs, and as the file's default.
+        The Slurm account for the jobs of `--probe`. It also becomes the default account in the site file.
     """
     target = out and sites.new_site_file(out)
     if probe:
@@ -77,17 +77,17 @@ def discover(
 
 
 @command.command
-def check(cluster: str | None = None, *, json: bool = False) -> int:
-    """On a login node, list what has drifted between a site file and the cluster. The exit status is 1 if anything has.
+def check(cluster: str | None = None, *, json: Json = False) -> int:
+    """List the differences between a site file and the real cluster.
+
+    Run this command on a login node. The exit status is 1 if there is a difference.
 
     For example: `hpcflow sites check pitzer-rhel9`
 
     Parameters
     ----------
     cluster
-        A site's name or TOML file. Default: this host's.
-    json
-        Print JSON.
+        The name of a cluster, or the path of a site file. Default: the cluster that you are logged in to.
     """
     findings = sites.check_site(cluster)
     drifted = any(found.severity != "note" for found in findings)
@@ -102,7 +102,7 @@ def check(cluster: str | None = None, *, json: bool = False) -> int:
 
 @command.command
 def schema() -> None:
-    """Print the JSON Schema of a site file.
+    """Print the JSON Schema for site files.
 
     For example: `hpcflow sites schema > site.schema.json`
     """

@@ -3,19 +3,15 @@ import json as json_module
 from hpcflow.api import handles
 from hpcflow.api.status import progress
 from hpcflow.cli.options import RunName
+from hpcflow.cli.switches import Json
 
 
-def command(run: RunName = None, /, *, json: bool = False) -> int:
-    """Say how a run or a sweep stands.
+def command(run: RunName = None, /, *, json: Json = False) -> int:
+    """Show the state of a run or a sweep. If the job is waiting, show why.
 
-    The exit status is 1 if it failed or was cancelled, and 3 if its host could not be asked.
+    The exit status is 1 if the run failed or was cancelled. It is 3 if hpcflow could not reach the cluster or cloud.
 
     For example: `hpcflow status myrun`
-
-    Parameters
-    ----------
-    json
-        Print JSON.
     """
     handle = handles.open_run(run)
     status = handle.status()

@@ -10,21 +10,22 @@ def command(
     direction: Literal["min", "max"] | None = None,
     format: Literal["table", "csv", "json"] = "table",
 ) -> None:
-    """Tabulate what every worker did, or rank a sweep's points.
+    """Show a table of results for each worker, epoch or run. You can also rank the points of a sweep.
 
     For example: `hpcflow summary --by epoch --format csv`
 
     Parameters
     ----------
     runs
-        Run folders, sweeps or job ids. Default: the latest run.
+        Run folders, sweep folders or job ids. Default: the latest run.
     by
-        What a row stands for. Default: worker. Items are the inputs of a map.
+        What each row shows. An item is one input of `hpcflow map`. Default: `worker`, or `run` with `--best`.
     best
-        Rank the runs by this metric, each at its best epoch.
+        Rank the runs by this metric. hpcflow uses the best epoch of each run.
     direction
-        Which end of that metric is best. Default: min for a loss or an error, and max for an accuracy or a score.
+        Whether the lowest or the highest value of `--best` wins. Default: `min` for a loss or an error, `max` for an
+        accuracy or a score.
     format
-        Default: table, which shows only the main columns.
+        How to print the results. `table` shows only the main columns. Default: `table`.
     """
     print_summary(runs, by or ("worker" if best is None else "run"), format, best, direction)

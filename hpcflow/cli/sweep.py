@@ -17,21 +17,24 @@ def command(
     after: After = None,
     wait: bool = False,
 ) -> int:
-    """Run a workload once for each setting, as one job array.
+    """Run the same code with many different settings, as one Slurm job array.
+
+    Each combination of settings is called a point.
 
     For example: `hpcflow sweep train.py --grid lr=0.1,0.01 --grid batch-size=64,128`
 
     Parameters
     ----------
     grid
-        NAME=VALUE,VALUE. Each point gets --NAME VALUE, or for Hydra NAME=VALUE. An argument {NAME} or X={NAME}
-        takes the value instead. May be repeated, for every combination.
+        A setting and its values, as `NAME=VALUE,VALUE`. Your script receives `--NAME VALUE`, or `NAME=VALUE` if it uses
+        Hydra. If one of its arguments is `{NAME}` or `X={NAME}`, the value goes there instead. Repeat this option to
+        try every combination.
     settings
-        A CSV file with a column for each option and a row for each point.
+        A CSV file with one column for each setting and one row for each point.
     parallel
-        How many points may run at once. Default: 8 on a cluster, 1 locally.
+        How many points can run at the same time. Default: 8 on a cluster, 1 on this computer.
     wait
-        Follow the points to their end and print their summary. Local sweeps always do.
+        Wait until all points end, then print their summary. hpcflow always waits for a local sweep.
     """
     axes, options = sweep.parse_grid(grid), given(flags)
     return see_through(

@@ -12,18 +12,21 @@ def command(
     no_auth: bool = False,
     flags: BoardFlags = None,
 ) -> None:
-    """Serve live or finished runs to TensorBoard, read-only and behind a token. With --cluster, as a one-CPU job.
+    """Show running or finished runs in TensorBoard.
+
+    The server is read-only, and a secret token protects it. With `--cluster`, the server runs as a job with one CPU.
 
     For example: `hpcflow tensorboard run1 run2`
 
     Parameters
     ----------
     runs
-        Run folders, sweeps or job ids, and on OVHcloud any container of logs, as NAME@REGION. Default: the latest run.
+        Run folders, sweep folders or job ids. On OVHcloud, you can also give a storage container with logs, as
+        `NAME@REGION`. Default: the latest run.
     port
-        For serving here. Default: a free one.
+        The port to use when the server runs on this computer. Default: any free port.
     no_auth
-        Ask for no token, so that whoever reaches its address can read the runs.
+        Do not ask for a token. Anyone who can reach the address can then read the runs.
     """
     tensorboard.serve(runs, port, not no_auth, given(flags), _announce)
 

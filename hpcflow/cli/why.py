@@ -5,27 +5,29 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from hpcflow.api import why
+from hpcflow.cli.switches import Json
 
 
 def command(
     run: Annotated[
-        str | None, Parameter(help="A run, a sweep, a job id or any job's log. Default: the latest run.")
+        str | None, Parameter(help="A run, a sweep, a job id, or the log file of any job. Default: the latest run.")
     ] = None,
     /,
     *,
     cluster: str | None = None,
-    json: bool = False,
+    json: Json = False,
 ) -> int:
-    """Name the cause of a failure, and the fix. The exit status is 1 if there is one, and 3 if it is unknown.
+    """Explain why a job failed, and how to fix it.
+
+    The exit status is 0 if hpcflow found no failure, 1 if it found the cause, and 3 if the cause is unknown.
 
     For example: `hpcflow why slurm-123.out --cluster pitzer-rhel9`
 
     Parameters
     ----------
     cluster
-        The site whose modules the fix is to name. Default: the run's, or this host's.
-    json
-        Print JSON.
+        The cluster that ran the job, so that the fix can name its modules. Default: the cluster of the run, or else the
+        cluster that you are logged in to.
     """
     diagnosis = why.why(run, cluster=cluster)
     print(json_module.dumps(dataclasses.asdict(diagnosis), indent=2) if json else diagnosis)
