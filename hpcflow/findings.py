@@ -13,13 +13,26 @@ from hpcflow.worker.format.problem import Problem
 
 @dataclass(frozen=True)
 class Finding:
-    """One thing that a check found: the part it concerns, how bad it is, and what to do about it."""
+    """One error, warning or note from a check.
+
+    Attributes
+    ----------
+    part
+        What the finding is about, such as `"cuda"` or `"limits"`.
+    severity
+        `"error"`, `"warning"` or `"note"`.
+    message
+        What hpcflow found. The wording can change in any release.
+    fix
+        What you can do about it, or `None`.
+    code
+        A name that stays the same when the wording changes. Only some findings have one.
+    """
 
     part: str
     severity: Literal["error", "warning", "note"]
     message: str
     fix: str | None = None
-    #: For code that must tell it from others of its part, since a message may be reworded.
     code: str | None = field(default=None, kw_only=True, compare=False)
 
     def __str__(self) -> str:
@@ -43,7 +56,7 @@ def note(part: str, message: str, fix: str | None = None) -> Finding:
 
 
 class HpcflowError(Exception):
-    """The root of hpcflow's errors. `finding` holds the cause and the fix."""
+    """The base class of all errors that hpcflow raises. Its `finding` is a `Finding` with the cause and the fix."""
 
     exit_status = 1
 

@@ -42,9 +42,11 @@ def check_cuda(
     account: str | None = None,
     partition: str | None = None,
 ) -> CudaReport:
-    """Will TensorFlow use the GPU: with these versions, on this cluster or, given neither, on this machine?
+    """Check whether TensorFlow will use the GPU, and return a `CudaReport`.
 
-    Give versions as text, since the number 2.10 is 2.1.
+    You can check a set of versions, a cluster or a container image. With no arguments, hpcflow checks this computer.
+    The arguments are the options of `hpcflow check-cuda`. Give versions as strings, because Python reads the number
+    2.10 as 2.1.
     """
     given = {name: value for name, value in locals().items() if value not in (None, False, "")}
     if numeric := [name for name, value in given.items() if isinstance(value, float)]:

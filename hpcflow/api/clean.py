@@ -23,9 +23,18 @@ _COLUMNS = ("kind", "name", "bytes", "removable_bytes", "removed", "note")
 
 
 def clean(runs: Sequence[PathLike] | PathLike = (), *, yes: bool = False, **options: Any) -> "pandas.DataFrame":
-    """The sizes of the environments and of the runs here, and how much of each can go. Only with `yes` does it go.
+    """Show how much disk space environments and runs use, and free that space.
 
-    That is the environments that no job needs or, if `runs` are named, hpcflow's own files in those.
+    The result is a DataFrame with one row for each environment or run. Its columns are `kind`, `name`, `bytes`,
+    `removable_bytes`, `removed` and `note`.
+
+    Parameters
+    ----------
+    runs
+        Finished runs or sweeps. hpcflow removes its own files from these folders. If you name no run, hpcflow removes
+        the environments that no job needs.
+    yes
+        Really remove the files. Without this, hpcflow changes nothing.
     """
     import pandas
 

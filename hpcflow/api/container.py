@@ -32,7 +32,15 @@ _OF_A_HOST = {"venv": None, "conda": None, "module": ()}  # A config file may na
 
 
 def container(workload: PathLike, args: Sequence[object] = (), *, out: PathLike, **options: Any) -> Path:
-    """Write a Compose file, a Dockerfile, an Apptainer definition and the run.sh that all three start."""
+    """Write the files that run your training with Docker Compose or Apptainer. Return the path of their folder.
+
+    The folder contains a Compose file, a Dockerfile, an Apptainer definition, and the `run.sh` that all three start.
+
+    Parameters
+    ----------
+    out
+        The folder to create.
+    """
     workload, words = os.fspath(workload), list(map(str, args))
     site = load_site(options.pop("cluster", None) or "local")
     built_in = tasks.built_in(workload)

@@ -27,7 +27,15 @@ def doctor(
     partition: str | None = None,
     ssh: str | None = None,
 ) -> DoctorReport:
-    """Try a site for real, in short jobs. What had to be changed is written to `out`, a new site file."""
+    """Test a cluster with short jobs, and return a `DoctorReport`.
+
+    If a check fails, hpcflow tries other settings. It writes the settings that worked to a new site file.
+
+    Parameters
+    ----------
+    out
+        Where to write the new site file, if one is needed. The default is `SITE-mended.toml` in the current folder.
+    """
     request, site = request_for(
         "probe", (), {"cluster": cluster, "account": account, "partition": partition, "ssh": ssh}
     )

@@ -12,11 +12,24 @@ from hpcflow.slurm.times import format_time
 
 @dataclass(frozen=True)
 class DryRun:
-    """What `run(..., dry_run=True)` returns. A figure that cannot be known is None."""
+    """The result of `run(..., dry_run=True)`. A value is `None` if hpcflow cannot find it out.
+
+    Attributes
+    ----------
+    script
+        The text of the batch script.
+    expected_start
+        The time at which Slurm expects the job to start.
+    cost
+        The cost of one attempt that runs until its time limit.
+    greatest_cost
+        The cost if the job is also requeued as many times as it is allowed to be.
+    cost_unit
+        The unit of both costs.
+    """
 
     script: str
     expected_start: str | None
-    #: Of one start that lasts until its time limit, and of as many as requeues allow.
     cost: float | None
     greatest_cost: float | None
     cost_unit: str | None

@@ -18,7 +18,10 @@ from hpcflow.runs.made import files_in
 
 
 def create_environment(**options: Any) -> Path:
-    """Build and check the environment that a run with these options would use, unless it is there. Returns it."""
+    """Build and check the environment that a run with these options would use, and return its path.
+
+    If the environment already exists, hpcflow does not build it again.
+    """
     prepared = (
         prepare_environment(options, starts_here=False) if options.get("engine") == "none" else _prepared(options)
     )

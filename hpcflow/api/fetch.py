@@ -15,9 +15,14 @@ from hpcflow.worker.format import folders, manifest
 
 
 def fetch(run: PathLike | None = None, patterns: Sequence[str] | str = ()) -> list[Path]:
-    """Fetch a run's or a sweep's models, checkpoints and other files, or those that `patterns` name.
+    """Download the models, checkpoints and other files of a run or a sweep. Return their paths on this computer.
 
-    Returns their paths here. A run on this machine has nothing to fetch.
+    A run that is already on this computer has nothing to download, so the list is empty.
+
+    Parameters
+    ----------
+    patterns
+        Names of files or folders, which can contain `*` and `?`. The default is everything that the job wrote.
     """
     found, log = lookup.find(run), logging.getLogger("hpcflow")
     first, globs = found.runs()[0], [patterns] if isinstance(patterns, str) else list(patterns)

@@ -55,32 +55,44 @@ class _Handle:
 
     @property
     def state(self) -> str:
-        """not_submitted, pending, running, completed, failed or cancelled."""
+        """The state now: `not_submitted`, `pending`, `running`, `completed`, `failed` or `cancelled`."""
         found = self._found()
         return overall(states_of(found, outcomes(found.runs())))
 
     def wait(self, timeout: float | None = None, *, progress: bool = False) -> Self:
-        """Block until all of it has finished, well or badly. Raises TimeoutError after `timeout` seconds."""
+        """Wait until every job has ended, whether it succeeded or failed. Return this object.
+
+        If `timeout` seconds pass first, this raises `TimeoutError`. With `progress`, it shows the progress meanwhile.
+        """
         until_finished(lookup.check_still_there(self.path), timeout, progress)
         return self
 
     def cancel(self, *, gone: bool = False) -> None:
-        """Stop it, or raise HpcflowError if that cannot be done. Does nothing if it has finished.
+        """Stop every job that has not ended, or raise `HpcflowError` if that is not possible.
 
-        With `gone`, a job that was deleted from its cloud, or whose folder on the login host was, is taken as ended.
+        A local job has ended by the time this returns. Use `gone` if the job was deleted from its cloud, or if its
+        folder was deleted from the login node. hpcflow then records the job as ended.
         """
         cancel(self._found().runs(), gone)
 
 
 class Run(_Handle):
-    """A run folder, and the job in it."""
+    """One run folder and its job. `path` is the run folder.
+
+    The object stores only that path, so every answer is up to date. You can pass a `Run` to any function that takes a
+    path. A notebook displays it as its summary.
+    """
 
     @property
     def job_id(self) -> str | None:
+        """The job id of the latest attempt, or `None` if the run has not been submitted."""
         return RunFolder(self.path).latest()[0]
 
     def status(self) -> dict[str, Any]:
-        """The state, with the reason for it and, for a waiting job, Slurm's estimate of its start."""
+        """Return the dict that `hpcflow status --json` prints.
+
+        It contains the state and the reason for it. For a waiting job, it also contains the expected start time.
+        """
         folder = RunFolder(self.path)
         (result,) = stalls.with_reasons([folder], outcomes([folder]), failures=True)
         stall, items = stalls.news(folder, result), folder.plan.task.items(self.path, result.finished)
@@ -98,7 +110,10 @@ class Run(_Handle):
         }
 
     def logs(self, worker: int = 0, *, stderr: bool = False) -> str:
-        """What a worker has printed in the latest attempt."""
+        """Return what one worker printed in the latest attempt. `worker` is its rank.
+
+        You get its stdout, or its stderr if `stderr` is true.
+        """
         attempt = outcomes([RunFolder(self.path)], Need.RESULTS)[0].attempt
         path = attempt and attempt.worker(worker) / (records.STDERR if stderr else records.STDOUT)
         if not (path and path.exists()):
@@ -107,21 +122,27 @@ class Run(_Handle):
             return as_last_drawn(limits.WHOLE_LOG.check(path).read_bytes().decode(errors="replace"))
 
     def resume(self, **resources: Any) -> Self:
-        """Go on from the checkpoint of a failed or cancelled run, with other `nodes`, `time` and so on if given."""
+        """Continue a failed or cancelled run from its checkpoint. Return this object without waiting."""
         return self._resume(resources)
 
     def summary(self, by: By = "worker") -> "pandas.DataFrame":
+        """Return the results as a DataFrame. `by` says what each row is: `"worker"`, `"epoch"`, `"run"` or `"item"`."""
         return self._summary(by)
 
 
 class Sweep(_Handle):
-    """A folder of runs that differ in their settings or sizes."""
+    """A folder of runs that differ in their settings or sizes. `path` is that folder, and each run is a point.
+
+    Like a `Run`, a `Sweep` is always up to date, can be used as a path, and displays as its summary in a notebook.
+    """
 
     @property
     def runs(self) -> list[Run]:
+        """A list with one `Run` for each point."""
         return [Run(folder.path) for folder in self._found().runs()]
 
     def status(self) -> dict[str, Any]:
+        """Return the dict that `hpcflow status --json` prints. It includes the number of points in each state."""
         folders = (found := self._found()).runs()
         results = stalls.with_reasons(folders, outcomes(folders), failures=False)
         waiting = next((result.cause for result in results if result.state == "pending"), None)
@@ -135,17 +156,21 @@ class Sweep(_Handle):
         }
 
     def resume(self, **resources: Any) -> Self:
-        """Submit only the points that failed, were cancelled or never started."""
+        """Submit the points that failed, were cancelled or never started. Return this object without waiting."""
         return self._resume(resources)
 
     def summary(
         self, by: By = "run", *, best: str | None = None, direction: Direction | None = None
     ) -> "pandas.DataFrame":
-        """One frame for all points, with a column for each setting. With `best`, they are ranked by that metric."""
+        """Return one DataFrame for all points, with a column for each setting. `by` says what each row is.
+
+        With `best`, the points are ranked by that metric, and the best point comes first. `direction` is `"min"` or
+        `"max"`, and says whether the lowest or the highest value wins.
+        """
         return self._summary(by, best, direction)
 
     def scaling(self) -> "pandas.DataFrame":
-        """For a scaling study: throughput, speed-up, parallel efficiency and cost at each size."""
+        """Return the table of a scaling study: throughput, speed-up, parallel efficiency and cost at each size."""
         from hpcflow.results.scaling import table
 
         if not (study := StudyFolder(self.path)).exists():
@@ -165,6 +190,6 @@ def overall(each: list[str]) -> str:
 
 
 def open_run(run: PathLike | None = None) -> Run | Sweep:
-    """Reopen a run or a sweep by its folder or job id. Left out, it is the latest."""
+    """Open an existing run or sweep, and return its `Run` or `Sweep`."""
     found = lookup.find(run)
     return Sweep(found.path) if isinstance(found, SweepFolder) else Run(found.path)

@@ -8,7 +8,17 @@ from hpcflow.linter import LintFinding
 
 
 def lint(script: PathLike, *, cluster: PathLike | None = None) -> list[LintFinding]:
-    """Check anybody's batch script, without running or changing it."""
+    """Check any Slurm batch script for mistakes, without running or changing it.
+
+    The result is a list of `Finding` objects. Each of them also has a `rule` and a `line` number.
+
+    Parameters
+    ----------
+    script
+        The path of the batch script.
+    cluster
+        Also check the script against the limits and modules of this cluster.
+    """
     from hpcflow.linter.rules import check
 
     if not cluster:

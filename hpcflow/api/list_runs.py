@@ -54,7 +54,10 @@ def _rows(nearby: list[lookup.Found]) -> list[dict[str, Any]]:
 
 
 def list_runs() -> "pandas.DataFrame":
-    """The runs and sweeps below the current folder, the latest first."""
+    """Return a DataFrame of the runs and sweeps in the current folder, newest first.
+
+    hpcflow searches up to four levels of subfolders.
+    """
     import pandas
 
     return pandas.DataFrame(run_rows(), columns=list(_RUN_COLUMNS))

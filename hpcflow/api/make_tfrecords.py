@@ -55,7 +55,23 @@ def make_tfrecords(
     shards: int | None = None,
     labels: PathLike | None = None,
 ) -> Path:
-    """Returns the new folder. An image that cannot be read is left out, with a warning."""
+    """Convert labelled images to TFRecord files in the format of ImageNet. Return the path of the new folder.
+
+    If an image cannot be read, hpcflow leaves it out and gives a warning.
+
+    Parameters
+    ----------
+    folder
+        The folder of images.
+    out
+        The folder to create. The default is `FOLDER-tfrecords`, next to the folder of images.
+    validation
+        The fraction of each class to use for validation, if there is no `val/`.
+    shards
+        How many files of training images to write. The default is one for about 1,250 images, and at least 16.
+    labels
+        A file that gives the class of each image in `val/`.
+    """
     source = Path(os.path.abspath(os.path.expanduser(folder)))
     target = Path(out).expanduser().absolute() if out else source.with_name(f"{source.name}-tfrecords")
     with refusing("data"):

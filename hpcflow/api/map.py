@@ -39,7 +39,23 @@ def map(
     wait: bool | None = None,
     **options: Any,
 ) -> Run:
-    """Apply `"label"`, or a script's function, to each input. The same call again does only what is left."""
+    """Process many inputs with a pool of workers, and return the `Run`.
+
+    If you repeat the same call, hpcflow processes only the inputs that are not done yet.
+
+    Parameters
+    ----------
+    function
+        `"label"` to classify images, or the path of a script that defines a function `process(path)`.
+    inputs
+        A folder of files, or a text file with one input on each line.
+    model
+        The model that `"label"` uses: a `finetune` or `resnet50` run, or a folder that contains a model.
+    workers
+        The total number of workers. The default is 1.
+    name
+        The function in your script to call, if its name is not `process`. On the command line, this is `--function`.
+    """
     if model is not None:
         args = ["--model", _model(model), *args]
     request, site = request_for(function, args, options, inputs=anchored(os.fspath(inputs)))

@@ -14,7 +14,7 @@ from hpcflow.runs.folder import RunFolder
 
 
 def render(workload: PathLike, args: Sequence[object] = (), *, out: PathLike | None = None, **options: Any) -> Run:
-    """Write a run folder and do no more. `options` are the command's flags, with underscores."""
+    """Write a run folder and return its `Run`. This submits nothing and installs nothing."""
     request, site = request_for(workload, args, options)
     prepared = prepare([request], site, starts_here=False)
     folder = RunFolder(create(prepared, None if out is None else Path(out)).path)

@@ -8,7 +8,13 @@ from hpcflow.runs import lookup
 
 
 def report(*runs: PathLike, out: PathLike | None = None) -> Path:
-    """Write one HTML file about a run, or comparing several, and return its path."""
+    """Write a report as one HTML file, and return its path. For several runs or a sweep, the report compares them.
+
+    Parameters
+    ----------
+    out
+        The file to write. The default is `report.html` in the run folder, or in the current folder for several runs.
+    """
     from hpcflow.reports.page import write
 
     found = [lookup.find(run) for run in runs or [None]]

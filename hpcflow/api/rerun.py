@@ -15,7 +15,10 @@ from hpcflow.runs import lookup
 def rerun(
     run: PathLike | None = None, *, out: PathLike | None = None, wait: bool | None = None, **resources: Any
 ) -> Run | Sweep:
-    """Start a run or a sweep anew in another folder, with the code, packages and settings that it had."""
+    """Repeat a run or a sweep from the beginning, in a new folder. Return the new `Run` or `Sweep`.
+
+    The new run has the same code, packages and settings as the old one.
+    """
     found = start_anew(lookup.find(run), None if out is None else Path(out), resources)
     see_through(found, wait)
     return open_run(found.path)

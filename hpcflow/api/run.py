@@ -40,9 +40,14 @@ def run(
     dry_run: bool = False,
     **options: Any,
 ) -> "Run | DryRun":
-    """Plan, check and submit a workload or your own code, or submit an existing run folder again.
+    """Check a job, submit it, and return its `Run`.
 
-    Unless `wait` says otherwise, a local run is waited for and a cluster's is not.
+    If `workload` is an existing run folder, hpcflow submits that folder without changes.
+
+    Parameters
+    ----------
+    dry_run
+        Submit nothing, and return a `DryRun` with the batch script, the expected start time and the cost.
     """
     earlier = None if after is None else waiting_for(lookup.find(after))
     found = None if tasks.built_in(os.fspath(workload)) else lookup.at(Path(os.path.expanduser(workload)).absolute())

@@ -35,7 +35,17 @@ def scale(
     wait: bool | None = None,
     **options: Any,
 ) -> Sweep:
-    """Run a workload at each size. `Sweep.scaling()` gives the table."""
+    """Run the same training at several sizes, and return this scaling study as a `Sweep`.
+
+    `Sweep.scaling()` returns the table of results.
+
+    Parameters
+    ----------
+    nodes
+        The numbers of nodes to try.
+    workers_per_node
+        The number of workers on each node, or several numbers to try.
+    """
     axes = {"nodes": nodes, "workers_per_node": workers_per_node}
     lists = {
         name: sorted({values} if isinstance(values, int) else set(values)) for name, values in axes.items() if values

@@ -12,9 +12,15 @@ from hpcflow.runs import lookup
 
 @interrupts.undone_if_cut_short()
 def shell(run: PathLike | None = None, command: Sequence[object] = (), **options: Any) -> int:
-    """Open bash, or run `command`, with a run's environment and one node of its kind. Returns the exit status.
+    """Open a shell on a compute node, with the same environment as a job. Return the exit status of the shell.
 
-    Without a run, `options` describe the environment as they would for `run`. With neither, it is the latest run's.
+    Give a `run` to use its environment and its type of node. Without a run, `options` describe the environment, as they
+    do for `hpcflow.run`. If you give neither, hpcflow uses the latest run.
+
+    Parameters
+    ----------
+    command
+        A command to run instead of bash, as a list of words.
     """
     words = (
         [command]

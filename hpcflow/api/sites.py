@@ -15,14 +15,22 @@ Table = tuple[list[str], list[list[Any]]]  # headings and rows
 
 
 def discover_site(*, probe: bool = False, account: str | None = None) -> str:
-    """The text of a site file for the cluster that this machine belongs to."""
+    """Return the text of a site file for the cluster that you are logged in to.
+
+    Parameters
+    ----------
+    probe
+        Run a two-minute job on each type of GPU node, to find the GPU model and the driver version.
+    account
+        The Slurm account for those jobs. It also becomes the default account in the site file.
+    """
     from hpcflow.discovery.draft import discover
 
     return discover(probe, account)
 
 
 def check_site(cluster: PathLike | None = None) -> list[Finding]:
-    """What has drifted between a site file and the cluster that this machine belongs to."""
+    """Compare a site file with the cluster that you are logged in to. Return a `Finding` for each difference."""
     from hpcflow.config import with_defaults
     from hpcflow.discovery import draft, drift
     from hpcflow.sites import modules

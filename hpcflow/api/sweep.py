@@ -36,7 +36,17 @@ def sweep(
     wait: bool | None = None,
     **options: Any,
 ) -> Sweep:
-    """Run a workload once for each setting, as one job array with at most `parallel` points running."""
+    """Run the same code with many different settings, as one job array. Return the `Sweep`.
+
+    Parameters
+    ----------
+    grid
+        A dict from the name of each setting to its values. The sweep tries every combination.
+    settings
+        One row for each point: the path of a CSV file, a pandas DataFrame or a list of dicts.
+    parallel
+        How many points can run at the same time. The default is 8 on a cluster and 1 on this computer.
+    """
     if parallel is not None and not 1 <= parallel <= sweeps.MOST_POINTS:
         raise InputError("sweep", f"--parallel is {parallel}", f"give a number from 1 to {sweeps.MOST_POINTS}")
     points = sweeps.points(_rows(settings), grid or {})

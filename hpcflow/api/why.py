@@ -16,7 +16,17 @@ from hpcflow.sites.loader import load_site
 
 
 def why(run: PathLike | None = None, *, cluster: PathLike | None = None) -> Diagnosis:
-    """The cause of a failure, from a run or any job's log. For a sweep, that of its first failed or diverged point."""
+    """Find out why a job failed, and return a `Diagnosis`.
+
+    For a sweep, hpcflow explains the first point that failed. If no point failed, it explains the first that diverged.
+
+    Parameters
+    ----------
+    run
+        A run, a sweep, a job id, or the log file of any job. The default is the latest run.
+    cluster
+        The cluster that ran the job, so that the fix can name its modules.
+    """
     from hpcflow.diagnosis.of_log import diagnose_log
     from hpcflow.diagnosis.of_run import diagnose_run
     from hpcflow.results.metrics import of_runs

@@ -13,14 +13,15 @@ __all__ = ["keras_callback", "log", "output_dir", "should_stop"]
 
 
 def output_dir() -> Path:
-    """This worker's own folder in the run. Outside a run, the current folder."""
+    """Return the folder of this worker inside the run folder. Outside a run, return the current folder."""
     return records.output_folder() if records.in_a_run() else Path.cwd()
 
 
 def log(*more: Any, **metrics: Any) -> None:
-    """Record numbers for the summary, given by name or in a dict. `epoch`, counted from 1, or `step` makes a curve.
+    """Record metrics for the summary. Give them as keyword arguments or in a dict.
 
-    It raises nothing: what cannot be recorded is named on stderr.
+    Add `epoch` (counted from 1) or `step` to get a curve. This function never raises an error. If it cannot record a
+    value, it says so on stderr. Outside a run, it does nothing.
     """
     if records.in_a_run():
         from hpcflow.worker import logbook
@@ -29,16 +30,21 @@ def log(*more: Any, **metrics: Any) -> None:
 
 
 def keras_callback(checkpoint: bool = True) -> Any:
-    """Logs each epoch and, with `checkpoint`, lets `fit` survive time limits and preemption."""
+    """Return a callback for Keras's `fit` that records the metrics of each epoch.
+
+    With `checkpoint`, it also saves and restores the training, so that `fit` survives time limits and preemption.
+    """
     from hpcflow.worker.keras.callback import Callback  # Imports TensorFlow.
 
     return Callback(checkpoint)
 
 
 def should_stop() -> bool:
-    """For a loop of one's own: true on all ranks at the same call, once time is nearly up.
+    """Return true when the time limit is near, or when the job has been told to stop.
 
-    Every rank calls it once a step. When it is true, save and leave: the job is then requeued, not completed.
+    Use this in your own training loop. Every rank must call it once in each step, and all ranks get true at the same
+    call. Then save a checkpoint and exit. hpcflow does not count the run as completed, and requeues the job unless you
+    cancelled it. Outside a run, the result is always false.
     """
     if not records.in_a_run():
         return False
