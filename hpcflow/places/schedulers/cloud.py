@@ -23,7 +23,7 @@ from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.mirror import Mirror
 from hpcflow.sites.schema import Site
 
-# Official images that users have found to see no GPU. docs/how-to/run-in-a-cloud.md has the reports.
+# Official images that users have found to see no GPU. docs/reference/clouds.md has the reports.
 _DOUBTED_IMAGES = r"(docker\.io/)?tensorflow/tensorflow:(2\.15\.0|2\.1[89]\.\d+|latest)-gpu(-jupyter)?"
 
 

@@ -23,13 +23,21 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> None:  # type: ignore[override]  # NoReturn needs Python 3.6.2
         raise Problem(f"{self._workload}: {message}", " ".join(self.format_usage().split()))
 
-    def add_training(self) -> None:
-        self.add_argument("--data", metavar="DIR")
-        self.add_argument("--epochs", type=COUNT, metavar="N")
-        self.add_argument("--batch-size", type=COUNT, metavar="N")
-        self.add_argument("--learning-rate", "--lr", type=between(float, 1e-12, 1e12), metavar="RATE")
-        self.add_argument("--seed", type=between(int, 0, 2**31 - 1), default=0, metavar="N")
-        self.add_argument("--allow-cpu", action="store_true")
+    def add_training(self, rate: str = "The highest learning rate, for the whole job.") -> None:
+        self.add_argument("--data", metavar="DIR", help="The folder with the data.")
+        self.add_argument("--epochs", type=COUNT, metavar="N", help="The number of epochs.")
+        self.add_argument("--batch-size", type=COUNT, metavar="N", help="The batch size of each worker.")
+        self.add_argument("--learning-rate", "--lr", type=between(float, 1e-12, 1e12), metavar="RATE", help=rate)
+        self.add_argument(
+            "--seed",
+            type=between(int, 0, 2**31 - 1),
+            default=0,
+            metavar="N",
+            help="The seed for the first weights and for shuffling.",
+        )
+        self.add_argument(
+            "--allow-cpu", action="store_true", help="Train on the CPU if TensorFlow cannot use the job's GPU."
+        )
 
 
 def between(kind: Callable[[str], float], low: float, high: float) -> Callable[[str], float]:

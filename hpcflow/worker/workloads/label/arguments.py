@@ -8,7 +8,9 @@ PATHS = ("--model",)
 
 def parser() -> Parser:
     result = Parser("label", "map")
-    result.add_argument("--model", metavar="RUN", required=True)
+    result.add_argument(
+        "--model", metavar="RUN", required=True, help="A finetune or resnet50 run, or its model/ folder. Required."
+    )
     return result
 
 
