@@ -36,13 +36,13 @@ def _from_file(path: Path) -> dict[str, Any]:
     for key, value in read_toml(path).items():
         name = key.lower().replace("-", "_")
         if name in values:
-            raise InputError("config", f"{path} sets {name} twice, in different spellings", "keep one")
+            raise InputError("config", f"{path} sets {name} twice, in different spellings", "remove one of the two")
         values[name] = value
     if "login_host" in values:  # As a site file calls it.
         values["ssh"] = values.pop("login_host")
     if "ssh" in values and path.parent != user_config_folder():
-        message = f"{path} names a host for ssh, but a project's file may come from anybody"
-        raise InputError("config", message, f"move it to {user_config_folder() / 'config.toml'}")
+        message = f"{path} names a host for ssh. That is not allowed in a project, because others can write its files"
+        raise InputError("config", message, f"move that setting to {user_config_folder() / 'config.toml'}")
     by_cluster = values.pop("ssh") if isinstance(values.get("ssh"), dict) else {}
     hosts = {name.lower(): _checked({"ssh": host}, str(path))["ssh"] for name, host in by_cluster.items()}
     values = _checked(values, str(path))

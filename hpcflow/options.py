@@ -37,23 +37,24 @@ RESOURCES = (
 def _variable(text: str) -> str:
     name, equals, value = text.partition("=")
     if not re.fullmatch(r"[A-Za-z_][A-Za-z_0-9]*", name) or "\0" in value:
-        raise ValueError("give NAME=VALUE or NAME, with a name of letters, digits and _")
+        raise ValueError("give NAME=VALUE or NAME. The name can contain only letters, digits and _")
     if equals and secrets.is_secret(name, value):
-        raise ValueError(f"{name} looks like a secret, and would be stored in job.txt; export it, and give only {name}")
+        danger = f"{name} looks like a secret, and would be stored in job.txt"
+        raise ValueError(f"{danger}. Export it in your shell, and give only {name}")
     return text
 
 
 def _sbatch_option(text: str) -> str:
     match = re.fullmatch(r"(?:--)?([a-z][a-z-]+)(?:[= ](.*))?", text.strip())
     if not (match and is_one_line(text)):
-        raise ValueError(f"{text!r} is not one long option, such as qos=high or exclusive")
+        raise ValueError(f"{text!r} is not one long option of sbatch, such as qos=high or exclusive")
     return f"{match[1]}={match[2]}" if match[2] else match[1]
 
 
 def _destination(text: str) -> str:
     # It reaches ssh's command line, and a remote shell of any kind.
     if not re.fullmatch(r"\w[\w.@+-]*(:(~/|/)?\w[\w./+-]*)?", text, re.ASCII):
-        raise ValueError(f"{text!r} is not HOST, USER@HOST or HOST:FOLDER; put ports and jumps in ~/.ssh/config")
+        raise ValueError(f"{text!r} is not HOST, USER@HOST or HOST:FOLDER. Put ports and jump hosts in ~/.ssh/config")
     return text
 
 
@@ -121,7 +122,8 @@ class Options(BaseModel):
     engine: EngineName | None = _option(
         Topic.TRAINING,
         "The library that distributes the training. With `tf` and no `--tensorflow`, you get the newest TensorFlow. "
-        "Default: `none` for code that is not distributed, or else `horovod` if Horovod works there.",
+        "Default: chosen to suit your code. It is `none` for code that is not distributed, and `horovod` for a "
+        "built-in workload if Horovod works there.",
     )
     mem: Annotated[str, AfterValidator(option_values.size)] | None = _option(
         Topic.SIZE, "The memory for each node, such as `64G`."
@@ -249,7 +251,7 @@ class Options(BaseModel):
     @classmethod
     def _fits_a_directive(cls, text: str | None) -> str | None:
         if text is not None and not (text.strip() and len(text) <= 128 and is_one_line(text)):
-            raise ValueError(f"{text[:140]!r} is not one line of 1 to 128 printable characters")
+            raise ValueError(f"{text[:140]!r} must be one line of 1 to 128 printable characters")
         return text
 
 

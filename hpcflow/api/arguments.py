@@ -19,7 +19,7 @@ def as_one_workload(words: list[str]) -> list[str] | None:
         return None
     flag, name = words[places[0]], "".join(words[places[0] + 1 : places[0] + 2])
     if len(places) > 1 or (tasks.start_of(words[0])[0] and not words[0].startswith("-")):
-        raise InputError("usage", f"{flag} names a second thing to start", "put your own code's arguments after --")
+        raise InputError("usage", f"{flag} names a second thing to run", "put your own code's arguments after --")
     if not name or name.startswith("-"):
         raise InputError("usage", f"{flag} needs a name", "give -m package.module, or --exec PROGRAM")
     return [f" {flag} {name}", *words[: places[0]], *words[places[0] + 2 :]]

@@ -69,9 +69,7 @@ def check_cuda(
         or (os.sep in interpreter and os.path.isfile(interpreter))
     ):
         if len(typed) > 1:
-            raise InputError(
-                "usage", "--python names a program to examine, so no versions can be given", "leave them out"
-            )
+            raise InputError("usage", "--python is a path, so you cannot also give versions", "leave out the versions")
     elif typed:
         return check_versions(as_typed(typed))
     return observation.examine_here(interpreter or None, load_site(with_defaults({}).cluster))
@@ -83,7 +81,7 @@ def _of_image(typed: dict[str, str]) -> CudaReport:
         load_site(with_defaults({"cluster": typed.pop("cluster", None)}).cluster),
     )
     if extra := sorted(set(typed) - {"driver", "gpu"}):
-        raise InputError("usage", f"--image finds out --{extra[0]} for itself", "leave it out")
+        raise InputError("usage", f"with --image, hpcflow detects --{extra[0]} itself", f"leave out --{extra[0]}")
     container = containers.container_for(image, site, gpus=bool(shutil.which("nvidia-smi")))
     seen = observation.observe_image(container.image, container.runtime, container.options)
     given = as_typed(typed)
@@ -98,7 +96,7 @@ def _of_image(typed: dict[str, str]) -> CudaReport:
 @interrupts.undone_if_cut_short()
 def _probe(options: dict[str, str]) -> CudaReport:
     if extra := sorted(set(options) - {"cluster", "tensorflow", "cuda", "image", "account", "partition"}):
-        raise InputError("usage", f"--probe finds out --{extra[0]} for itself", "leave it out")
+        raise InputError("usage", f"with --probe, hpcflow detects --{extra[0]} itself", f"leave out --{extra[0]}")
     defaults = with_defaults(options)
     site = site_here(defaults.cluster)
     sizes = probe_options(site, places.scheduler_named(site.scheduler), defaults.partition)

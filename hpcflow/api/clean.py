@@ -78,9 +78,9 @@ def _of_run(found: lookup.Found, yes: bool) -> Row:
         removable, notes = _sizes(ours), []
         if others:
             first = others[0].relative_to(found.path)
-            notes.append(f"{len(others):,} file(s) that hpcflow did not make stay, such as {first}")
+            notes.append(f"{len(others):,} file(s) that hpcflow did not create are kept, such as {first}")
         if host:
-            notes.append(f"its copy at {host}:{Mirror(found.path)['folder']} stays")
+            notes.append(f"its copy at {host}:{Mirror(found.path)['folder']} is kept")
         if yes:
             _remove(found.path, ours)
     return _row("run", name, size, removable, yes, "; ".join(notes) or None)

@@ -68,7 +68,9 @@ def container(workload: PathLike, args: Sequence[object] = (), *, out: PathLike,
     plan = first.plans[0]
     if labels := plan.mounts.get("labels"):
         message = f"a container sees only /data, and the validation images' labels are in {labels}"
-        raise InputError("container", message, "give --data a folder that holds that file too, and no --labels")
+        raise InputError(
+            "container", message, "give --data a folder that also contains that file, and leave out --labels"
+        )
     if other := sorted(set(plan.mounts) - {"data"}):
         raise InputError("container", f"a container sees only /data, so it cannot take --{other[0]}", "leave it out")
     data = plan.mounts["data"] if has_data and plan.mounts else None
@@ -91,10 +93,12 @@ def container(workload: PathLike, args: Sequence[object] = (), *, out: PathLike,
 
 
 def _with_a_containers_fix(found: Finding, path: Path) -> Finding:
-    """A container sees no absolute path of the host's."""
+    """`container` has no --distribute, and a container sees no absolute path of the host's."""
+    if "add --distribute" in (found.fix or ""):
+        return warning(found.part, found.message, "ask for one worker, or use Horovod or MultiWorkerMirroredStrategy")
     if found.part != "data" or "absolute path" not in (found.fix or ""):
         return found
-    fix = f"put data into {shell_path(path / 'data')}, which the code finds as data/; copy other files with --include"
+    fix = f"put data into {shell_path(path / 'data')}, which your code sees as data/. Copy other files with --include"
     return warning(found.part, found.message, fix)
 
 
@@ -121,7 +125,7 @@ def _for_a_named_image(request: Request, site: Site) -> requirements.Needs | Non
     python = site.stacks[site.defaults.tensorflow].python
     needs = requirements.read(request.requirements, project, python, has_stack=True)
     if needs.conda:
-        message = f"{request.requirements} describes a whole environment, and the image is one too"
+        message = f"{request.requirements} describes a whole environment, but the image already has an environment"
         raise InputError("environment", message, "give a requirements.txt or pyproject.toml")
     if needs.uses_mpi:  # An environment of ours has mpi4py, but Horovod's and Habana's images do not.
         all_lines = requirements.read(request.requirements, project, python, has_stack=False).lines
@@ -133,8 +137,8 @@ def _remarks(asked: Request, packages: Sequence[str]) -> Iterator[Finding]:
     for name in filter(lambda name: getattr(asked, name), _OF_A_HOST):
         yield note("container", f"the setting {name} is ignored, since an image has an environment of its own")
     if names := sorted(set(re.findall(r"\$\{(\w+)\}", " ".join(packages)))):
-        message = f"the requirements use {', '.join(names)}, and a build sees none of your variables"
-        yield warning("requirements", message, "give the Dockerfile's step for install.sh a build secret")
+        message = f"the requirements use {', '.join(names)}, but an image build cannot see your variables"
+        yield warning("requirements", message, "add a build secret to the Dockerfile's step for install.sh")
 
 
 def _run(plan: Plan, site: Site, data: str | None) -> list[str]:

@@ -40,8 +40,8 @@ def doctor(
         "probe", (), {"cluster": cluster, "account": account, "partition": partition, "ssh": ssh}
     )
     if site.scheduler != "slurm":
-        fix = "name one with --cluster, or describe this one with: hpcflow sites discover --out FILE.toml"
-        raise InputError("site", f"the site {site.name} describes no Slurm cluster", fix)
+        fix = "name a cluster with --cluster, or write a site file with: hpcflow sites discover --out FILE.toml"
+        raise InputError("site", f"the site {site.name} is not a Slurm cluster", fix)
     if request.partition and request.partition not in site.partitions:
         fix = choose_from(request.partition, site.partitions)
         raise InputError("limits", f"{site.title} has no partition {request.partition!r}", fix)

@@ -67,7 +67,7 @@ def of(plan: Plan, script: str, ssh: str | None, after: After | None) -> DryRun:
             )
             lines.append(f"If it is requeued all {plan.max_requeues} times that --max-requeues allows: {total}.")
     else:
-        lines.append("Greatest cost: none, since nobody charges for it.")
+        lines.append("Greatest cost: none, because this job is not charged.")
     return DryRun(
         script, start, cost, most, plan.rates.unit if plan.rates else None, (*lines, "Nothing was submitted.")
     )

@@ -29,7 +29,7 @@ def fetch(run: PathLike | None = None, patterns: Sequence[str] | str = ()) -> li
     transport = places.scheduler_of(first).transport
     if not transport.is_copy:
         own = first.plan.task.users_code and first.plan.settings is None and folders.recorded(first.path)
-        more = f", and what its code wrote is in {own.resolve()}" if own else ""
+        more = f". The files that its code wrote are in {own.resolve()}" if own else ""
         log.info("%s is on this machine, so there is nothing to fetch%s.", found.shell_path, more)
         return []
     submitted, below = set(manifest.read(first.path).get("files", [])), found.path.relative_to(first.top).parts
@@ -39,11 +39,11 @@ def fetch(run: PathLike | None = None, patterns: Sequence[str] | str = ()) -> li
         return parts[: len(below)] == below and returns.is_product(name, submitted) and _matches(parts, globs)
 
     if not all(result.finished for result in outcomes(found.runs())):
-        log.info("It has not finished, so these are its files as they are now.")
+        log.info("The run has not finished, so these files may still change.")
     paths = transport.bring(first, is_wanted)
     if globs and not paths:
         message = f"{found.shell_path} has no file that matches {' or '.join(globs)}"
-        raise InputError("fetch", message, f"to have them all: hpcflow fetch {shell_path(found.path)}")
+        raise InputError("fetch", message, f"to fetch all files: hpcflow fetch {shell_path(found.path)}")
     return paths
 
 

@@ -89,12 +89,14 @@ def make_tfrecords(
             failed = [one for ones in pool.map(_write, files, parts, [data.names] * count) for one in ones]
             counts[split], broken = len(images) - len(failed), broken + failed
             if not counts[split]:
-                raise InputError("data", f"{source} has no readable image for {split}", "give each class at least two")
+                raise InputError(
+                    "data", f"{source} has no readable image for {split}", "give each class two or more images"
+                )
         facts = {"classes": data.names, "left_out": list(map(str, broken)), "origin": data.origin}
         records.write_json(path / records.DATASET, counts | facts)
     tell([note("data", data_sets.in_words(counts["train"], counts["validation"], len(data.names), data.origin))])
     if broken:
-        message = f"{len(broken)} image(s) cannot be read, such as {broken[0]}; {records.DATASET} lists them"
+        message = f"{len(broken)} image(s) cannot be read, such as {broken[0]}. {records.DATASET} lists them"
         tell([warning("data", message)])
     return target
 
@@ -117,7 +119,9 @@ def _of_records(found: shards.Shards) -> _Data:
             stored = tfrecord_files.features_of(shards.read(path, place))
             label = stored.get(key)
             if not (isinstance(label, int) and 0 <= label - first < most):
-                message = f"{path}, at byte {place[0]}: {key} is {label!r}, and not from {first} to {most - 1 + first}"
+                message = (
+                    f"{path}, at byte {place[0]}: {key} is {label!r}, but must be from {first} to {most - 1 + first}"
+                )
                 raise InputError("data", message, "copy or make the file again")
             names.setdefault(label - first, os.fsdecode(_text(stored, "image/class/synset", "image/class/text")))
             name = _text(stored, "image/filename", "file_name")

@@ -81,7 +81,7 @@ def _refuse_changes(found: RunFolder | SweepFolder, options: dict[str, Any]) -> 
         "arguments" if name == "args" else f"--{name.replace('_', '-')}" for name, value in options.items() if value
     ]
     if names:
-        message = f"{found.shell_path} is planned already, so it takes no {', '.join(names)}"
+        message = f"{found.shell_path} is an existing run folder, so you cannot give {', '.join(names)}"
         raise InputError("run", message, "use hpcflow resume or hpcflow rerun, or edit its job.txt")
 
 

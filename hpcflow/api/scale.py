@@ -54,7 +54,7 @@ def scale(
     if not 2 <= len(sizes) <= _MOST_SIZES:
         fix = "use --nodes 1,2,4 or, on one machine, --workers-per-node 1,2"
         raise InputError(
-            "scale", f"a scaling study takes 2 to {_MOST_SIZES} sizes, not {len(sizes) * bool(lists)}", fix
+            "scale", f"a scaling study needs 2 to {_MOST_SIZES} sizes, not {len(sizes) * bool(lists)}", fix
         )
     earlier = None if after is None else waiting_for(lookup.find(after))
     request, site = request_for(workload, args, options)

@@ -37,7 +37,7 @@ def check_site(cluster: PathLike | None = None) -> list[Finding]:
 
     site = load_site(with_defaults({"cluster": cluster}).cluster)
     if site.scheduler != "slurm":
-        raise InputError("site", f"the site {site.name} describes no Slurm cluster", "name the one to check")
+        raise InputError("site", f"the site {site.name} is not a Slurm cluster", "name the cluster to check")
     return list(dict.fromkeys(drift.compare(site, draft.live_inventory(), modules.catalogue())))
 
 

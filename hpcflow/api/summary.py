@@ -34,7 +34,7 @@ class Summary:
 
 def summarised(runs: Sequence[PathLike], by: str, best: str | None, direction: Direction | None) -> Summary:
     if best is None and direction:
-        raise InputError("summary", "--direction says which end of a metric is best", "name it with --best METRIC")
+        raise InputError("summary", "--direction needs a metric to rank by", "add --best METRIC")
     if best is not None and by != "run":
         raise InputError("summary", f"--best gives a row for each run, not for each {by}", "leave out --by")
     measured = metrics.of_runs(list(dict.fromkeys(lookup.runs_named(runs))))

@@ -42,4 +42,4 @@ def failed_items(run: Run) -> Finding | None:
     if not failed:
         return None
     message = f"{len(failed):,} input(s) failed, such as {failed[0]['input']!r}: {failed[0]['error']}"
-    return warning("map", message, "the same command tries only those again")
+    return warning("map", message, "repeat the same command to try only those inputs again")

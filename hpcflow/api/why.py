@@ -60,5 +60,7 @@ def _run_or_log(run: PathLike | None) -> lookup.Found | Path:
         if (log := Path(f"slurm-{run}.out")).is_file():
             return log
         raise InputError(
-            "why", f"{run} is no run, log or job id here", "name a run folder, or a file such as slurm-123.out"
+            "why",
+            f"{run} is not a run, a log file or a job id in this folder",
+            "name a run folder, or a file such as slurm-123.out",
         ) from None

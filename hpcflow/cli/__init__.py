@@ -49,7 +49,7 @@ def execute(words: Sequence[str]) -> int:
     except CycloptsError as failure:
         command = " ".join(["hpcflow", *(failure.command_chain or ())])
         theirs = isinstance(failure, UnknownOptionError) and words[0] in _STARTING
-        fix = f"{'if it is for your own code, put it after --; otherwise ' if theirs else ''}see `{command} --help`"
+        fix = f"{'if it is for your own code, put it after --. Otherwise, ' if theirs else ''}see `{command} --help`"
         log.error("%s", error("usage", str(failure), fix))
         return 2
     except HpcflowError as failure:

@@ -10,7 +10,7 @@ from hpcflow.cli.tables import print_table
 from hpcflow.findings import as_json
 
 _ANSWERS = {
-    True: ("Yes: no clash was found.", 0),
+    True: ("Yes: no conflict was found.", 0),
     False: ("No: this will not work on the GPU as it is.", 1),
     None: ("Cannot tell.", 3),
 }

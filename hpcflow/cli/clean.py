@@ -26,7 +26,7 @@ def command(*runs: str, yes: bool = False, flags: PlaceFlags = None, json: Json 
     if json:
         print(json_format.dumps(listing, indent=2))
         return
-    headings = ["kind", "name", "size", "removed" if yes else "can go", "note"]
+    headings = ["kind", "name", "size", "removed" if yes else "removable", "note"]
     cells = [
         [
             row["kind"],

@@ -22,4 +22,4 @@ def command(workload: str, /, *args: Arguments, out: Path, flags: ContainerFlags
     """
     path = container.container(workload, args, out=out, **given(flags))
     print(path)
-    print(f"In {shell_path(path)}: docker compose up --build; or bash application/src/run.sh", file=sys.stderr)
+    print(f"In {shell_path(path)}, run `docker compose up --build` or `bash application/src/run.sh`", file=sys.stderr)

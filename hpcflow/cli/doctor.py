@@ -13,7 +13,7 @@ from hpcflow.findings import shell_path
 _ANSWERS = {
     True: ("Yes: jobs of two nodes work", 0),
     False: ("No: jobs will fail", 1),
-    None: ("Cannot tell of every rung, but none failed", 3),
+    None: ("Cannot tell: some checks gave no answer, but none failed", 3),
 }
 
 
@@ -56,5 +56,5 @@ def command(
     if report.site_file:
         print(f"Wrote the changes that worked. Use them with: --cluster {shell_path(report.site_file)}")
     if report.folder:
-        print(f"Each trial is a run folder in {shell_path(report.folder)}.")
+        print(f"The run folders of the tests are in {shell_path(report.folder)}.")
     return status

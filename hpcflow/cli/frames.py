@@ -145,7 +145,7 @@ def _known(row: Row) -> Row:
 
 def _print_use(rows: list[Row]) -> None:
     if line := use_of(rows):
-        print(f"{'In all' if len(rows) > 1 else 'Use'}: {line}")
+        print(f"{'Total use' if len(rows) > 1 else 'Use'}: {line}")
     advised: dict[str, list[str]] = {}
     for row in (row for row in rows if "advice" in row):
         advised.setdefault(row["advice"], []).append(row["run"])

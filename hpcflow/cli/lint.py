@@ -29,5 +29,5 @@ def command(file: Path, /, *, cluster: str | None = None, json: Json = False) ->
             text = f"{file}:{found.line}: {found.severity}: {found.message} [{found.rule}]\n  fix: {found.fix}"
             print("".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text))
     else:
-        print(f"{file}: nothing was found.", file=sys.stderr)
+        print(f"{file}: no problems were found.", file=sys.stderr)
     return int(any(found.severity == "error" for found in findings))

@@ -49,7 +49,7 @@ def command(
         sizes = {"nodes": _numbers("nodes", nodes), "workers_per_node": _numbers("workers-per-node", workers_per_node)}
         study = scale.scale(workload, args, out=out, after=after, wait=False, **sizes, **given(flags))
         if not followed(study, wait):
-            print(f"Tabulate it with: hpcflow scale {shell_path(study.path)}", file=sys.stderr)
+            print(f"See the results with: hpcflow scale {shell_path(study.path)}", file=sys.stderr)
             return 0
     elif wait:
         followed(study, wait)

@@ -95,7 +95,9 @@ def check(cluster: str | None = None, *, json: Json = False) -> int:
         print(json_module.dumps([as_json(found) for found in findings], indent=2))
     else:
         print(
-            *findings, "The site file has drifted." if drifted else "The site file agrees with the cluster.", sep="\n"
+            *findings,
+            "The site file differs from the cluster." if drifted else "The site file agrees with the cluster.",
+            sep="\n",
         )
     return int(drifted)
 

@@ -1,7 +1,7 @@
 import json as json_module
 
 from hpcflow.api import handles
-from hpcflow.api.status import progress
+from hpcflow.api.status import progress, state_in_words
 from hpcflow.cli.options import RunName
 from hpcflow.cli.switches import Json
 
@@ -18,7 +18,7 @@ def command(run: RunName = None, /, *, json: Json = False) -> int:
     if json:
         print(json_module.dumps(status, indent=2))
     else:
-        print(f"{status['run']}: {status['state'].replace('_', ' ')}")
+        print(f"{status['run']}: {state_in_words(status)}")
         so_far = progress(handle) if status["state"] == "running" else None
         for name, value in (status | {"progress": so_far}).items():
             if isinstance(value, dict):

@@ -28,7 +28,7 @@ def _tell_of_items(run: Run) -> bool:
     if not counts:
         return False
     tally = ", ".join(f"{count:,} {state}" for state, count in counts.items())
-    print(f"Items: {tally}. Each is a row of: hpcflow summary {shell_path(run.path)} --by item")
+    print(f"Items: {tally}. To list them: hpcflow summary {shell_path(run.path)} --by item")
     if found := waiting.failed_items(run):
         print(found, file=sys.stderr)
     return "done" not in counts

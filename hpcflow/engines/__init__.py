@@ -39,7 +39,7 @@ def choose(
     It `requires_mpi` if its requirements name Horovod or mpi4py.
     """
     if only == "tf" and "horovod" in (asked, task.uses):
-        raise InputError("horovod", "the site's image has no Horovod", "name one that has, with --image")
+        raise InputError("horovod", "the site's image has no Horovod", "use --image with an image that has Horovod")
     if only and asked != NONE:
         return only, "the site's image has no other"
     if asked:

@@ -13,4 +13,4 @@ class NoEngine(Engine):
 
     def refuse(self, task: Task, tensorflow: Number | None, reason: str, installs: bool) -> None:
         if task.uses == "horovod" and installs:
-            raise InputError("horovod", f"{task.name} uses Horovod, which --engine none lacks", "leave out --engine")
+            raise InputError("horovod", f"{task.name} uses Horovod, but --engine is none", "leave out --engine")

@@ -14,7 +14,7 @@ class Strategy(Engine):
 
     def refuse(self, task: Task, tensorflow: Number | None, reason: str, installs: bool) -> None:
         if task.uses == "horovod":
-            raise InputError("horovod", f"{task.name} uses Horovod, which --engine tf lacks", "leave out --engine")
+            raise InputError("horovod", f"{task.name} uses Horovod, but --engine is tf", "leave out --engine")
         if task.averages and task.joins and tensorflow and tensorflow < FIRST_RELEASE:
             message = f"the tf engine needs TensorFlow {FIRST_RELEASE} or newer, not {tensorflow} ({reason})"
             raise InputError("horovod", message, "use --engine horovod, or a newer --tensorflow")

@@ -43,8 +43,8 @@ def choose(
     """
     if own := named(options, site, gpus):
         if file:
-            message = f"{options.requirements} describes a whole environment, and another is named too"
-            raise InputError("environment", message, "leave out --venv, --conda and --image, or --requirements")
+            message = f"{options.requirements} describes a whole environment, but you also named another environment"
+            raise InputError("environment", message, "leave out either --requirements, or --venv, --conda and --image")
         return own
     if file:
         return FromCondaFile(file)
@@ -56,7 +56,7 @@ def choose(
     typed = options.tensorflow or usual or site.defaults.tensorflow
     listed = on_site.listed_release(site, Number(typed) if typed.isdecimal() else numbers.parse("tensorflow", typed))
     if listed is None and len(images) == len(site.stacks):
-        message = f"{site.title} has no image with TensorFlow {typed}; it has {', '.join(images)}"
+        message = f"{site.title} has no image with TensorFlow {typed}. It has {', '.join(images)}"
         raise InputError("tensorflow", message, f"use --tensorflow {site.defaults.tensorflow}, or --image")
     return _image(images[listed], site, gpus) if listed in images else Built()
 

@@ -29,8 +29,8 @@ class After:
             place(plan, host and host.partition(":")[0]),
         )
         if theirs != ours:
-            message = f"--after {self.found.shell_path}: that is on {theirs}, so a job on {ours} cannot wait for it"
-            raise InputError("usage", message, "give both the same --cluster and --ssh, or wait for it first")
+            message = f"--after {self.found.shell_path}: that run is on {theirs}, so a job on {ours} cannot wait for it"
+            raise InputError("usage", message, "use the same --cluster and --ssh for both, or wait until it has ended")
 
 
 def waiting_for(found: Found) -> After | None:
@@ -41,7 +41,7 @@ def waiting_for(found: Found) -> After | None:
         if result.finished and result.state != "completed":
             what = "that run" if run == found else f"its {run.path.name}"
             message = (
-                f"--after {found.shell_path}: {what} is {result.state.replace('_', ' ')}, so this would never start"
+                f"--after {found.shell_path}: {what} is {result.state.replace('_', ' ')}, so this job would never start"
             )
             raise InputError("usage", message, f"start it first: hpcflow resume {found.shell_path}")
     ids = [

@@ -81,12 +81,12 @@ def write_sweep_script(sweep: SweepFolder, plan: Plan, points: int, parallel: in
 def renew_runtime(folder: RunFolder) -> None:
     """Before its scripts are written anew."""
     if writer.renew_runtime(folder):
-        logging.getLogger("hpcflow").info("Its runtime/ is now this hpcflow's. The one before is kept beside it.")
+        logging.getLogger("hpcflow").info("Updated runtime/ to this version of hpcflow. The old one is kept beside it.")
         if mirror := mirror_of(folder):
             mirror.update(renewed=True)
 
 
 def check_path(plan: Plan, path: Path) -> None:
     if not is_one_line(str(path)):
-        raise InputError("run", f"the path {str(path)!r} holds a control character", "choose another --out")
+        raise InputError("run", f"the path {str(path)!r} contains a control character", "choose another --out")
     places.scheduler_named(plan.scheduler).check_path(path)

@@ -111,7 +111,7 @@ class _Lookout:
         for stall in filter(None, news):
             if (gist := (stall.point, stall.kind, stall.worker)) not in self._told:
                 self._told.add(gist)
-                fix = "if the job is stuck, cancel it; --stall-limit does that by itself"
+                fix = "if the job is stuck, cancel it. With --stall-limit, hpcflow ends a stuck job automatically"
                 self._console.print(Text(str(warning("job", stall.text, fix))), soft_wrap=True)
 
 
@@ -177,7 +177,7 @@ class _Display(Live):
         """A job can write faster than a terminal shows. Its last lines matter most."""
         path = attempt.worker(0) / records.STDOUT
         if skipped := self._tail.skip_to_last(path, _LAST_BYTES):
-            self._print(f"[{skipped / 2**20:,.1f} MiB of output are not shown here; all of it is in {path}]")
+            self._print(f"[{skipped / 2**20:,.1f} MiB of output are not shown here. The full output is in {path}]")
         while lines := self._tail.new_lines(path, to_the_end=True):
             self._print(lines)
 

@@ -12,9 +12,11 @@ from hpcflow.places.scheduler import Scheduler
 from hpcflow.places.state import JobState
 from hpcflow.runs.folder import Attempt, RunFolder, read_json
 from hpcflow.worker.format import records
+from hpcflow.worker.format.parser import MOUNTED
 
 _LAST_WORDS = ("completed", "failed", "stopped", "interrupted")
 _SILENCE_SECONDS = 5 * records.HEARTBEAT_SECONDS
+SAVED_IN_A_CONTAINER = "it saved its work when told to stop. To continue, start the container again, or run its run.sh"
 
 
 @dataclass(frozen=True)
@@ -64,14 +66,14 @@ def outcome(folder: RunFolder, job: JobState | None = None) -> Outcome:
     if job.detail == "CANCELLED" or (job_id and folder.submission().get("cancelled") == job_id):
         return Outcome("cancelled", job_id, attempt, workers, job=job)
     if attempt and attempt.stalled:
-        cause = f"--stall-limit ended it, as {attempt.stalled}"
+        cause = f"--stall-limit ended it, because {attempt.stalled}"
         return Outcome("failed", job_id, attempt, workers, None, cause, places.log_of(folder, job_id), job)
     workers, culprit = _blame(workers, attempt) if attempt else (workers, None)
     if attempt and culprit:
         log = attempt.worker(culprit.rank) / records.STDERR
         return Outcome("failed", job_id, attempt, workers, culprit, culprit.cause, log, job)
     log = places.log_of(folder, job_id)
-    return Outcome("failed", job_id, attempt, workers, None, _cause_of_job(workers, job, log), log, job)
+    return Outcome("failed", job_id, attempt, workers, None, _cause_of_job(folder, workers, job, log), log, job)
 
 
 def outcomes(folders: Sequence[RunFolder], need: Need = Need.STATE) -> list[Outcome]:
@@ -121,7 +123,9 @@ def _worker(rank: int, status: dict[str, Any] | None, attempt: Attempt | None, o
     if status.get("state") in _LAST_WORDS:
         return Worker(rank, status["state"], status.get("cause"), status)
     if over:
-        return Worker(rank, "lost", "it left no last word: its supervisor was killed, or its node went down", status)
+        return Worker(
+            rank, "lost", "it ended without a record: its supervisor was killed, or its node went down", status
+        )
     return Worker(rank, "running", None, status)
 
 
@@ -147,11 +151,13 @@ def _lost_a_peer(attempt: Attempt, rank: int) -> bool:
     return any(hit.signature.peer for hit in scan_if_there(attempt.worker(rank) / records.STDERR, 2**14).hits)
 
 
-def _cause_of_job(workers: list[Worker], job: JobState, log: Path) -> str:
+def _cause_of_job(folder: RunFolder, workers: list[Worker], job: JobState, log: Path) -> str:
     if job.detail not in ("", "FAILED", "COMPLETED"):
         return f"it was ended as {job.detail}"
     if any(worker.state == "interrupted" for worker in workers):
-        return "it saved its work when told to stop, and was not requeued; `hpcflow resume` goes on from there"
+        if (folder.path / MOUNTED / "copied").is_dir():  # Only a container's run.sh makes this folder.
+            return SAVED_IN_A_CONTAINER
+        return "it saved its work when told to stop, and was not requeued. `hpcflow resume` continues from there"
     if any(worker.state != "not_started" for worker in workers):
         return "every worker was stopped from outside"
     errors = [line for line in records.last_lines(log, 30).splitlines() if line.startswith("error: ")]

@@ -66,6 +66,6 @@ def _on_unused_files(request: Request, code: Snapshot | None) -> Iterator[Findin
         return
     names = ("requirements.txt", "environment.yml", "environment.yaml", "pyproject.toml", "setup.py")
     path = next((code.root / name for name in names if name in code.files), None)
-    fix = f"add --requirements {shell_path(path)}" if path else "list them in a file, and give that to --requirements"
+    fix = f"add --requirements {shell_path(path)}" if path else "list them in a file, and give it to --requirements"
     message = f"the code imports {', '.join(code.script.further_imports[:5])}, which the job's environment may not have"
     yield warning("requirements", message, fix)

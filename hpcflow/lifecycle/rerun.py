@@ -38,10 +38,10 @@ def start_anew(found: Found, out: Path | None, resources: dict[str, Any]) -> Fou
             if waiting := [run for run, result in fetch(left.members(), Need.STATE).items() if not result.job_id]:
                 submit.submit(Submission(left, waiting))
             else:
-                logging.getLogger("hpcflow").info("It had been submitted before the connection was cut.")
+                logging.getLogger("hpcflow").info("The job was already submitted before the connection was lost.")
         return left
     fetch(runs, Need.RESULTS)
-    plans = with_resources(found, runs, resources, "run anew") if resources else [run.plan for run in runs]
+    plans = with_resources(found, runs, resources, "repeated") if resources else [run.plan for run in runs]
     packages, findings = _packages_as_they_were(runs, plans[0].environment_key == first.plan.environment_key)
     plans = [plan.model_copy(update=packages) for plan in plans]
     unchanged = not (resources or packages)  # Then its scripts are copied, with whatever was edited in them.
@@ -136,15 +136,15 @@ def _packages_as_they_were(runs: list[RunFolder], same_stack: bool) -> tuple[dic
     first, then = runs[0], next(filter(None, records), {})
     plan, versions = first.plan, then.get("versions")
     if plan.environment.sealed:
-        return {}, [note("environment", "the job runs in the image of that name as it is now")]
+        return {}, [note("environment", "the job uses the image of the same name, which may have changed")]
     if not versions:
-        message = "that run has no record of its packages' versions, so this one gets its environment as it is now"
+        message = "the old run has no record of its package versions, so the new run uses the environment as it is now"
         return {}, [warning("environment", message)] if first.attempts() else []
     now = None if mirror_of(first) or not same_stack else installed_versions(plan, first.path)
     if now is not None and all(now.get(name) == version for name, version in versions.items()):
         return {}, []
     if not (now or plan.environment.installs):  # pip could not install what conda or the user put there.
-        return {}, [warning("environment", f"it could not be checked that {plan.environment.called} is still the same")]
+        return {}, [warning("environment", f"hpcflow could not check that {plan.environment.called} is still the same")]
     sources = then.get("sources", {})
     pins = [
         f"{name} @ {sources[name]}" if name in sources else f"{name}=={version}"
@@ -154,12 +154,12 @@ def _packages_as_they_were(runs: list[RunFolder], same_stack: bool) -> tuple[dic
         if not (now and now.get(name) == version and not plan.packages)
     ]
     kept = [line for line in plan.packages if re.match(r"--|\./", line)]  # Indexes, and packages that it carries.
-    message = "the versions that the run had are installed over its environment, which may have changed since"
+    message = "the environment may have changed, so hpcflow installs the package versions of the old run on top of it"
     return {"packages": (*kept, *pins), "constraints": (), "frozen": True}, [note("environment", message)]
 
 
 def _on_edits(run: RunFolder) -> Iterator[Finding]:
     as_planned = scripts(run.plan, places.scheduler_named(run.plan.scheduler))["job.txt"]
     if run.job_script.read_bytes() != as_planned.encode():
-        message = f"{run.shell_path}/job.txt is not what its plan gives, and the new one is written from the plan"
-        yield warning("run", message, "if you had edited it, compare the two")
+        message = f"{run.shell_path}/job.txt differs from its plan, and the new job.txt is written from the plan"
+        yield warning("run", message, "if you edited the old job.txt, compare the two files")

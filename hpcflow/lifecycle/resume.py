@@ -33,7 +33,7 @@ def go_on_with(folder: RunFolder, plan: Plan) -> None:
     """A pool whose command has been given again."""
     with turn_at(folder):
         check_idle([folder])
-        logging.getLogger("hpcflow").info("Going on with %s. To start afresh, give another --out.", folder.shell_path)
+        logging.getLogger("hpcflow").info("Continuing %s. To start again, give another --out.", folder.shell_path)
         renew_runtime(folder)
         write_plan(folder, plan)
         _submit_afresh(folder, [folder])
@@ -63,8 +63,8 @@ def _left_over(found: Found) -> list[RunFolder]:
         return [found]
     pairs = list(zip(runs := found.runs(), outcomes(runs), strict=True))
     if unheard := next((result.job for _, result in pairs if result.job and result.job.stale), None):
-        message = f"{found.shell_path} may still be under way, so nothing was started: {unheard.detail}"
-        raise Unanswered("run", message, "repeat the command once `hpcflow status` can tell")
+        message = f"{found.shell_path} may still be running, so nothing was started: {unheard.detail}"
+        raise Unanswered("run", message, "repeat the command when `hpcflow status` shows its state again")
     again = [run for run, result in pairs if result.finished and result.state != "completed"]
     if not again:
         raise InputError("run", f"no point of {found.shell_path} has failed", "see: hpcflow status")

@@ -41,8 +41,10 @@ def for_run(found: Found, resources: dict[str, Any], command: list[str]) -> int:
     run, named_host = found.runs()[0], resources.pop("ssh", None)
     changes = validate(Options, resources, "options").model_dump(exclude_unset=True, exclude_none=True)
     if other := sorted(set(changes) - set(RESOURCES)):
-        message = f"a shell has the environment of {found.shell_path}, so it takes no --{other[0].replace('_', '-')}"
-        raise InputError("usage", message, "leave out that option, or the run")
+        message = (
+            f"the shell uses the environment of {found.shell_path}, so you cannot give --{other[0].replace('_', '-')}"
+        )
+        raise InputError("usage", message, "leave out either that option or the run")
     site = site_here(run.plan.options.get("cluster"))
     request = request_of(run.plan, changes).model_copy(
         update={"nodes": 1, "time": changes.get("time"), "settings": None}

@@ -130,7 +130,7 @@ def _left(result: Outcome) -> Stall | None:
         return None
     quiet = now - max(left_at(first), *(number(worker.status, "output_at") for worker in others))
     when = f"{_time(now - left_at(first))} {'ago' if running else 'before the end'}"
-    text = f"worker {first.rank} left early, {when}, and worker {others[0].rank} {'goes' if running else 'went'} on"
+    text = f"worker {first.rank} left early, {when}, and worker {others[0].rank} continue{'s' if running else 'd'}"
     return Stall(first.rank, f"{text} without it", "left", quiet)
 
 
@@ -138,6 +138,6 @@ def _unheard(folder: RunFolder, result: Outcome) -> Stall | None:
     """A copy's files may simply be old."""
     for worker in [] if _is_copy(folder) else _alive(result):
         if (silence := time.time() - number(worker.status, "updated")) > _UNHEARD_SECONDS and worker.status.get("pid"):
-            text = f"worker {worker.rank} has not been heard from for {_time(silence)}: it or its node may be frozen"
+            text = f"worker {worker.rank} has not responded for {_time(silence)}: it or its node may be frozen"
             return Stall(worker.rank, text, "unheard")
     return None

@@ -34,7 +34,7 @@ def _wait(found: Found, attended: bool, progress: bool) -> None:
         until_finished(found, None, progress)
     except KeyboardInterrupt:
         if not attended:  # One that is will be stopped as this passes up.
-            logging.getLogger("hpcflow").info("The job goes on. To end it: hpcflow cancel %s", found.shell_path)
+            logging.getLogger("hpcflow").info("The job continues. To stop it: hpcflow cancel %s", found.shell_path)
         raise
 
 

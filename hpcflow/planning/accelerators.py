@@ -23,11 +23,11 @@ def check_engine(request: Request, site: Site, engine: str, reason: str) -> Iter
         yield warning("engine", f"{cause}, so {task.name} has to use Habana's HPUStrategy")
         return
     if task.uses == "tf":
-        fix = "use Horovod, or HPUStrategy from habana_frameworks; if hpcflow has misread the code, add --force"
+        fix = "use Horovod, or HPUStrategy from habana_frameworks. If hpcflow has misread the code, add --force"
     elif request.engine == "tf":
         fix = "leave out --engine, so that Habana's Horovod is used"
     else:
-        fix = "use --engine horovod where habana-horovod is installed, or for one card --engine none"
+        fix = "use --engine horovod if habana-horovod is installed. For one card, use --engine none"
     raise InputError("engine", f"the engine is tf ({reason}), and its {cause}", fix)
 
 

@@ -17,7 +17,7 @@ from hpcflow.worker.format.conventions import STOP_GRACE_SECONDS
 Service = dict[str, Any]
 _HEADING = """\
 # docker compose up --build
-# `docker compose stop` and Ctrl-C save a checkpoint, and the next `up` goes on from there.
+# `docker compose stop` and Ctrl-C save a checkpoint, and the next `up` continues from there.
 # The results belong to whoever owns ./output, or to OUTPUT_OWNER if Docker has to make that folder.
 """
 _SHORT = {"-e": "--env", "-v": "--volume", "-p": "--publish", "-u": "--user", "-m": "--memory", "-h": "--hostname"}

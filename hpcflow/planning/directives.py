@@ -92,7 +92,7 @@ def directives(
         taken = name if name in _RESERVED else next((other for other in _RESERVED if other.startswith(name)), None)
         if taken or name in site.gpu_request:
             fix = _RESERVED[taken] if taken else "use --gpus-per-node, or change the site file"
-            raise InputError("sbatch", f"--sbatch {name} would overrule what hpcflow plans", fix)
+            raise InputError("sbatch", f"--sbatch {name} would override a setting that hpcflow controls", fix)
         asked[name] = value
     return {key: str(value) for key, value in asked.items() if value is not None}
 

@@ -7,18 +7,18 @@ from hpcflow.sites.schema import Site
 from hpcflow.worker.format.conventions import ALONE, FIRST_TO_DISTRIBUTE
 
 FIRST_RELEASE = Number(FIRST_TO_DISTRIBUTE)
-_AS_IT_IS = "leave out --distribute, or take that out of the script"
+_AS_IT_IS = "leave out --distribute, or remove that from the script"
 _LIBRARIES = {"horovod": "Horovod", "tf": "a multi-worker strategy", "mpi": "mpi4py", "torch": "torch.distributed"}
 # By `Source.against_distributing`. Reading may mislead, so --force leaves these to the check before the first step.
 _OBSTACLES = {
     "no keras": ("does not import Keras or TensorFlow", ALONE),
     "no fit": (
-        "never calls fit, and hpcflow cannot share out the batches of a loop of its own",
-        f"move the loop's body into a model's train_step and call fit; or {ALONE}",
+        "never calls fit, and hpcflow cannot split the batches of a custom training loop",
+        f"move the body of the loop into the model's train_step and call fit, or {ALONE}",
     ),
-    "backend": ("sets KERAS_BACKEND to another than tensorflow", f"set it to tensorflow; or {ALONE}"),
+    "backend": ("sets KERAS_BACKEND to something other than tensorflow", f"set it to tensorflow, or {ALONE}"),
     "strategy": ("uses a tf.distribute strategy already", _AS_IT_IS),
-    "graph": ("turns eager execution off", f"leave it on; or {ALONE}"),
+    "graph": ("turns eager execution off", f"leave it on, or {ALONE}"),
     "stateful": ("has a stateful recurrent layer, which needs every row of each batch", ALONE),
 }
 
@@ -29,7 +29,7 @@ def check(request: Request, site: Site, gpus: bool) -> None:
         return
     obstacle = None
     if source.kind in ("shell", "program"):
-        obstacle = "is no Python, and every worker would repeat its other commands", "start the training script itself"
+        obstacle = "is not Python, and every worker would repeat its other commands", "run the training script directly"
     elif source.distributes_with:
         obstacle = f"uses {_LIBRARIES[source.distributes_with]} already", _AS_IT_IS
     elif source.against_distributing and not request.force:
@@ -38,7 +38,7 @@ def check(request: Request, site: Site, gpus: bool) -> None:
     if obstacle:
         raise InputError("script", f"{name} cannot be distributed: it {obstacle[0]}", obstacle[1])
     if request.engine == "none":
-        raise InputError("engine", "--distribute needs an engine to carry the gradients", "leave out --engine")
+        raise InputError("engine", "--distribute needs an engine to exchange gradients", "leave out --engine")
     if gpus and not site.accelerator.cuda:
         raise InputError("script", f"--distribute cannot use a {site.accelerator.device}", ALONE)
 
@@ -47,7 +47,7 @@ def engine(request: Request, release: Number | None, only: str | None, sites: st
     """The name, and the reason for it. `only` is the image's one, and `sites` the site's default."""
     if release and release < FIRST_RELEASE:
         message = f"--distribute needs TensorFlow {FIRST_RELEASE} or newer, and this job has {release}"
-        raise InputError("tensorflow", message, f"use --tensorflow {FIRST_RELEASE} or newer, or such an environment")
+        raise InputError("tensorflow", message, f"use --tensorflow {FIRST_RELEASE} or newer, or an environment with it")
     if only:
         return only, "the site's image has no other"
     if request.engine:

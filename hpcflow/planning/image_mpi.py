@@ -24,5 +24,7 @@ def remarks(container: Container, mpi: Mpi, launcher: Launcher) -> Iterator[Find
         fix = 'if `srun --mpi=list` has pmix, set mpi.launcher = "srun" and mpi.pmi = "pmix" in your site file'
         yield warning("image", message, fix)
     elif launcher.kind == "srun" and mpi.pmi == "pmi2":
-        message = f"the image's MPI has to start under {started_by}, as MPICH does and most builds of Open MPI do not"
-        yield note("image", f"{message}; setup.sh checks that before the queue")
+        message = (
+            f"the image's MPI has to start under {started_by}. MPICH can do this, but most builds of Open MPI cannot"
+        )
+        yield note("image", f"{message}. setup.sh checks this before the job is submitted")

@@ -42,7 +42,7 @@ def choose(request: Request, choice: Choice, environment: Environment, workers: 
     if not requirement:  # The worker sees which Keras there is.
         message = f"from TensorFlow 2.16 on, {environment.called} needs tf-keras, since on Keras 3 {fault}"
         return Keras(None, variables, reasons, [note("tensorflow", message)] if workers > 1 else [])
-    brings = f"TensorFlow {choice.tensorflow} ({choice.reason}) brings Keras 3, on which {fault}"
+    brings = f"TensorFlow {choice.tensorflow} ({choice.reason}) comes with Keras 3, on which {fault}"
     if environment.installs or _has_tf_keras(request):
         if not any(name == SWITCH for name, _, _ in _variables(request)):
             variables[SWITCH] = "1"
@@ -72,9 +72,9 @@ def _keeps_keras_3(request: Request, switch: str | None) -> tuple[str, str] | No
     if switch is not None:
         return None if switch in ON else (f"you set {SWITCH}={switch}", f"leave out --env {SWITCH}")
     if request.script and request.script.needs_keras_3:
-        return "its code is written for that", f"if it also runs on Keras 2, add --env {SWITCH}=1"
+        return "its code is written for Keras 3", f"if it also runs on Keras 2, add --env {SWITCH}=1"
     if request.began_on_keras_3:
-        return "the run began on it", "start a new run, which gets Keras 2"
+        return "the run began on Keras 3", "start a new run, which gets Keras 2"
     return None
 
 

@@ -42,7 +42,7 @@ def clash(pin: Pin | None, tensorflow: str, reason: str) -> Iterator[Finding]:
     if pin and not admits(pin, Number(tensorflow)):
         asked = f"{pin.place}: the requirements ask for tensorflow{pin.versions}"
         message = f"{asked}, but the job has TensorFlow {tensorflow} ({reason})"
-        yield warning("requirements", message, "to follow them, leave out --tensorflow and any environment of your own")
+        yield warning("requirements", message, "to get that version, leave out --tensorflow and your own environment")
 
 
 def pythons_for(site: Site, tensorflow: str, usual: str) -> list[Number]:

@@ -37,11 +37,13 @@ def points(rows: Sequence[Mapping[str, object]], grid: Mapping[str, Iterable[obj
     if empty := [name for name, values in axes.items() if not values]:
         raise InputError("sweep", f"the grid has no value for {empty[0]}", "give it one, or leave it out")
     if both := [name for row in table for name in row if name in axes]:
-        raise InputError("sweep", f"{both[0]} is in both the table and the grid", "keep one")
+        raise InputError("sweep", f"{both[0]} is in both --settings and --grid", "remove it from one of them")
     if not (table or axes):
         raise InputError("sweep", "there is nothing to sweep over", "add --grid lr=0.1,0.01, or --settings FILE.csv")
     if (count := max(len(table), 1) * math.prod(map(len, axes.values()))) > MOST_POINTS:
-        raise InputError("sweep", f"that is {count:,} points, and the limit is {MOST_POINTS:,}", "split the sweep")
+        raise InputError(
+            "sweep", f"the sweep has {count:,} points, but the limit is {MOST_POINTS:,}", "split the sweep"
+        )
     crossed = list(itertools.product(*axes.values()))
     return [row | dict(zip(axes, values, strict=True)) for row in table or [{}] for values in crossed]
 
@@ -82,14 +84,16 @@ def read_table(path: Path) -> list[Point]:
     tables = {separator: _from_header(rows) for separator, rows in readings.items()}
     separator = max(tables, key=lambda mark: len([name for name in tables[mark][0][1] if name]) if tables[mark] else 0)
     if len(tables[separator]) < 2:
-        fix = "put the options' names, such as lr,batch-size, on one line and a point on each line below"
+        fix = "put the option names, such as lr,batch-size, on one line. Then add one line for each point"
         raise InputError("sweep", f"{path} has no line of option names with settings under it", fix)
     (_, header), *body = tables[separator]
     names = [_name(name) if name else "" for name in header]
     if twice := [name for name, count in collections.Counter(names).items() if name and count > 1]:
         raise InputError("sweep", f"{path} has two columns called {twice[0]}", "remove one")
     if len(body) > 2 * MOST_POINTS:  # Its line of names may be repeated.
-        raise InputError("sweep", f"that is {len(body):,} points, and the limit is {MOST_POINTS:,}", "split the sweep")
+        raise InputError(
+            "sweep", f"the file has {len(body):,} points, but the limit is {MOST_POINTS:,}", "split the sweep"
+        )
     result = []
     numeric = {column for _, cells in body for column, cell in enumerate(cells) if re.fullmatch(_NUMBER, cell)}
     for line, cells in body:
@@ -113,12 +117,12 @@ def read_table(path: Path) -> list[Point]:
 def _flaw(cell: str, among_numbers: bool, separator: str) -> tuple[str, str] | None:
     """What a spreadsheet leaves that the script would take for a value, with the fix."""
     if re.fullmatch(r"#[A-Z][A-Z0-9/]*[!?]|#N/A", cell) or not cell.isprintable():
-        return "is a spreadsheet's error or holds a control character", "type the value again"
+        return "is a spreadsheet error or contains a control character", "type the value again"
     if among_numbers and re.fullmatch(r"-+|[(\[][^\d]*[)\]]", cell):
-        return "is no value in a column of numbers", "remove any row of units; leave a cell empty to omit its option"
+        return "is not a number, unlike its column", "remove any row of units. To omit an option, leave its cell empty"
     thousands = among_numbers and re.fullmatch(r"\d{1,3}(,\d{3})+(\.\d+)?", cell)
     if thousands or (separator != "," and re.fullmatch(r"-?\d+,\d+([eE]-?\d+)?", cell)):
-        return "may be a number or a list", "write numbers as 0.1 and 2048; for lists, put commas between columns"
+        return "may be a number or a list", "write numbers as 0.1 and 2048. For lists, separate the columns with commas"
     return None
 
 

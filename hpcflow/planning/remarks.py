@@ -34,9 +34,9 @@ def remarks(request: Request, site: Site, account: str | None, scheduler: Planne
         yield warning("account", f"no account was given, and {site.title} may refuse a job without one", fix)
     for argument in secrets.among_arguments(request.arguments):
         message = f"the argument {argument} looks like a secret, and is stored in job.txt and plan.json as it is"
-        yield warning("script", message, "export it, pass it on with --env NAME, and read it from os.environ")
+        yield warning("script", message, "export it as a variable, add --env NAME, and read it from os.environ")
     if request.mem and request.mem.isdecimal() and 0 < int(request.mem) < 1024 and "mem" not in scheduler.ignores:
-        message = f"to Slurm, --mem {request.mem} is {request.mem} megabytes"
+        message = f"Slurm reads --mem {request.mem} as {request.mem} megabytes"
         yield warning("limits", message, f"for gigabytes, use --mem {request.mem}G")
     if request.distribute and not request.script:
         yield note("script", f"--distribute is ignored, since {request.task.name} is distributed already")

@@ -45,7 +45,11 @@ def resolve(request: Request, site: Site, scheduler: Planner) -> Plan:
     distributing.check(request, site, gpus)
     environment = environments.choose(request, site, gpus, request.conda_file, usual_image(request, site))
     if environment.sealed and request.packages:
-        raise InputError("environment", "--requirements cannot be installed into an image", "build them into it")
+        raise InputError(
+            "environment",
+            "--requirements cannot be installed into an image",
+            "add the packages when you build the image",
+        )
     offer, choice = _offer_and_stack(request, site, environment, shape, offer)
     pin, on_other_nodes = _pinned(request, site, environment, shape, offer, choice) if gpus else (None, [])
     engine_name, engine_reason = _engine_for(request, site, choice, environment, shape)
@@ -184,7 +188,9 @@ def _pinned(
     if request.gpu_type and (of_other_types := [node for node in others if not is_of_type(node, request.gpu_type)]):
         if pin := landing.pin(request, site, offer, of_other_types):
             return pin, []
-        message = f"Slurm has no way to tell {site.title}'s {request.gpu_type} nodes from the others beside them"
+        message = (
+            f"Slurm has no way to tell {site.title}'s {request.gpu_type} nodes from other nodes in their partition"
+        )
         raise InputError("limits", message, "give them a gres_type or features in the site file")
     judged = {node: on_another_node(choice, environment, node) for node in others}
     unfit = [node for node, found in judged.items() if verdict(found) is False]
@@ -192,11 +198,11 @@ def _pinned(
         return None, [one for found in judged.values() for one in found]
     clash = next(found for found in judged[unfit[0]] if found.severity == "error")
     if request.force:
-        return None, [warning(clash.part, f"on some of the nodes, {clash.message} (going on, as forced)")]
+        return None, [warning(clash.part, f"on some of the nodes, {clash.message} (continuing because of --force)")]
     if pin := landing.pin(request, site, offer, unfit):
-        return pin, [note(clash.part, f"the job asks for {pin.in_words}, since on others {clash.message}")]
-    fix = "name a --partition without them, give them a gres_type or features in the site file, or use --force"
-    raise HpcflowError(clash.part, f"the job could land on nodes where {clash.message}", fix)
+        return pin, [note(clash.part, f"the job asks for {pin.in_words}, because on other nodes {clash.message}")]
+    fix = "use a --partition without those nodes, give them a gres_type or features in the site file, or use --force"
+    raise HpcflowError(clash.part, f"the job could be given nodes where {clash.message}", fix)
 
 
 def _with_pin(draft: Draft, pin: landing.Pin) -> Draft:
@@ -234,7 +240,7 @@ def _engine_for(
     engine.refuse(task, release if choice.known else None, reason, environment.installs)
     if engine.uses_mpi and not site.has_mpi:
         fix = "add a table [mpi] with its family, modules and pmi; `hpcflow sites discover` finds them"
-        raise InputError("site", f"the {name} engine needs MPI, and the site file of {site.title} names none", fix)
+        raise InputError("site", f"the {name} engine needs MPI, but the site file of {site.title} has none", fix)
     if workers > 1 and task.averages and not (engine.averages or task.users_code):
         raise InputError("engine", f"with --engine {name}, {task.name} can have only one worker", "leave out --engine")
     if choice.known:

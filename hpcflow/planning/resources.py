@@ -181,7 +181,9 @@ def pool_options(site: Site, workers: int | None, options: dict[str, Any]) -> di
     nodes = nodes or next(count for count in range(math.ceil(workers / most), workers + 1) if workers % count == 0)
     if workers % nodes or (gpus and workers != nodes * gpus):
         each = f" of {gpus} GPUs" if gpus else ""
-        raise InputError("limits", f"{workers} workers do not fill {nodes} nodes{each} evenly", "change --workers")
+        raise InputError(
+            "limits", f"{workers} workers cannot be divided evenly over {nodes} nodes{each}", "change --workers"
+        )
     return {"gpus_per_node": gpus, "nodes": nodes, "workers_per_node": workers // nodes}
 
 
@@ -201,8 +203,8 @@ def named_partitions(asked: str | None, site: Site) -> list[str]:
         if name not in site.partitions:
             raise InputError("limits", f"{site.title} has no partition {name!r}", choose_from(name, site.partitions))
         if len(names) > 1 and site.partitions[name].request:
-            message = f"at {site.title}, {name} is no partition to Slurm, so it cannot be one of several"
-            raise InputError("limits", message, "name one")
+            message = f"at {site.title}, {name} is not a real Slurm partition, so it cannot be in a list of partitions"
+            raise InputError("limits", message, "give only one partition")
     return names
 
 
@@ -235,7 +237,7 @@ def _complaint(shape: Shape, offers: list[Offer], where: str, request: Request) 
     most = max(offer.gpus for offer in offers)
     if shape.gpus_per_node > most:
         has = {0: "no GPUs", 1: "1 GPU per node"}.get(most, f"at most {most} GPUs per node")
-        flag = "--gpus-per-node" if request.gpus_per_node else "each worker takes one and --workers-per-node"
+        flag = "--gpus-per-node" if request.gpus_per_node else "each worker needs one GPU and --workers-per-node"
         return f"{where} has {has}, but {flag} is {shape.gpus_per_node}"
     offers = [offer for offer in offers if offer.gpus >= shape.gpus_per_node]
     least = min(offer.partition.min_gpus for offer in offers)

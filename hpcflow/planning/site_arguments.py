@@ -25,8 +25,8 @@ def choose(request: Request, site: Site, workers: int) -> tuple[list[str], list[
     if not unsuited:
         return words, []
     message = (
-        f"{site.title}'s {', '.join(unsuited)} are for --batch-size {batch}, "
-        f"so {request.workload} chooses them for your batch"
+        f"{site.title}'s {', '.join(unsuited)} are tuned for --batch-size {batch}, "
+        f"so {request.workload} chooses other values for your batch size"
     )
     return words, [note("site", message)]
 

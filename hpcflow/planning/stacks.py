@@ -77,7 +77,7 @@ def choose_stack(
         raise HpcflowError(
             errors[0].part, blamed + "; ".join(one.message for one in errors), f"{fix}\n       or --force"
         )
-    forced = [warning(found.part, f"{found.message} (going on, as forced)") for found in errors]
+    forced = [warning(found.part, f"{found.message} (continuing because of --force)") for found in errors]
     rest = [Finding(f.part, f.severity, f.message, f.fix, code=f.code) for f in findings if f not in errors]
     if known:
         rest += pins.clash(request.tensorflow_pin, setup.tensorflow, reason)
@@ -108,7 +108,7 @@ def _pinned(pin: Pin, request: Request, site: Site, environment: Environment, gp
     releases = pins.candidates(pin, site)
     if not releases:
         message = f"{pin.place} asks for tensorflow{pin.versions}, and hpcflow knows no such release"
-        raise InputError("tensorflow", message, "correct the pin, or overrule it with --tensorflow")
+        raise InputError("tensorflow", message, "correct the pin, or override it with --tensorflow")
 
     def works(release: Number) -> bool:
         too_new = request.task.uses in ("horovod", "mpi") and not tables.horovod_row(release)["oldest"]
@@ -143,7 +143,7 @@ def modules_for(site: Site, stack: Stack, mpi: Mpi | None, gpus: bool) -> tuple[
 
 def _unknown(environment: Environment, more: str = "") -> Finding:
     message = f"the TensorFlow of {environment.called} is unknown, so its versions were not checked{more}"
-    return note("tensorflow", message, "say which it is, with --tensorflow")
+    return note("tensorflow", message, "give its version with --tensorflow")
 
 
 def _way_out(site: Site, setup: Setup, gpu_node: NodeType | None, named_cuda: bool) -> str:
@@ -154,7 +154,7 @@ def _way_out(site: Site, setup: Setup, gpu_node: NodeType | None, named_cuda: bo
     flags = f"--tensorflow {working.tensorflow}"
     if named_cuda or not own:
         flags += f" --cuda {working.versions.cuda}" if working.versions.cuda else " and no --cuda"
-    return f"use {flags}, which stands for: {working.commands}"
+    return f"use {flags}, which means: {working.commands}"
 
 
 def _relevant(setup: Setup, environment: Environment, gpu_node: NodeType | None) -> list[Finding]:
@@ -214,5 +214,6 @@ def _named(typed: str, request: Request, site: Site) -> Number:
         return wanted
     known = sorted(map(Number, site.stacks))
     nearest = min(known, key=lambda release: tables.releases_apart(wanted, release))
-    message = f"{site.title} has no TensorFlow {typed}, nor do hpcflow's tables; it has {', '.join(map(str, known))}"
+    listed = ", ".join(map(str, known))
+    message = f"{site.title} has no TensorFlow {typed}, and hpcflow does not know that release. The site has {listed}"
     raise InputError("tensorflow", message, f"use --tensorflow {nearest}, or --force")

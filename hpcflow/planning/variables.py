@@ -46,5 +46,5 @@ def remarks(given: Given) -> Iterator[Finding]:
         if mention := re.search(
             r"\$\{?[A-Z_]{3,}\w*\}?", re.sub(_itself(name), "", rest) if name.endswith("PATH") else rest
         ):
-            message = f"in --env {name}, {mention[0]} stays as it is written"
-            yield note("environment", message, "to have your shell's value, leave out the single quotes")
+            message = f"in --env {name}, {mention[0]} is not replaced by its value"
+            yield note("environment", message, "to use the value from your shell, leave out the single quotes")

@@ -34,12 +34,12 @@ def read(path: Path) -> tuple[CondaFile, list[str]]:
     packages = _texts(path, "dependencies", [one for one in listed if one not in of_pip])
     channels, variables = _texts(path, "channels", values.get("channels") or []), values.get("variables") or {}
     if not isinstance(variables, dict) or not all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in variables):
-        raise InputError("requirements", f"{path}: variables is not a table of names", "write each as NAME: value")
+        raise InputError("requirements", f"{path}: `variables` has the wrong form", "write each as NAME: value")
     _texts(path, "variables", list(variables.values()))
     if any(re.search(r"/t/[\w-]{20}|://[^/\s]+@", one) for one in [*channels, *packages]) or any(
         secrets.is_secret(*pair) for pair in variables.items()
     ):
-        fix = "keep a channel's in ~/.condarc, and pass a variable on with --env NAME"
+        fix = "put the password of a channel in ~/.condarc. For a variable, export it and use --env NAME"
         raise InputError("requirements", f"{path}: a password or token would be stored in the run", fix)
     if odd := [one for one in packages if not re.fullmatch(r"[\w.:/@+*-]+([ =<>!~\[][ -~]*)?", one, re.ASCII)]:
         raise InputError("requirements", f"{path}: {odd[0][:60]!r} is not a package", "write it as numpy=1.26")
@@ -52,6 +52,6 @@ def read(path: Path) -> tuple[CondaFile, list[str]]:
 def _texts(path: Path, key: str, values: Any) -> list[str]:
     if not (isinstance(values, list) and all(isinstance(one, str) for one in values)):
         raise InputError(
-            "requirements", f"{path}: {key} is not a list of texts", "check its colons and its indentation"
+            "requirements", f"{path}: {key} is not a list of strings", "check its colons and its indentation"
         )
     return [one.strip() for one in values if one.strip()]

@@ -48,8 +48,9 @@ def _from_source(place: Path, line: str, source: object) -> str:
         at = next((f"@{source[key]}" for key in ("rev", "tag", "branch") if key in source), "")
         below = f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
         return f"{name}{extras} @ {'git+' if 'git' in source else ''}{address}{at}{below} {marker}"
-    message = f"{place} takes {name} from an index or a workspace of its own, under [tool.uv.sources]"
-    raise InputError("requirements", message, "give what `uv export --no-hashes` prints, with that index's URL")
+    message = f"{place} takes {name} from a separate index or a workspace, under [tool.uv.sources]"
+    fix = "save the output of `uv export --no-hashes`, add the URL of that index, and give the file to --requirements"
+    raise InputError("requirements", message, fix)
 
 
 def _as_built(folder: Path) -> dict[str, list[str]]:
@@ -63,7 +64,7 @@ def _as_built(folder: Path) -> dict[str, list[str]]:
         result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
         if result.returncode:
             said = " ".join(result.stderr.split())[-400:]
-            message = f"the packages that {folder} needs are known only by building it, and that failed: {said}"
+            message = f"hpcflow had to build {folder} to find the packages that it needs, and the build failed: {said}"
             raise InputError("requirements", message, "list them in a requirements.txt, without the project itself")
         with zipfile.ZipFile(next(Path(temporary).glob("*.whl"))) as wheel:
             text = wheel.read(next(name for name in wheel.namelist() if name.endswith(".dist-info/METADATA")))

@@ -33,7 +33,7 @@ def named(workload: str) -> Entry:
     kind, typed = tasks.start_of(workload)
     assert kind
     if not (typed and is_one_line(typed)):
-        raise InputError("script", f"the name {typed!r} is empty or holds a control character", "rename it")
+        raise InputError("script", f"the name {typed!r} is empty or contains a control character", "rename it")
     if kind == "module":
         if not all(part.isidentifier() or re.fullmatch(r"[\w-]+", part) for part in typed.split(".")):
             raise InputError("script", f"-m {typed} is not the name of a module", "write it as -m package.module")
@@ -76,7 +76,7 @@ def _module(name: str, reach: Reach, may_be_installed: bool) -> list[str]:
         fix = f"leave out the .py: -m {name[:-3]}" if name.endswith(".py") else "check the module's name"
         raise InputError("script", f"-m {name}: the project has no {missing}", fix)
     if not (may_be_installed or top in sys.stdlib_module_names or signs.is_well_known(top)):
-        fix = "go into its project, or name that with --project; for an installed module, give --requirements"
+        fix = "cd into the project of the module, or use --project. If it comes from a package, use --requirements"
         raise InputError("script", f"-m {name}: there is no module {top} in the project of {Path.cwd()}", fix)
     reach.outside.add(top)
     return []
@@ -90,31 +90,31 @@ def remarks(entry: Entry, commands: dict[str, str]) -> Iterator[Finding]:
                 ast.parse(entry.file.read_bytes(), entry.file.name)
         except (SyntaxError, ValueError) as failure:
             # Only a warning, since the job's Python is not this one.
-            message = f"{entry.typed} does not parse here: {failure}"
-            yield warning("script", message, "correct it, unless your Python takes it")
+            message = f"{entry.typed} has a syntax error: {failure}"
+            yield warning("script", message, "correct it, unless the Python of the job accepts this syntax")
     elif entry.file and entry.kind == "shell":
         yield from _on_shell(entry.typed, entry.file.read_bytes().decode(errors="replace"))
     elif entry.kind == "program" and not entry.file and entry.typed not in commands:
         if os.path.isfile(entry.typed) and "/" not in entry.typed:
             fix = f"for the file in this folder, use --exec ./{entry.typed}"
-            yield warning("script", f"{entry.typed} will be looked for on the job's PATH", fix)
+            yield warning("script", f"the job will search for {entry.typed} on its PATH", fix)
         elif (hint := choose_from(entry.typed, commands)).startswith("did you"):
             yield warning("script", f"the project has no command {entry.typed}", hint)
 
 
 def _on_shell(typed: str, text: str) -> Iterator[Finding]:
     if text.startswith("\ufeff") or "\r\n" in text:
-        message = f"{typed} was saved with Windows line ends or a byte order mark, which a shell cannot read"
+        message = f"{typed} was saved with Windows line endings or a byte order mark, which a shell cannot read"
         raise InputError("script", message, f"dos2unix {typed}")
     if re.search(r"(?m)^#SBATCH", text):
         message = f"the #SBATCH lines of {typed} are ignored, since hpcflow asks for the resources"
         yield warning("script", message, "give them as options, such as --time, --gpus-per-node and --sbatch")
     if launcher := re.search(_LAUNCHERS, text):
         message = f"{typed} calls {launcher[1]}, but every worker already runs the whole of {typed}"
-        yield warning("script", message, f"start what follows {launcher[1]} with hpcflow run, and give it --nodes")
+        yield warning("script", message, f"give the command after {launcher[1]} to hpcflow run, with --nodes")
     if activation := re.search(_ACTIVATES, text):
-        message = f"{typed} has `{activation[1]}`, so its python will be that environment's, which was not checked"
-        yield note("script", message, "name the same one with --venv or --conda")
+        message = f"{typed} has `{activation[1]}`, so it will use an environment that hpcflow has not checked"
+        yield note("script", message, "name the same environment with --venv or --conda")
 
 
 def of_notebook(path: Path) -> dict[str, Any]:

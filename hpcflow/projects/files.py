@@ -35,7 +35,7 @@ Ignores = list[tuple[str, "GitIgnoreSpec"]]
 class TooLarge(InputError):
     def __init__(self, root: Path, limit: str) -> None:
         fix = "list what the job does not need in a .gitignore, or name a smaller folder with --project"
-        super().__init__("project", f"{root} holds more than the limit of {limit}", fix)
+        super().__init__("project", f"{root} contains more than the limit of {limit}", fix)
 
 
 @dataclass

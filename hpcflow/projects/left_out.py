@@ -18,7 +18,7 @@ def patterns(top: Path, include: Sequence[str]) -> list[str]:
     for typed in include:
         path = Path(os.path.abspath(os.path.expanduser(typed)))
         if os.path.lexists(path) and not path.is_relative_to(top):
-            fix = f"copy a folder that holds both, with --project {os.path.commonpath([path, top])}"
+            fix = f"choose a project folder that contains both, with --project {os.path.commonpath([path, top])}"
             raise InputError("project", f"--include {typed} is outside the project {top}", fix)
         if os.path.lexists(path) and path != top:
             found.append("/" + re.sub(r"[*?\[\\]", r"\\\g<0>", str(path.relative_to(top))))
@@ -60,9 +60,10 @@ def for_the_journey(top: Path, found: files.Files, said: str, mounted: Sequence[
     missed = [path for path in missed if not any(_nested(path.resolve(), one) for one in sent)]
     if missed:
         shown = _some([shell_path(path) for path in missed])
-        message = f"the job seems to read {shown}, which will not be there, since it runs on another machine"
+        message = f"the job seems to read {shown}, which will not be there, because the job runs on another machine"
         fix = (
-            "send it along with --include (and --project, if it is outside), or name a copy there by its absolute path"
+            "copy it with --include (and --project, if it is outside the project). "
+            "Or put it on that machine yourself, and use its absolute path"
         )
         yield warning("data", message, fix)
 
@@ -77,9 +78,9 @@ def in_words(top: Path, found: files.Files, travels: bool) -> Iterator[Finding]:
     }
     if told:
         parts = "; ".join(f"{_some(names)} ({why})" for why, names in told.items())
-        where = "" if travels else ". The job reads these where they are"
+        where = "" if travels else ". The job reads these from their original place"
         message = f"{len(found.copied):,} file(s) of {top} are copied, but not {parts}{where}"
-        yield note("project", message, f"to copy one too, give --include PATH. {manifest.NAME} has the list")
+        yield note("project", message, f"to copy one of these, add --include PATH. {manifest.NAME} has the full list")
 
 
 def _some(names: list[str]) -> str:

@@ -32,7 +32,7 @@ def read(root: Path, pyproject: Path | None = None) -> Metadata:
             try:
                 reader(root / name, found)
             except (AttributeError, TypeError, ValueError, configparser.Error) as failure:
-                message = f"{root / name} does not describe a package as pip would take it: {failure}"
+                message = f"{root / name} is not a package description that pip accepts: {failure}"
                 raise InputError("project", message, "correct it, so that `pip install .` works") from None
     declared = [os.path.normpath(one) for one in found.package_folders]
     usual = [] if (root / "src/__init__.py").exists() and "src" not in declared else ["src"]
@@ -74,7 +74,7 @@ def _pyproject(path: Path, found: Metadata) -> None:
     found.dependencies = {"": always, **project.get("optional-dependencies", {})}
     for extra, lines in found.dependencies.items():
         if not (isinstance(lines, list) and all(isinstance(line, str) for line in lines)):
-            raise ValueError(f"{extra or 'dependencies'} is not a list of texts")
+            raise ValueError(f"{extra or 'dependencies'} is not a list of strings")
 
 
 def _setup_cfg(path: Path, found: Metadata) -> None:

@@ -34,7 +34,7 @@ def cells(path: Path) -> list[Cell]:
             "notebook", f"{path}, line {failure.lineno}: it is not a notebook: {failure.msg}", fix
         ) from None
     except (AttributeError, KeyError, TypeError, RecursionError):
-        raise InputError("notebook", f"{path} is JSON, but has no cells as a notebook has", fix) from None
+        raise InputError("notebook", f"{path} is JSON, but has no notebook cells", fix) from None
     if "python" not in str(language).lower():
         raise InputError("notebook", f"{path} is a notebook in {language}, not Python", "start it with --exec")
     return found

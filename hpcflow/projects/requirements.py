@@ -61,9 +61,10 @@ def read(typed: str, project: Path | None, python: str, has_stack: bool) -> Need
         reader.package(path.parent, extras, path)
     elif path.name.startswith("Pipfile") or path.suffix == ".lock":
         way = {"P": "pipenv requirements", "p": "poetry export", "u": "uv export"}.get(
-            path.name[0], "its tool's export"
+            path.name[0], "the tool's export command"
         )
-        raise InputError("requirements", f"{path} is not read", f"give what `{way}` prints, or the pyproject.toml")
+        fix = f"save the output of `{way}` and give that file, or give the pyproject.toml"
+        raise InputError("requirements", f"hpcflow cannot read the format of {path}", fix)
     else:
         reader.file(path)
     return reader.needs
@@ -104,7 +105,7 @@ class _Reader:
     def _is_new(self, key: object) -> bool:
         if len(self._read) > _MOST_FILES:
             raise InputError(
-                "requirements", f"more than the limit of {_MOST_FILES} files include each other", "join some"
+                "requirements", f"more than the limit of {_MOST_FILES} files include each other", "merge some of them"
             )
         is_new = key not in self._read
         self._read.add(key)
@@ -113,10 +114,10 @@ class _Reader:
     def lines(self, lines: Iterable[tuple[str, str]], folder: Path, constrains: bool = False) -> None:
         for place, line in lines:
             if "--hash" in line or line.strip() == "--require-hashes":
-                self._say("the hashes are not checked, since the job's own packages have none")
+                self._say("the hashes are not checked, because the packages that hpcflow adds have no hashes")
             text = re.sub(r"(^|\s)(--hash[= ]\S+|--require-hashes)", "", line).strip()
             if _holds_a_secret(text):
-                fix = "write ${NAME} in its place and export that variable, or keep it in ~/.netrc"
+                fix = "write ${NAME} instead and export that variable, or put the password in ~/.netrc"
                 raise InputError("requirements", f"{place}: a password or token would be stored in the run", fix)
             if text.startswith("-"):
                 self._option(place, text, folder, constrains)
@@ -141,7 +142,7 @@ class _Reader:
         elif (name in _WITH_A_VALUE.split() and value) or name in _SWITCHES.split():
             self.needs.lines.append(f"--{name} {value}".strip())
         else:
-            message = f"{place}: {flag} is not an option that a requirements file may have, or it lacks its value"
+            message = f"{place}: {flag} is not an option for a requirements file, or its value is missing"
             raise InputError("requirements", message, "correct or remove the line")
 
     def _requirement(self, place: str, text: str, folder: Path, constrains: bool) -> None:
@@ -169,7 +170,7 @@ class _Reader:
 
     def _is_provided(self, place: str, name: str, found: Requirement | None, marker: str, constrains: bool) -> bool:
         if name == "hpcflow":
-            self._say("the line for hpcflow is ignored: the job has its own, and the one on PyPI is another's")
+            self._say("the line for hpcflow is ignored: the job has a copy, and PyPI's is a different project")
         elif name == self._own_name and self._project:
             self.package(self._project, found.extras if found else ())
         elif _TENSORFLOW.fullmatch(name):
@@ -177,7 +178,7 @@ class _Reader:
                 self.needs.tensorflow &= found.specifier
                 self.needs.tensorflow_at = place
             if self._has_stack and not (found and not found.url):
-                self._say(f"{place}: TensorFlow from an address is ignored, and the job has the site's")
+                self._say(f"{place}: TensorFlow from a URL or a file is ignored. The job uses the site's TensorFlow")
             return self._has_stack
         elif name in ("horovod", "mpi4py"):
             self.needs.uses_mpi |= not constrains and self._applies(place, marker)
@@ -281,5 +282,5 @@ def _holds_a_secret(text: str) -> bool:
 def _not_a_requirement(place: str, text: str) -> InputError:
     fix = "give one package on each line, such as numpy>=1.24"
     if re.fullmatch(r"[\w.-]+=[\w.*+]+(=\w+)?", text):
-        fix = "write == for pip. If conda wrote this file, give what `conda env export` prints, as environment.yml"
+        fix = "pip needs ==. If conda wrote this file, use `conda env export > environment.yml` and give that file"
     return InputError("requirements", f"{place}: {text[:60]!r} is not a requirement", fix)

@@ -87,7 +87,7 @@ def take(
     findings += left_out.in_words(top, found, travels)
     if of_notebook.get("runs_beside"):
         findings.append(
-            note("notebook", f"{entry.typed} runs in its own folder, as in Jupyter, since its paths lead from there")
+            note("notebook", f"{entry.typed} runs in its own folder, as in Jupyter, because its paths start there")
         )
 
     commit = history.commit(top)

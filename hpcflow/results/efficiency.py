@@ -20,8 +20,8 @@ Row = dict[str, Any]
 Accounts = dict[str, list[accounting.Allocation]]
 _MEANINGFUL_SECONDS = 60  # Before that, start-up outweighs everything.
 _TO_USE_NCCL = {
-    "MPI": "build Horovod with it (`hpcflow doctor` says what is missing)",
-    "gRPC": "leave HPCFLOW_NCCL unset, and give a strategy of your own communication_options with NCCL",
+    "MPI": "build Horovod with NCCL (`hpcflow doctor` says what is missing)",
+    "gRPC": "do not set HPCFLOW_NCCL. If your script creates the strategy, choose NCCL in its communication_options",
 }
 
 
@@ -146,7 +146,7 @@ def in_a_line(run: Row) -> str:
     if "cost" in run:
         parts.append(f"about {amount(run['cost'])} {run['cost_unit']}")
     if run.get("slowest_vs_median", 0) >= 1.05:
-        parts.append(f"worker {run['slowest_worker']} took {run['slowest_vs_median']:.2f} times the median")
+        parts.append(f"worker {run['slowest_worker']} took {run['slowest_vs_median']:.2f} times as long as the median")
     return ", ".join(parts)
 
 
@@ -168,7 +168,7 @@ def advice(plan: Plan, run: Row) -> Iterator[str]:
         return
     cpu, gpu = run["cpu_utilisation"], run["gpu_utilisation"]
     if gpu is not None and gpu < 0.5 and "GPU" in (run["device"] or ""):
-        cure = "the input pipeline is the limit, so cache or simplify it" if (cpu or 0) > 0.8 else "try a larger batch"
+        cure = "the input pipeline is too slow, so cache or simplify it" if (cpu or 0) > 0.8 else "try a larger batch"
         yield f"the GPUs were busy {gpu:.0%} of the time: {cure}"
     elif cpu is not None and cpu < 0.3 and not plan.gpus_per_node:
         yield f"the cores were busy {cpu:.0%} of the time: try more --workers-per-node"
@@ -187,7 +187,7 @@ def _on_time(plan: Plan, seconds: float) -> Iterator[str]:
     if enough <= limit / 2:
         yield f"{said}: ask for {in_words(enough)} (--time {format_time(enough)}), and it may start sooner"
     elif 0.9 * limit < used <= limit and enough <= timedelta(minutes=plan.longest_minutes or 10**6):
-        yield f"{said}, which is close: ask for {in_words(enough)} (--time {format_time(enough)})"
+        yield f"{said}, which is close to the limit: ask for {in_words(enough)} (--time {format_time(enough)})"
 
 
 def _on_memory(plan: Plan, used_mib: float) -> Iterator[str]:

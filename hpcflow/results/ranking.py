@@ -60,7 +60,7 @@ def rank(runs: Sequence[Metrics], metric: str, direction: Direction | None = Non
     metric = _as_logged(metric, runs)
     direction = direction or names.direction(metric)
     if direction is None:
-        message = f"the name {metric} does not say whether lower or higher is better"
+        message = f"hpcflow cannot tell from the name {metric} whether lower or higher is better"
         raise InputError("summary", message, "add --direction min or --direction max")
     sign = 1 if direction == "min" else -1
     places = [_at_its_best(run, metric, sign) for run in runs]
@@ -87,7 +87,7 @@ def _as_logged(typed: str, runs: Sequence[Metrics]) -> str:
     alike = [name for name in logged if names.words(name) == names.words(typed.removeprefix("metric_"))]
     if len(alike) == 1:
         return alike[0]
-    fix = choose_from(typed, logged) if logged else "wait for a first epoch, or record it with worker.log"
+    fix = choose_from(typed, logged) if logged else "wait for the first epoch, or record it with worker.log"
     raise InputError("summary", f"no run has a metric named {typed}", fix)
 
 

@@ -66,13 +66,13 @@ def _steady(epochs: list[Row], name: str) -> float | None:
 def recommendation(rows: list[Row]) -> str:
     measured = [row for row in rows if "speedup" in row]
     if len(measured) < 2:
-        return "No size can be recommended until two have completed."
+        return "No size can be recommended until the runs of two sizes have completed."
     best = next(row for row in measured if row["recommended"])
     size = f"{best['nodes']} node{'s' * (best['nodes'] > 1)} with {best['workers']} worker{'s' * (best['workers'] > 1)}"
     if best is measured[0]:
-        reason = f"No larger size is faster at {LEAST_EFFICIENCY:.0%} parallel efficiency or more."
+        reason = f"No larger size is faster with a parallel efficiency of at least {LEAST_EFFICIENCY:.0%}."
     else:
         reason = f"Its speed-up is {best['speedup']:.1f}, at {best['efficiency']:.0%} parallel efficiency."
-        reason += " A larger size, not measured, may pay too." * (best is rows[-1])
-    caveat = " No rate was logged, so this compares whole run times." * (best["basis"] == "seconds")
+        reason += " A larger size may also be efficient, but none was measured." * (best is rows[-1])
+    caveat = " No throughput was logged, so this compares total run times." * (best["basis"] == "seconds")
     return f"Recommended: {size}. {reason}{caveat}"

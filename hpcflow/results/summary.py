@@ -24,7 +24,7 @@ def summary(runs: Sequence[Metrics], by: str) -> Table:
         "run": lambda run: [_by_run(run, accounts)],
     }
     if by not in tables:
-        raise InputError("summary", f"a summary cannot be by {by!r}", choose_from(by, tables))
+        raise InputError("summary", f"a summary cannot have a row for each {by!r}", choose_from(by, tables))
     return Table(
         [line for run in runs for line in tables[by](run)],
         _NO_EPOCH if by == "epoch" else None,
@@ -69,7 +69,8 @@ def _by_epoch(run: Metrics) -> Iterator[Line]:
 def _by_item(run: Metrics) -> Iterator[Line]:
     table = run.folder.plan.task.items(run.folder.path, over=run.result.finished)
     if table is None:
-        raise InputError("summary", f"{run.folder.shell_path} is no `map`, so it has no items", "leave out --by item")
+        message = f"{run.folder.shell_path} was not started by `hpcflow map`, so it has no items"
+        raise InputError("summary", message, "leave out --by item")
     for row in table:
         results = {name: value for name, value in row.items() if name not in ("input", *items.COLUMNS)}
         yield line_of(run, {"input": row["input"]}, results, {name: row[name] for name in items.COLUMNS}, None)
@@ -106,7 +107,7 @@ def notes_on(run: Metrics) -> Iterator[str]:
     if run.drift:
         yield run.drift.message
     if None in run.last.values():
-        yield "each worker trained a model of its own, so figures that differ are shown only by worker"
+        yield "each worker trained a model of its own, so metrics that differ are shown only with --by worker"
     gaps = [history.gaps for history in run.workers]
     yield from _of_gaps(Gaps(sum(one.damaged_lines for one in gaps), any(one.too_many_names for one in gaps)))
 
@@ -119,7 +120,7 @@ def _of_gaps(gaps: Gaps) -> Iterator[str]:
     if gaps.damaged_lines:
         yield f"{gaps.damaged_lines} unreadable line(s) in {records.METRICS}"
     if gaps.too_many_names:
-        yield f"only the first {sources.MOST_NAMES} names of printed figures are kept"
+        yield f"only the first {sources.MOST_NAMES} names of printed metrics are kept"
 
 
 def joined(*parts: object) -> str | None:

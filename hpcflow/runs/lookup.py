@@ -32,8 +32,8 @@ def check_still_there(path: Path) -> Found:
     """For whoever is following a job."""
     if found := at(path):
         return found
-    message = f"{shell_path(path)} has been moved or deleted, so its job can no longer be followed"
-    fix = "a job whose folder was deleted stops by itself; for one that was moved: hpcflow status NEW_PLACE"
+    message = f"{shell_path(path)} has been moved or deleted, so hpcflow can no longer follow its job"
+    fix = "if you deleted the folder, the job stops by itself. If you moved it, use: hpcflow status NEW_PLACE"
     raise HpcflowError("run", message, fix)
 
 
@@ -67,7 +67,7 @@ def find(run: str | os.PathLike[str] | None) -> Found:
             if any(job_id.startswith(f"{run}_") for job_id in ids):  # The whole array.
                 return found
     message = f"{os.fspath(run)} is neither a run folder nor the job id of a run in {Path.cwd()}"
-    raise InputError("run", message, "name a folder that holds a plan.json")
+    raise InputError("run", message, "name a folder that contains a plan.json")
 
 
 def nearby() -> list[Found]:

@@ -48,7 +48,9 @@ def new_folder(target: Path, named_after: str | None = None) -> Iterator[Path]:
         shutil.rmtree(path / BEING_WRITTEN, ignore_errors=True)
     except OSError as failure:
         reason = failure.strerror or "the files could not be copied"
-        raise InputError("run", f"cannot write {target}: {reason}", "make room, or choose another --out") from None
+        raise InputError(
+            "run", f"cannot write {target}: {reason}", "free disk space, or choose another --out"
+        ) from None
 
 
 @interrupts.held()
@@ -75,7 +77,7 @@ def _claim(path: Path) -> Path:
         _clear_away(path, keep_folder=True)
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         is_a_run = folder.exists() or SweepFolder(path).exists()
-        again = f", or go on with that one: hpcflow resume {folder.shell_path}" if is_a_run else ""
+        again = f", or continue that run: hpcflow resume {folder.shell_path}" if is_a_run else ""
         raise InputError("run", f"{path} already exists and is not empty", f"choose another --out{again}")
     (path / BEING_WRITTEN).mkdir(parents=True)  # Of two that want the same folder, only one can make this.
     (path / BEING_WRITTEN / f"{socket.gethostname()}-{os.getpid()}").touch()

@@ -9,7 +9,7 @@ _MAIL_EVENTS = "NONE BEGIN END FAIL REQUEUE ALL INVALID_DEPEND ARRAY_TASKS TIME_
 def size(text: str) -> str:
     match = re.fullmatch(r"([0-9]{1,9})\s*([KMGT]?)(?:I?B)?", text.strip().upper())
     if not match:
-        raise ValueError(f"{text!r} is not a whole size such as 64G or 1500M")
+        raise ValueError(f"{text!r} is not a size in whole numbers, such as 64G or 1500M")
     return match[1] + match[2]  # A bare number is megabytes, which is seldom meant, and so is warned of.
 
 

@@ -53,8 +53,8 @@ def check_name(typed: str, maps: bool) -> None:
     if maps:
         raise InputError("workload", f"unknown workload {typed!r}", f"{hint} (or give a .py script)")
     if os.path.isdir(typed):
-        fix = f"name the file in it that is to be started; for a package, use -m {typed.strip('./').replace('/', '.')}"
-        raise InputError("workload", f"{typed} is a folder, but no run folder", fix)
+        fix = f"name the file in it that you want to run. For a package, use -m {typed.strip('./').replace('/', '.')}"
+        raise InputError("workload", f"{typed} is a folder, but not a run folder", fix)
     if os.path.isfile(typed):
         fix = f"if it is a program, use --exec {typed if '/' in typed else f'./{typed}'}"
         raise InputError("workload", f"{typed} is not a .py, .sh or .ipynb file", fix)

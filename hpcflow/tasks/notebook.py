@@ -19,7 +19,7 @@ class Notebook(Script):
         if arguments and not self.source.reads_arguments:
             known, (given, rest) = self.source.parameters, as_parameters(arguments)
             if not known:
-                fix = "in Jupyter, give the cell that sets its defaults the tag `parameters`"
+                fix = "in Jupyter, add the tag `parameters` to the cell that sets the default values"
                 raise InputError("notebook", f"{self.name} does not read any arguments", fix)
             if other := [*(name for name in given if name not in known), *rest]:
                 message = f"the cell of {self.name} that is tagged `parameters` does not set {other[0]}"

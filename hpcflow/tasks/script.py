@@ -72,7 +72,7 @@ class Script(Task):
 
     def remarks(self, arguments: Sequence[str], workers: int) -> Iterator[Finding]:
         if self.alone and workers > 1 and not self.drives_all_gpus:
-            message = f"{self.name} shows no sign of being distributed, so each of {workers} workers would train alone"
+            message = f"{self.name} does not seem to be distributed, so each of {workers} workers would train alone"
             fix = "ask for one worker, or use Horovod or MultiWorkerMirroredStrategy"
             can_be = self.source.fits and not self.source.against_distributing
             yield warning("script", message, "add --distribute, to train one model on all of them" if can_be else fix)

@@ -54,7 +54,7 @@ def test_data_that_is_only_on_the_cluster_warns_and_relative_paths_are_anchored(
 
 def test_an_existing_folder_takes_no_new_options(cli):
     cli("render", "mnist", "--cluster", "owens", "--out", "run")
-    assert "takes no --nodes" in cli("run", "run", "--nodes", "2").stderr
+    assert "cannot give --nodes" in cli("run", "run", "--nodes", "2").stderr
 
 
 def test_sites_are_listed_and_shown(cli):

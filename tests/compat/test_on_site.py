@@ -91,7 +91,7 @@ def test_a_clash_is_refused_unless_forced(cli, command, text, said):
     refused = cli(command, "mnist", "--cluster", site, "--out", "run")
     assert (refused.returncode, os.listdir()) == (1, [site])
     assert said in refused.stderr
-    assert "as forced" in cli(command, "mnist", "--cluster", site, "--out", "run", "--force").stderr
+    assert "because of --force" in cli(command, "mnist", "--cluster", site, "--out", "run", "--force").stderr
     assert Path("run/job.txt").exists()
 
 

@@ -130,5 +130,12 @@ def test_a_private_file_can_be_read_in_the_image_and_not_beside_it(cli):
 def test_a_projects_data_is_not_copied_and_its_place_is_named(cli):
     write({Path("p/train.py"): "open('data/n.txt')", Path("p/data/n.txt"): "7"})
     assert (
-        "put data into app/data, which the code finds as data/" in cli("container", "p/train.py", "--out", "app").stderr
+        "put data into app/data, which your code sees as data/" in cli("container", "p/train.py", "--out", "app").stderr
     )
+
+
+def test_a_plain_script_on_two_workers_is_not_pointed_to_a_flag_that_container_lacks(cli):
+    write({Path("p/train.py"): "import keras\nkeras.Sequential().fit(x, y)"})
+    said = cli("container", "p/train.py", "--workers-per-node", "2", "--out", "app").stderr
+    assert "fix: ask for one worker" in said
+    assert "--distribute" not in said

@@ -34,7 +34,7 @@ def test_after_joins_runs_and_sweeps_of_one_cluster(owens, tmp_path):
         "hpcflow", "run", "a.py", *CPU, "--cluster", "other.toml", "--after", "r/pre", "--out", "x", status=2
     )
     assert ("cannot wait for it" in refused.stderr, Path("x").exists()) == (True, False)
-    assert "takes no arguments, --out" in owens("hpcflow", "run", "r/sweep", "--out", "y", "--", "1", status=2).stderr
+    assert "give arguments, --out" in owens("hpcflow", "run", "r/sweep", "--out", "y", "--", "1", status=2).stderr
 
 
 @full

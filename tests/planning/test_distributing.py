@@ -53,7 +53,7 @@ def test_horovod_can_be_asked_for():
         (f"\ufeffimport os\ros.environ['KERAS_BACKEND'] = 'torch'\r{PLAIN}", {}, "sets KERAS_BACKEND"),
         (f"{PLAIN}tf.compat.v1.disable_eager_execution()", {}, "turns eager execution off"),
         (f"{PLAIN}model.add(tf.keras.layers.LSTM(4, stateful=True))", {}, "stateful recurrent layer"),
-        ("python other.py", {"name": "run.sh"}, "is no Python"),
+        ("python other.py", {"name": "run.sh"}, "is not Python"),
         (PLAIN, {"engine": "none"}, "needs an engine"),
         (PLAIN, {"cluster": OLD_PITZER, "tensorflow": "1.9"}, "needs TensorFlow 2.15 or newer"),
     ],

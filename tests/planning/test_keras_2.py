@@ -114,7 +114,7 @@ def test_a_resumed_run_keeps_the_keras_that_wrote_its_checkpoints(library):
     assert (again.environment_key, again.variables[SWITCH]) == (plan.environment_key, "1")
     variables = {name: value for name, value in plan.variables.items() if "KERAS" not in name}
     older = planned(request_of(plan.model_copy(update={"variables": variables}), {"nodes": 3}))
-    assert SWITCH not in older.variables and "the run began on it" in said(older, "warning")
+    assert SWITCH not in older.variables and "the run began on Keras 3" in said(older, "warning")
 
 
 @either

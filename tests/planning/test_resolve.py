@@ -48,7 +48,7 @@ def test_one_task_per_gpu_with_its_share_of_the_cores(cluster, options, tasks, c
         (OLD_PITZER, {"tensorflow": "2.15"}, "Python 3.9 to 3.11", "--tensorflow 2.0.0"),
         (OLD_PITZER, {"tensorflow": "9.9"}, "no TensorFlow 9.9", "--tensorflow 2.0.0"),
         (OLD_PITZER, {"mem": "2T"}, "--mem is 2T", "--mem 761856M"),
-        ("owens", {"sbatch": ["node=3"]}, "would overrule", "use --nodes"),
+        ("owens", {"sbatch": ["node=3"]}, "would override", "use --nodes"),
         ("owens", {"engine": "tf", "tensorflow": "1.9"}, "needs TensorFlow 2.4", "--engine horovod"),
         ("local", {"engine": "horovod", "tensorflow": "2.99", "force": True}, "patches", "--engine tf"),
         (OLD_PITZER, {"gpus_per_node": 4, "nodes": 3}, "at most 2 nodes", "--nodes 6 --gpus-per-node 2"),

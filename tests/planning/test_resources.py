@@ -78,7 +78,7 @@ def test_a_site_file_is_told_all_that_it_lacks_at_once_and_needs_no_mpi_for_plai
     write({"site.toml": "\n".join(said.splitlines()[2:])})  # What the fix shows.
     assert plan_of(hpcflow.render("train.py", cluster="site.toml"))["engine"] == "none"
     assert plan_of(hpcflow.render("mnist", cluster="site.toml"))["engine"] == "tf"
-    assert "names none" in cli("render", "hvd.py", "--cluster", "site.toml").stderr
+    assert "has none" in cli("render", "hvd.py", "--cluster", "site.toml").stderr
 
 
 def test_a_dry_run_shows_the_script_and_the_cost_and_writes_nothing(cli):

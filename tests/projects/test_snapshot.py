@@ -53,7 +53,7 @@ def test_too_much_code_is_refused():
 def test_several_workers_for_a_script_that_trains_alone_get_a_warning(cli, files, warns):
     write(files)
     result = cli("render", "train.py", "--cluster", "pitzer", "--nodes", "2")
-    assert (result.returncode, "no sign of being distributed" in result.stderr) == (0, warns)
+    assert (result.returncode, "does not seem to be distributed" in result.stderr) == (0, warns)
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_several_workers_for_a_script_that_trains_alone_get_a_warning(cli, files
         (["--env", "NOT_SET_HERE"], "not set"),
         (["--requirements", "private.txt"], "line 2"),
         (["--requirements", "local.txt"], "is not a requirement"),
-        (["--mem", "1.5G"], "whole size"),
+        (["--mem", "1.5G"], "size in whole numbers"),
         (["--sbatch", "qos=a\nb"], "one long option"),
         (["--module", "a;b"], "one module"),
     ],

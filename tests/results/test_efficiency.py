@@ -36,7 +36,7 @@ def test_hours_cost_waiting_and_utilisation(finished, cli):
     ("figures", "advice"),
     [
         ({}, "used 9 minutes of 4 hours: ask for 15 minutes (--time 00:15:00)"),
-        ({"minutes": 235}, "used 3.9 hours of 4 hours, which is close: ask for 6 hours"),
+        ({"minutes": 235}, "used 3.9 hours of 4 hours, which is close to the limit: ask for 6 hours"),
         ({"minutes": 150, "gpu": 0.2, "cpu": 0.95}, "the GPUs were busy 20% of the time: the input pipeline"),
         ({"minutes": 150, "gpu": 0.2}, "the GPUs were busy 20% of the time: try a larger batch"),
         ({"minutes": 150, "mem": "64G"}, "used about 1.0G of 64G on a node: ask for --mem 2G"),

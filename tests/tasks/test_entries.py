@@ -78,7 +78,7 @@ def test_a_shell_scripts_exception_and_logs_are_found(laptop):
     write({"a.py": code + "raise ValueError('two\\nlines')", "run.sh": "python a.py", "on.sh": "python a.py\ntrue"})
     assert "worker 0 failed: ValueError: two\n" in laptop("hpcflow", "run", "run.sh", "--out", "run", status=1).stderr
     assert (laptop.why("run")["cause"], laptop.summary("run")[0]["loss"]) == ("python-exception", 0.25)
-    assert "a.py raised ValueError, but the command went on" in laptop("hpcflow", "run", "on.sh").stdout
+    assert "a.py raised ValueError, but the command continued" in laptop("hpcflow", "run", "on.sh").stdout
 
 
 def test_a_shell_script_may_set_pythons_path_anew(laptop):

@@ -91,7 +91,7 @@ def test_gaudi_gets_the_pinned_releases_recipe_for_its_cards(cli, size, expected
 def test_another_batch_size_does_not_keep_the_recipes_rate(cli, batch):
     got, said = on_gaudi(cli, "--nodes", "4", *batch)
     assert got == (9.5, 3, 40)
-    assert "are for --batch-size 256" in said
+    assert "are tuned for --batch-size 256" in said
 
 
 def test_sgd_is_warned_of_a_batch_that_it_is_known_to_fail_at(cli):
