@@ -29,15 +29,17 @@ def serve(runs: Sequence[str], port: int, auth: bool, options: dict[str, Any], r
     containers = [one for one in map(str, runs) if re.fullmatch(_CONTAINER, one, re.ASCII) and not _is_here(one)]
     names, as_job = [one for one in runs if one not in containers], options.get("cluster", "local") != "local"
     if containers and not (as_job and load_site(options["cluster"]).scheduler == "ovh"):
-        message = f"{containers[0]} is no run here, and only OVHcloud can show a container of that name"
-        raise InputError("tensorboard", message, "for one of its containers, give --cluster ovh")
+        message = (
+            f"there is no run named {containers[0]}. It looks like a storage container, which only OVHcloud can show"
+        )
+        raise InputError("tensorboard", message, "to show a container, add --cluster ovh")
     folders = lookup.runs_named(names) if names or not containers else []
     if port if as_job else set(options) - {"cluster"}:
-        message = "--port is for serving here, and --time, --account and --partition are for a job"
-        raise InputError("usage", message, "give --cluster for a job, and leave out the others")
+        message = "--port is only for a server on this computer. --time, --account and --partition are only for a job"
+        raise InputError("usage", message, "for a job, use --cluster without --port. Otherwise, use only --port")
     fetch(folders, Need.RESULTS)
     if not auth:
-        found = warning("tensorboard", "without a token, whoever reaches its address can read these runs")
+        found = warning("tensorboard", "without a token, anyone who can reach the address can read these runs")
         logging.getLogger("hpcflow").warning("%s", found)
     if as_job:
         ready(_as_a_job(folders, containers, auth, options))
@@ -53,8 +55,8 @@ def _as_a_job(folders: list[RunFolder], containers: list[str], auth: bool, optio
     filled = with_defaults(options)
     site = load_site(filled.cluster)
     if site.scheduler not in _AS_A_JOB:
-        message = f"{site.title} can serve no TensorBoard: only Slurm and OVHcloud can take it as a job"
-        raise InputError("tensorboard", message, "leave out --cluster to serve it here")
+        message = f"{site.title} cannot run TensorBoard as a job. Only Slurm and OVHcloud can"
+        raise InputError("tensorboard", message, "leave out --cluster to run TensorBoard on this computer")
     more = {"containers": containers} if containers else {}
     board: Board = importlib.import_module(_AS_A_JOB[site.scheduler]).serve(folders, auth, site, filled, **more)
     return board

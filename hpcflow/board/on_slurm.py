@@ -15,6 +15,7 @@ from hpcflow.bash.templates import joined
 from hpcflow.board import server
 from hpcflow.board.address import Board, reached, route
 from hpcflow.findings import HpcflowError, InputError
+from hpcflow.lifecycle.libraries import provide_tensorboard
 from hpcflow.options import Options
 from hpcflow.planning.directives import for_one_core
 from hpcflow.runs.folder import DEFAULT_PARENT, RunFolder, read_json
@@ -28,8 +29,10 @@ _QUESTION_SECONDS = 10
 
 def serve(folders: list[RunFolder], auth: bool, site: Site, options: Options) -> Board:
     if not commands.available():
-        raise InputError("tensorboard", "there is no Slurm here to take a job", "leave out --cluster to serve it here")
+        fix = "leave out --cluster to run TensorBoard on this computer"
+        raise InputError("tensorboard", "this computer has no Slurm, so hpcflow cannot submit a job", fix)
     directives = for_one_core(options, site, places.scheduler_named(site.scheduler), "tensorboard")
+    provide_tensorboard()  # A compute node may have no network.
     command = [sys.executable, "-E", "-m", server.__name__, *(str(folder.path) for folder in folders)]
     DEFAULT_PARENT.mkdir(exist_ok=True)
     script = Path(tempfile.mkdtemp(prefix=".tensorboard-", dir=DEFAULT_PARENT.absolute()), "tensorboard.sh")
@@ -58,7 +61,7 @@ def _address_of(job_id: str, folder: Path) -> dict[str, Any]:
             if job is None or job.ended:
                 said = records.last_lines(folder / f"slurm-{job_id}.out", 5)
                 raise HpcflowError(
-                    "tensorboard", f"its job ended before it could serve:\n{said}", "leave out --cluster"
+                    "tensorboard", f"the job ended before TensorBoard started:\n{said}", "leave out --cluster"
                 )
             if job.state == "PENDING" and job.reason != reason:
                 logging.getLogger("hpcflow").info("waiting: %s", in_plain_words(reason := job.reason))

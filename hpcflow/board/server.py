@@ -12,16 +12,19 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from werkzeug.serving import make_server
 
 from hpcflow.board.defaults import with_our_defaults
 from hpcflow.board.guard import guarded
-from hpcflow.board.logdir import Logdir
 from hpcflow.findings import HpcflowError, InputError, Unanswered, warning
+from hpcflow.lifecycle.libraries import provide_tensorboard
 from hpcflow.runs.folder import RunFolder
 from hpcflow.worker.format import records
+
+if TYPE_CHECKING:
+    from hpcflow.board.logdir import Logdir
 
 TOKEN_VARIABLE = "HPCFLOW_TENSORBOARD_TOKEN"
 ADDRESS_FILE = "address.json"
@@ -39,6 +42,9 @@ def serve(
     fetch: Callable[[], object] = lambda: None,
 ) -> None:
     """Until interrupted. `ready` is told the port, and `fetch` brings the news of runs that are elsewhere."""
+    provide_tensorboard()
+    from hpcflow.board.logdir import Logdir  # It imports TensorBoard.
+
     try:
         listener = socket.create_server((host, port))
     except OSError as failure:
@@ -58,7 +64,7 @@ def serve(
         server.serve_forever()
 
 
-def _follow(logdir: Logdir, fetch: Callable[[], object]) -> None:
+def _follow(logdir: "Logdir", fetch: Callable[[], object]) -> None:
     pause, fetched_at = float(_RELOAD_SECONDS), time.monotonic()
     while True:
         time.sleep(pause)
@@ -77,7 +83,7 @@ def _may_go_on(fetch: Callable[[], object]) -> bool:
         fetch()
     except (OSError, HpcflowError) as failure:
         if isinstance(failure, Unanswered) and failure.refused:
-            message = f"{failure.finding.message}; the curves stay as they are"
+            message = f"{failure.finding.message}. TensorBoard no longer updates the curves"
             logging.getLogger("hpcflow").warning("%s", warning("tensorboard", message, "start TensorBoard again"))
             return False
     return True

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from plotly.offline import get_plotlyjs
 
 from hpcflow.findings import InputError, refusing
+from hpcflow.lifecycle.libraries import plotly_script
 from hpcflow.reports import charts, comparison
 from hpcflow.reports.content import RunContent
 from hpcflow.results import metrics, ranking, scaling
@@ -30,13 +30,14 @@ _HERE = Path(__file__).parent
 def write(found: list[Found], out: Path) -> Path:
     folders = list(dict.fromkeys(folder for one in found for folder in one.runs()))
     if len(folders) > MOST_RUNS:
-        raise InputError("report", f"a report holds at most {MOST_RUNS} runs", "name fewer, or use: hpcflow summary")
+        message = f"a report can contain at most {MOST_RUNS} runs, but you named {len(folders)}"
+        raise InputError("report", message, "name fewer runs, or use: hpcflow summary")
     if out.suffix.lower() not in (".html", ".htm"):
-        raise InputError("report", f"--out {out} is not the name of an HTML file", "end it with .html")
+        raise InputError("report", f"--out {out} is not the name of an HTML file", "use a name that ends in .html")
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    scripts = [get_plotlyjs(), (_HERE / "report.js").read_text(encoding="utf-8")]
+    scripts = [plotly_script(), (_HERE / "report.js").read_text(encoding="utf-8")]
     page = templates.get_template("page.html.j2").render(
         **_contents(found, folders),
         scripts=scripts,

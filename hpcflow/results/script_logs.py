@@ -48,8 +48,8 @@ def _prefix(name: str) -> str:
 
 def _events(path: Path, prefix: str) -> Iterator[Reading]:
     from google.protobuf.message import DecodeError
-    from tensorboard.compat.proto.event_pb2 import Event
-    from tensorboard.util.tensor_util import make_ndarray
+
+    from hpcflow.results.event_format import Event, first_number
 
     scalars = set[str]()  # TensorFlow 1's writer says only once what kind a tag is.
     with limits.RECORDS.check(path).open("rb") as file:
@@ -62,11 +62,11 @@ def _events(path: Path, prefix: str) -> Iterator[Reading]:
             for value in event.summary.value:
                 if value.metadata.plugin_data.plugin_name == "scalars":
                     scalars.add(value.tag)
+                if not isinstance(value.tag, str):  # Protobuf gives bytes for a damaged name.
+                    return
                 if value.HasField("simple_value"):
                     number = value.simple_value
-                elif value.tag in scalars:
-                    number = float(make_ndarray(value.tensor).flat[0])
-                else:
+                elif value.tag not in scalars or (number := first_number(value.tensor)) is None:
                     continue
                 if value.tag.startswith("epoch_") and _is_kerass(path):  # It counts from 0.
                     values = {"epoch": event.step + 1, prefix + value.tag.removeprefix("epoch_"): number}
