@@ -15,10 +15,10 @@ job\.txt | job\.before_attempt_\d+\.txt | (setup|bookkeeping|start)\.sh | \.bind
 | (slurm-[\d_]+|local|cloud)\.out | (runtime(\.before_\d+)?|submitit|notices|requirements|\.claims)(/.*)?
 | instances/\d+_\d+\.(out|exit_code)
 | checkpoints/(keras|fit)-[^/]*(\.npz|\.workers/.*) | code/(.*/)?__pycache__/[^/]*\.pyc
-| attempt_\d+/((attempt|cluster|project|packages)\.json|exit_code|warned|stop|stalled|progressed|first_to_end|requeue
-    |command\.sh|(stopping|installed)/.*)
+| attempt_\d+/((attempt|cluster|project|packages|node_disk)\.json|exit_code|warned|stop|stalled|progressed
+    |first_to_end|requeue|one_finished|unconnected|command\.sh|(stopping|installed)/.*)
 | attempt_\d+/worker_\d+/(stdout|stderr|(status|probe|joining|training|progress|interrupted|address|member)\.json
-    |(metrics|usage|items)\.jsonl|warned|listening|stepped|left|collected/.*)
+    |(news|meeting)\.json|(metrics|usage|items)\.jsonl|warned|listening|stepped|left|collected/.*)
 """
 _OF_A_WORKLOAD = r"""
 | checkpoints/[\w.-]+-[0-9a-f]{8}\.npz | model/(config\.json|model\.safetensors) | labelled/.* | data\.json

@@ -29,6 +29,7 @@ from hpcflow.worker.supervision import (
     gpu_libraries,
     interruption,
     joining,
+    news,
     placement,
     tuning,
     variables,
@@ -102,6 +103,7 @@ class Supervisor:
             tuning.tuned(os.environ), HPCFLOW_OUTPUT_DIR=str(self.folder.resolve()), PYTHONUNBUFFERED="1"
         )
         environment.update(variables.expanded(environment), **accelerator.variables(self.folder))
+        environment.update(self.orders.news.open())
         if not placement.share():
             met = engines.chosen().meet(self.attempt, self._told_to_stop)
             # The user may have chosen the port, for a firewall's sake.
@@ -115,7 +117,7 @@ class Supervisor:
 
     def _told_to_stop(self) -> bool:
         self.orders.read_files()
-        return self.orders.ending or records.first_to_end_file(self.attempt).exists()
+        return self.orders.ending or self.orders.news.has(news.FIRST_TO_END)
 
     def _watch(self, child: "subprocess.Popen[bytes]", output: IO[bytes]) -> None:
         only_starts_it = {"hpcflow.worker.program", "hpcflow.worker.notebook"} & set(self.command[:3])
@@ -138,7 +140,7 @@ class Supervisor:
                 if guard and not self.orders.ending:
                     self._end_if_stalled(guard.verdict(traces.logs, bool(self.status.get("frozen"))))
                 if not (self.not_joined or self.orders.ending):
-                    self.not_joined = start.verdict()
+                    self.not_joined = start.verdict(self.orders.news.informed)
                 if self.not_joined:
                     child.kill()
                 self.orders.read_files()
@@ -167,6 +169,8 @@ class Supervisor:
         state, code, cause = self._ending(code, cause)
         if state in ("stopped", "failed"):
             records.claim_first_to_end(self.attempt, self.rank)
+        else:
+            self.orders.note_finished()
         used = resource.getrusage(resource.RUSAGE_CHILDREN)
         totals = {
             "cpu_seconds": round(used.ru_utime + used.ru_stime, 2),
@@ -177,7 +181,8 @@ class Supervisor:
             self._say(f"failed: {cause} (see {self.folder / records.STDERR})")
         elif state == "completed" and self.orders.answers_warning:
             self._say(
-                "ended after the warning of its time limit, and counts as completed. If it left early, use --resumable"
+                "ended after Slurm warned it of the time limit, so hpcflow counts it as completed. "
+                "If it stopped before its work was done, use --resumable"
             )
         if state == "interrupted" and not self.stalled:
             return 0  # Or srun would stop the ranks that are still leaving.
@@ -239,9 +244,9 @@ class Supervisor:
             except OSError:
                 self._say(f"cannot write its status: {failure}")
 
-    def _say(self, news: str) -> None:
+    def _say(self, message: str) -> None:
         with contextlib.suppress(OSError):
-            os.write(2, f"hpcflow: worker {self.rank} {news}\n".encode(errors="replace"))
+            os.write(2, f"hpcflow: worker {self.rank} {message}\n".encode(errors="replace"))
 
 
 def _versions() -> Dict[str, str]:

@@ -6,7 +6,7 @@ turn out to hold different batches, that of the first rank that has one is sent 
 
 import itertools
 import zlib
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 import tensorflow as tf
@@ -43,13 +43,13 @@ class Feed:
             reason = f"the parts of a batch have {counts} rows, so its examples cannot be told apart"
             refuse(reason, f"give every part one row for each example; or {ALONE}")
         total = lengths.pop()
-        holder, total, differ = meeting().agree("a batch", [total, digest(whole)], _holder)
-        if holder is not None:
+        holder, total, _, needed, differ = meeting().agree("a batch", _Report(rank, total, digest(whole)), _merged)
+        if needed:
             share = self._finished(_dealt(whole, holder, total))
         if differ:
             notices.once(
-                "the workers read different batches, so worker 0's are sent to the others, which is slower",
-                "call keras.utils.set_random_seed(N), and let the input draw only from generators of its own",
+                "the workers read different batches, so hpcflow sends those of worker 0 to the others. This is slower",
+                "call keras.utils.set_random_seed(N), and give the input its own random generator with a fixed seed",
             )
         self._has_differed = differ or (self._has_differed and index > 0)
         advice.on_batch(total, index)
@@ -62,12 +62,24 @@ class Feed:
         return share
 
 
-def _holder(reports: List[List[int]]) -> Tuple[Optional[int], int, bool]:
-    """The rank whose batch is sent round, if need be; its rows; and whether another holds a different one."""
-    holders = [rank for rank, (rows, _) in enumerate(reports) if rows] or [0]
-    first = reports[holders[0]]
-    needed = any(report != first for report in reports)
-    return holders[0] if needed else None, first[0], any(reports[rank] != first for rank in holders)
+class _Report(NamedTuple):
+    """The batch of the first rank that has one, among some of the ranks."""
+
+    holder: int
+    rows: int
+    digest: int
+    needed: bool = False  # Another rank has none, or a different one. So this batch is sent round.
+    differ: bool = False  # Another rank has a different one.
+
+
+def _merged(sent: List[Any]) -> _Report:
+    reports = [_Report(*one) for one in sent]
+    first = min(reports, key=lambda report: (not report.rows, report.holder))
+    others = [report for report in reports if (report.rows, report.digest) != (first.rows, first.digest)]
+    return first._replace(
+        needed=bool(others) or any(report.needed for report in reports),
+        differ=any(report.rows for report in others) or any(report.differ for report in reports),
+    )
 
 
 def _dealt(whole: Flat, holder: int, total: int) -> Flat:
@@ -77,10 +89,10 @@ def _dealt(whole: Flat, holder: int, total: int) -> Flat:
     mine = Message(topic, blobs=[tf.io.serialize_tensor(part).numpy() for part in pieces])
     count = len(_parts(whole))
 
-    def decide(messages: List[Message]) -> List[Message]:
-        return [Message(topic, blobs=messages[holder].blobs[rank * count : (rank + 1) * count]) for rank in range(size)]
+    def deal(held: Message) -> Dict[int, Message]:
+        return {rank: Message(topic, blobs=held.blobs[rank * count : (rank + 1) * count]) for rank in range(size)}
 
-    blobs = meeting().ask(mine, decide).blobs
+    blobs = meeting().ask(mine, lambda messages: max(messages, key=lambda one: len(one.blobs)), deal).blobs
     parts = [tf.io.parse_tensor(blob, part.dtype) for blob, part in zip(blobs, _parts(whole))]
     return list(tf.nest.pack_sequence_as([of_any_rows(leaf) for leaf in whole], parts, expand_composites=True))
 
@@ -153,7 +165,7 @@ def shared_out(dataset: Any, ahead: int, is_of_keras_2: bool) -> Tuple[Any, Feed
     if not meeting().same_everywhere("the length of an input", lengths):
         refuse(
             "the workers' inputs differ in length",
-            "see that each finds the same files, and that the data's split has a seed",
+            "check that every worker finds the same files, and that you split the data with a fixed seed",
         )
     if form.arrays and not meeting().same_everywhere("the arrays of an input", digest(form.arrays)):
         form = Form(dataset, batched=True)

@@ -2,24 +2,33 @@
 
 import contextlib
 import select
-from typing import Any
+from typing import Any, Dict, List
 
 import numpy as np
 
 from hpcflow.worker.distribute import sockets
-from hpcflow.worker.distribute.meeting import meeting
+from hpcflow.worker.distribute.meeting import Message, meeting
 
 _ALIGNMENT = 64  # TensorFlow takes such an array as it is, and copies any other.
+_TOPIC = "the ring"
+
+
+def _joined(messages: List[Message]) -> Message:
+    return Message(_TOPIC, [one for message in messages for one in message.value])
 
 
 class Ring:
     def __init__(self) -> None:
         self._rank, self._size = meeting().rank, meeting().size
         door = sockets.Door()
-        self._next = sockets.call(meeting().agree("the ring", door.address)[(self._rank + 1) % self._size])
+        mine = Message(_TOPIC, [[self._rank, door.address]])
+        self._next = sockets.call(meeting().ask(mine, _joined, self._of_the_next).value)
         (self._previous,) = door.admit(1).values()
         self._next.setblocking(False)
         self._previous.setblocking(False)
+
+    def _of_the_next(self, doors: Message) -> Dict[int, Message]:
+        return {(rank - 1) % self._size: Message(_TOPIC, address) for rank, address in doors.value}
 
     def total(self, mine: Any) -> Any:
         """Each part is summed once and then passed round, so all ranks end with the same bits."""

@@ -95,16 +95,17 @@ class Share:
 def _combined(rules: Any, mine: Any) -> Any:
     topic = f"a step's {len(mine) - 1} figures"
 
-    def decide(messages: List[Message]) -> List[Message]:
+    def merge(messages: List[Message]) -> Message:
+        """As one rank that had all their rows would have sent it."""
         table = np.stack([np.frombuffer(message.blobs[0]) for message in messages])
         weights, values = table[table[:, 0] > 0, 0], table[table[:, 0] > 0, 1:]
         with np.errstate(all="ignore"):
             most, least = values.max(0, initial=-np.inf), values.min(0, initial=np.inf)
             mean = np.where(most == least, most, (values * weights[:, None]).sum(0) / weights.sum())
             result = np.choose(rules, [values.sum(0), mean, most, least])
-        return [Message(topic, blobs=[result.tobytes()])] * len(messages)
+        return Message(topic, blobs=[np.append(weights.sum(), result).tobytes()])
 
-    return np.frombuffer(meeting().ask(Message(topic, blobs=[mine.tobytes()]), decide).blobs[0])
+    return np.frombuffer(meeting().ask(Message(topic, blobs=[mine.tobytes()]), merge).blobs[0])[1:]
 
 
 def current() -> Optional[Share]:

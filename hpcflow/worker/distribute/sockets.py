@@ -7,17 +7,14 @@ import time
 from typing import Any, Dict, Optional
 
 from hpcflow.worker.distribute.refusal import refuse
-from hpcflow.worker.engines import rendezvous
-from hpcflow.worker.format import records
-from hpcflow.worker.supervision import placement
+from hpcflow.worker.supervision import placement, tree
 
 _GREETING_BYTES, _GREETING_SECONDS = 40, 10
 
 
 class Door:
     def __init__(self) -> None:
-        planned = records.read_own_json(records.run_folder() / "plan.json").get("nodes", 1)
-        host = rendezvous.own_address() if max(planned, int(os.environ.get("SLURM_NNODES", 1))) > 1 else "127.0.0.1"
+        host = tree.host_to_listen_on()
         self._listener = socket.socket()
         self._listener.bind((host, 0))
         self._listener.listen(placement.planned_workers())
@@ -47,7 +44,16 @@ class Door:
 
 
 def call(address: Dict[str, Any]) -> socket.socket:
-    opened = socket.create_connection(tuple(address["at"]))
+    try:
+        opened = socket.create_connection(tuple(address["at"]))
+    except OSError as failure:
+        host, port = address["at"]
+        time.sleep(2)  # If the other rank has failed, it is to be the first on record.
+        refuse(
+            f"it lost contact with workers on {host}, because port {port} there cannot be reached ({failure})",
+            "if no worker failed before this one, choose a network that allows TCP between the nodes, "
+            "with --env NCCL_SOCKET_IFNAME=NAME",
+        )
     opened.sendall(f"{address['name']}{placement.rank()}".ljust(_GREETING_BYTES).encode())
     return _without_delay(opened)
 
@@ -60,4 +66,4 @@ def _without_delay(opened: socket.socket) -> socket.socket:
 
 def lose(rank: int) -> None:
     time.sleep(2)  # The rank that failed is to be the first on record.
-    refuse(f"it lost contact with worker {rank}", "see why that worker ended: hpcflow why")
+    refuse(f"it lost contact with worker {rank}", "run `hpcflow why` to see why that worker ended")

@@ -8,9 +8,10 @@ topic count as having got that far.
 import re
 from typing import Any, Callable, Dict, NamedTuple, Optional, Tuple
 
-from hpcflow.worker.distribute.meeting import Meeting, Message
+from hpcflow.worker.distribute.meeting import AGAIN, OTHERS, Meeting, Message, Messages
 
 _CHANGE, _GO, _DONE = "a change to a file", "go", "done"
+_Act = Callable[[], Tuple[bool, Any]]
 _VARYING = re.compile(r"[0-9a-f]{8,}|[0-9]+")  # A name may hold the time, a process id or a random number.
 
 
@@ -34,42 +35,40 @@ class Turns:
     def __init__(self, meeting: Meeting) -> None:
         self._meeting = meeting
         self._made: Dict[Change, Outcome] = {}
-        meeting.attend = self._attend
+        meeting.attend = self._grant
 
-    def take(self, change: Change, act: Callable[[], Tuple[bool, Any]]) -> Outcome:
+    def take(self, change: Change, act: _Act) -> Outcome:
         """`act` is called on one rank. It gives whether it failed, and a result that JSON can hold."""
         meeting, message = self._meeting, Message(_CHANGE, change)
-        if meeting.rank == 0:
-            return self._grant({0: message, **meeting.wait_for_others()}, act)[change.host]
-        meeting.send(0, message)
-        answer = meeting.receive(0)
-        if answer.topic == _DONE:
-            return Outcome(*answer.value)
-        outcome = Outcome(meeting.rank, change.path, *act())
-        meeting.send(0, Message(_DONE, outcome))
-        return outcome
+        while True:
+            messages = meeting.gather(message)
+            answer = meeting.scatter(None if meeting.rank else self._grant(messages, act))
+            if answer.topic == _DONE:
+                return Outcome(*answer.value)
+            if answer.topic == _GO:
+                message = Message(_DONE, Outcome(meeting.rank, change.path, *act()))
 
-    def _attend(self, waiting: Dict[int, Message]) -> bool:
-        return any(message.topic == _CHANGE for message in waiting.values()) and bool(self._grant(waiting))
-
-    def _grant(
-        self, waiting: Dict[int, Message], act: Optional[Callable[[], Tuple[bool, Any]]] = None
-    ) -> Dict[str, Outcome]:
-        """The lowest rank's change, and those like it. Gives the outcome on each disk."""
-        meeting = self._meeting
+    def _grant(self, waiting: Messages, act: Optional[_Act] = None) -> Optional[Messages]:
+        """At rank 0: has the lowest rank's change made, once on each disk. Gives the answers to those like it."""
         asked = {rank: Change(*message.value) for rank, message in waiting.items() if message.topic == _CHANGE}
-        alike = {rank: change for rank, change in asked.items() if change.is_like(asked[min(asked)])}
+        if not asked:
+            return None
+        lowest = asked[min(asked)]
+        alike = {rank: change for rank, change in asked.items() if change.is_like(lowest)}
         firsts = {change.host: rank for rank, change in reversed(list(alike.items()))}
         # A rank that lags behind must not repeat what a lower one has done.
         earlier = {host: self._made.get(alike[rank]) for host, rank in firsts.items()}
         outcomes = {host: made for host, made in earlier.items() if made and made.rank < firsts[host]}
-        makers = sorted(rank for host, rank in firsts.items() if host not in outcomes)
-        for rank in filter(None, makers):
-            meeting.send(rank, Message(_GO))
-        for rank in makers:
-            change = alike[rank]
-            outcome = Outcome(0, change.path, *act()) if act and rank == 0 else Outcome(*meeting.receive(rank).value)
-            outcomes[change.host] = self._made[change] = outcome
-        for rank in sorted(set(alike) - set(makers)):
-            meeting.send(rank, Message(_DONE, outcomes[alike[rank].host]))
-        return outcomes
+        makers = {rank: alike[rank] for host, rank in firsts.items() if host not in outcomes}
+        for rank, outcome in self._have_made(makers, act).items():
+            outcomes[alike[rank].host] = self._made[alike[rank]] = outcome
+        return {OTHERS: AGAIN, **{rank: Message(_DONE, outcomes[change.host]) for rank, change in alike.items()}}
+
+    def _have_made(self, makers: Dict[int, Change], act: Optional[_Act]) -> Dict[int, Outcome]:
+        """It takes one more round if a rank other than 0 is among them."""
+        others = {rank: Message(_GO) for rank in makers if rank}
+        if others:
+            self._meeting.scatter({OTHERS: AGAIN, **others})
+        own = {0: Outcome(0, makers[0].path, *act())} if act and 0 in makers else {}
+        reports = self._meeting.gather(AGAIN) if others else {}
+        return {**own, **{rank: Outcome(*reports[rank].value) for rank in others}}

@@ -1,7 +1,7 @@
 """Keeps the ranks' variables the same."""
 
 import zlib
-from typing import Any, Callable, List
+from typing import Any, List
 
 import numpy as np
 
@@ -11,51 +11,56 @@ from hpcflow.worker.format import replicas as recorded
 from hpcflow.worker.format.conventions import ALONE
 from hpcflow.worker.keras import replicas, variables
 
+_ONE = "one of the model's variables"
+
 
 def take_from_first(model: Any) -> None:
     """The ranks share their seeds, so as a rule they have built the same model and nothing is sent."""
-    _settle(variables.of_training(model), lambda values: values[0])
+    _settle(variables.of_training(model), average=False)
 
 
 def average_statistics(model: Any) -> None:
     """Such as batch normalization's, which each rank has gathered from its own shares."""
-
-    def mean(values: List[Any]) -> Any:
-        is_real = "float" in values[0].dtype.name
-        return np.mean(values, 0, dtype="float64").astype(values[0].dtype) if is_real else values[0]
-
-    _settle(variables.of_model(model, "non_trainable_weights"), mean)
+    _settle(variables.of_model(model, "non_trainable_weights"), average=True)
 
 
 def check(model: Any) -> None:
     digest = replicas.digest(variables.of_model(model, "trainable_weights"))
-    apart = meeting().agree("a check of the weights", digest, recorded.first_apart)
-    if apart is not None:
+    topic = "a check of the weights"
+    is_apart = recorded.first_apart([meeting().from_first(topic, digest), digest]) is not None
+    apart = meeting().agree(topic, meeting().rank if is_apart else meeting().size, min)
+    if apart < meeting().size:
         refuse(
             f"the weights of worker {apart} have drifted apart from those of worker 0",
-            "let only gradients change trainable weights, and let no callback set them or the learning rate by chance "
-            f"or by the clock; or {ALONE}",
+            "change trainable weights only through gradients. No callback may set the weights or the learning rate "
+            f"from random numbers or from the clock. Or {ALONE}",
         )
 
 
-def _settle(candidates: List[Any], choose: Callable[[List[Any]], Any]) -> None:
+def _settle(candidates: List[Any], average: bool) -> None:
     held = [one for one in candidates if hasattr(one, "assign") and one.dtype != "string"]
     marks = [[list(value.shape), zlib.crc32(value.tobytes())] for value in map(variables.read, held)]
-    places = meeting().agree("the model's variables", marks, _differing)
+    topic = "the model's variables"
+    firsts = meeting().from_first(topic, marks)
+    is_alike = [shape for shape, _ in firsts] == [shape for shape, _ in marks]
+    differing = [place for place, mark in enumerate(marks) if mark != firsts[place]] if is_alike else None
+    places = meeting().agree(topic, differing, lambda all: None if None in all else sorted(set().union(*all)))
     if places is None:
-        refuse("the workers have built different models", "build it from the same settings and data on each of them")
+        refuse("the workers have built different models", "use the same settings and data on every worker")
     for place in places:
-        mine, topic = variables.read(held[place]), "one of the model's variables"
-
-        def decide(messages: List[Message], dtype: Any = mine.dtype, topic: str = topic) -> List[Message]:
-            chosen = choose([np.frombuffer(message.blobs[0], dtype) for message in messages])
-            return [Message(topic, blobs=[chosen.tobytes()])] * len(messages)
-
-        answer = meeting().ask(Message(topic, blobs=[mine.tobytes()]), decide)
-        held[place].assign(np.frombuffer(answer.blobs[0], mine.dtype).reshape(mine.shape))
+        mine = variables.read(held[place])
+        settled = _mean(mine) if average and "float" in mine.dtype.name else _of_the_first(mine)
+        held[place].assign(settled.reshape(mine.shape))
 
 
-def _differing(marks: List[List[Any]]) -> Any:
-    if any([shape for shape, _ in other] != [shape for shape, _ in marks[0]] for other in marks):
-        return None
-    return [place for place, mark in enumerate(marks[0]) if any(other[place] != mark for other in marks)]
+def _of_the_first(mine: Any) -> Any:
+    sent = Message(_ONE, blobs=[] if meeting().rank else [mine.tobytes()])
+    return np.frombuffer(meeting().ask(sent, lambda messages: messages[0]).blobs[0], mine.dtype)
+
+
+def _mean(mine: Any) -> Any:
+    def add(messages: List[Message]) -> Message:
+        return Message(_ONE, blobs=[np.sum([np.frombuffer(one.blobs[0]) for one in messages], 0).tobytes()])
+
+    total = meeting().ask(Message(_ONE, blobs=[mine.astype("float64").tobytes()]), add)
+    return (np.frombuffer(total.blobs[0]) / meeting().size).astype(mine.dtype)

@@ -1,21 +1,18 @@
 """Tells the ranks of each other: each supervisor finds a free port, and they meet in the attempt's folder."""
 
-import contextlib
-import fcntl
 import json
 import os
 import socket
-import struct
 import time
 from pathlib import Path
-from typing import Any, Callable, Dict, List
+from typing import Any, Callable, Dict, List, Optional
 
 from hpcflow.worker.format import records
 from hpcflow.worker.format.problem import Problem
-from hpcflow.worker.supervision import placement
+from hpcflow.worker.supervision import news, placement, tree
 
 _TIMEOUT_SECONDS = 300
-_GET_ADDRESS = 0x8915  # SIOCGIFADDR
+_LONGEST_PAUSE_SECONDS = 5
 _ADDRESS, _CLUSTER = "address.json", "cluster.json"
 
 
@@ -39,7 +36,7 @@ def addresses(attempt: Path, told_to_stop: Callable[[], bool]) -> List[str]:
     rank, under_srun = placement.rank(), placement.launcher() == "srun"
     if under_srun:
         placement.check_size("srun", int(os.environ["SLURM_NTASKS"]))
-    host = own_address() if under_srun and placement.planned_workers() > 1 else "127.0.0.1"
+    host = tree.own_address() if under_srun and placement.planned_workers() > 1 else "127.0.0.1"
     with socket.socket() as holder:  # Held until all have one, so that no two ranks of a node get the same.
         holder.bind((host, 0))
         mine = {"worker": rank, "host": placement.host(), "address": f"{host}:{holder.getsockname()[1]}"}
@@ -48,30 +45,24 @@ def addresses(attempt: Path, told_to_stop: Callable[[], bool]) -> List[str]:
             folders = [records.worker_folder(attempt, other) for other in range(placement.planned_workers())]
             everyone = [awaited(folder / _ADDRESS, told_to_stop) for folder in folders]
             records.write_json(attempt / _CLUSTER, {"members": everyone})
-        return [member["address"] for member in awaited(attempt / _CLUSTER, told_to_stop)["members"]]
+        told = news.of_supervisor(attempt)
+        found = awaited(attempt / _CLUSTER, told_to_stop, told)
+        told.tell(news.ALL_STARTED)
+        return [member["address"] for member in found["members"]]
 
 
-def awaited(path: Path, told_to_stop: Callable[[], bool] = bool) -> Dict[str, Any]:
-    """What another rank writes there."""
-    deadline = time.monotonic() + _TIMEOUT_SECONDS
-    # Listing the folder gets past what NFS remembers of a missing file.
-    while not (path.parent.is_dir() and path.name in os.listdir(str(path.parent))):
-        if told_to_stop() or time.monotonic() > deadline:
-            raise Problem(f"{path} did not appear", "keep the run folder on a disk that all nodes share")
-        time.sleep(0.1)
+def awaited(path: Path, told_to_stop: Callable[[], bool] = bool, told: Optional[news.News] = None) -> Dict[str, Any]:
+    """What another rank writes there. If another rank is to tell this one, it does not look before that."""
+    begun, pace = time.monotonic(), news.BackOff(_LONGEST_PAUSE_SECONDS)
+    while not ((told is None or told.may_have(news.ALL_STARTED)) and pace.due() and news.appeared(path)):
+        waited = time.monotonic() - begun
+        if told_to_stop() or waited > _TIMEOUT_SECONDS:
+            raise Problem(
+                f"{path} did not appear, which another worker should have written",
+                "check that all workers started, and keep the run folder on a disk that all nodes share",
+            )
+        time.sleep(min(max(waited / 20, 0.02), 0.25))
     return records.read_own_json(path)
-
-
-def own_address() -> str:
-    """A node's name often stands for its slow network, so an interface that is named for NCCL serves here too."""
-    wanted = os.environ.get("NCCL_SOCKET_IFNAME", "")
-    for start in wanted.lstrip("=").split(",") if wanted and not wanted.startswith("^") else ():
-        for _, name in socket.if_nameindex():
-            if name == start or (name.startswith(start) and not wanted.startswith("=")):
-                with contextlib.suppress(OSError), socket.socket() as asker:  # It may have no address.
-                    answer = fcntl.ioctl(asker, _GET_ADDRESS, struct.pack("256s", name.encode()))
-                    return socket.inet_ntoa(answer[20:24])
-    return socket.gethostname()
 
 
 def members(attempt: Path) -> List[Dict[str, Any]]:

@@ -23,7 +23,8 @@ def load_plugin() -> None:
         try:
             getattr(importlib.import_module(module), function)()
         except ImportError as failure:
-            raise Problem(f"the {device()}'s plugin cannot be loaded: {failure}", "use the site's own image") from None
+            fix = "use the image that the site file names"
+            raise Problem(f"the {device()}'s plugin cannot be loaded: {failure}", fix) from None
 
 
 def variables(folder: Path) -> Dict[str, str]:

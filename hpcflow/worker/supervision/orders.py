@@ -13,9 +13,10 @@ from typing import Any, Optional
 
 from hpcflow.worker.format import processes, records
 from hpcflow.worker.format.conventions import STOP_GRACE_SECONDS, warning_seconds
-from hpcflow.worker.supervision import interruption, placement
+from hpcflow.worker.supervision import interruption, news, placement
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_ONE_FINISHED = "one_finished"  # in the attempt's folder
 _UNHEARD_SECONDS = 30  # for a task that ignores the warning, in case it is about to finish
 
 
@@ -31,7 +32,9 @@ class Orders:
         self.ended_for_requeue = False  # by us, after the warning
         self.answers_warning = False  # with a handler that the script has set
         self._warning_heard = self._stop_sent = False
-        self._read_at = -float("inf")
+        self.news = news.of_supervisor(self._attempt)
+        self._folder_seen_at = time.monotonic()
+        self._peer_has_failed: Optional[bool] = None
         signal.signal(signal.SIGUSR2, self._note_warning)
         signal.signal(signal.SIGTERM, self.stop)
         signal.signal(signal.SIGINT, self.stop)
@@ -57,30 +60,45 @@ class Orders:
         """MPICH's mpiexec announces with USR1 that another rank has gone, even one that has simply finished."""
         signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # Either answer stands, however many more ranks go.
         with contextlib.suppress(OSError, ValueError):
-            statuses = self._attempt.glob(f"worker_*/{records.STATUS}")
+            if news.appeared(self._attempt / _ONE_FINISHED):
+                return
+            # Only if neither file could be written does a rank have to read the status of all.
+            failed = records.first_to_end_file(self._attempt).exists()
+            statuses = () if failed else self._attempt.glob(f"worker_*/{records.STATUS}")
             if any(records.read_own_json(path).get("state") in ("completed", "interrupted") for path in statuses):
                 return
         self.stop()
 
+    def note_finished(self) -> None:
+        """For the other ranks' `_note_gone`."""
+        if placement.launcher() == "mpich" and not placement.alone():
+            with contextlib.suppress(OSError):
+                (self._attempt / _ONE_FINISHED).touch(exist_ok=False)
+
     def read_files(self, now: bool = False) -> None:
         """job.txt's shell passes its signals on in files, since no mpiexec forwards both USR2 and TERM."""
-        # srun's tasks are signalled by Slurm too, so a large job need not keep its file server busy.
-        seldom = self._under_srun and placement.rank() != 0
-        if seldom and not now and time.monotonic() - self._read_at < records.HEARTBEAT_SECONDS:
-            return
-        self._read_at = time.monotonic()
-        with contextlib.suppress(OSError):
-            if (self._attempt / records.WARNED).exists():
-                self._note_warning()
-            # A job whose folder has been deleted could be neither found nor cancelled.
-            if (self._attempt / records.STOP).exists() or not self._folder.exists():
-                self.stop()
+        has_looked = self.news.update(self._pause_seconds(), now)
+        if self.news.has(news.WARNED):
+            self._note_warning()
+        if self.news.has(news.STOP):
+            self.stop()
+        if has_looked or time.monotonic() - self._folder_seen_at > records.HEARTBEAT_SECONDS:
+            self._folder_seen_at = time.monotonic()
+            with contextlib.suppress(OSError):
+                if not self._folder.exists():  # A job whose folder was deleted could be neither found nor cancelled.
+                    self.news.close()
+                    self.stop()
+
+    def _pause_seconds(self) -> float:
+        """Between looks, for a rank that no other looks for. srun's tasks are signalled by Slurm too."""
+        if not self._under_srun or placement.rank() == 0:
+            return 0.2
+        return 1.0 if self.news.is_followed else records.HEARTBEAT_SECONDS
 
     def heed_peers(self) -> None:
         """srun ends the other ranks of one that fails; mpiexec does so only for those that have joined MPI."""
-        with contextlib.suppress(OSError):
-            if not self._under_srun and records.first_to_end_file(self._attempt).exists():
-                self.stop()
+        if not self._under_srun and self.news.has(news.FIRST_TO_END):
+            self.stop()
 
     def pass_on(self, child: "subprocess.Popen[bytes]") -> None:
         if self.warned_at is not None:
@@ -98,7 +116,9 @@ class Orders:
     def _pass_on_warning(self, child: "subprocess.Popen[bytes]", seconds_since: float) -> None:
         if not self._warning_heard:  # A script that is still starting gets it once it listens.
             with contextlib.suppress(OSError):
-                (self._folder / records.WARNED).touch()
+                if not self.news.training_is_warned:
+                    (self._folder / records.WARNED).touch()
+                    self.news.training_is_warned = True
                 self._warning_heard = processes.catches(child.pid, signal.SIGUSR2)
                 self.answers_warning = self._warning_heard and not (self._folder / records.LISTENING).exists()
             if self._warning_heard:
@@ -112,8 +132,11 @@ class Orders:
 
     def _a_peer_has_failed(self) -> bool:
         """Then this rank waits for it in a collective, and will save nothing however long it is given."""
-        first = records.last_lines(records.first_to_end_file(self._attempt), 1)
-        with contextlib.suppress(OSError, ValueError):
-            peer = records.worker_folder(self._attempt, int(first))
-            return records.read_own_json(peer / records.STATUS).get("state") == "failed"
-        return False
+        # A signal may come before the news does, so the first look does not wait for that.
+        if self._peer_has_failed is None and (not self._stop_sent or self.news.may_have(news.FIRST_TO_END)):
+            first = records.last_lines(records.first_to_end_file(self._attempt), 1)
+            with contextlib.suppress(OSError, ValueError):
+                peer = records.worker_folder(self._attempt, int(first))
+                state = records.read_own_json(peer / records.STATUS).get("state")
+                self._peer_has_failed = {"failed": True, "stopped": False}.get(str(state))
+        return bool(self._peer_has_failed)

@@ -43,6 +43,11 @@ def planned_workers() -> int:
     return int(os.environ["HPCFLOW_WORKERS"])
 
 
+def alone() -> bool:
+    """Whether this rank has no other to agree with."""
+    return bool(share()) or planned_workers() == 1
+
+
 def planned_gpus_per_node() -> int:
     return int(os.environ["HPCFLOW_NODE_GPUS"])
 
@@ -60,8 +65,8 @@ def check_size(joiner: str, size: int) -> None:
     if size != planned_workers():
         raise Problem(
             f"{joiner} joined {size} of this job's workers, but {planned_workers()} were planned",
-            "unless you gave job.txt's launcher a size of its own, it does not suit this MPI: "
-            "compare mpi.pmi in the site file with `srun --mpi=list`",
+            "if you changed the number of tasks on the launcher's line in job.txt, undo that. Otherwise the launcher "
+            "does not work with this MPI: compare mpi.pmi in the site file with the output of `srun --mpi=list`",
         )
 
 
@@ -70,7 +75,11 @@ def without_gpu(framework: str, allow_cpu: bool = False) -> None:
     message = f"GPUs were asked for, but {framework} sees none for this worker on {host()}"
     if not (allow_cpu or cpu_allowed()):
         on_gaudi = os.environ.get("HPCFLOW_DEVICE") == "HPU"
-        fix = "see whether hl-smi lists the cards there" if on_gaudi else "load the CUDA module that it was built for"
+        fix = (
+            "check that hl-smi lists the cards on that node"
+            if on_gaudi
+            else "load the CUDA module that it was built for"
+        )
         raise Problem(message, f"{fix}, or pass --allow-cpu")
     print(f"warning: {message}; training on the CPU, as allowed", file=sys.stderr)
 

@@ -14,7 +14,8 @@ def expanded(variables: Mapping[str, str]) -> Dict[str, str]:
         known = {"TMPDIR": "/tmp", **{key: text for key, text in variables.items() if text and "$" not in text}}
         if name not in known:
             raise Problem(
-                f"--env uses ${name}, which this node does not set", "use $TMPDIR, or the site's own name for it"
+                f"--env uses ${name}, which this node does not set",
+                "use $TMPDIR, or the variable that your cluster sets for a node's local disk",
             )
         return known[name]
 
