@@ -51,7 +51,9 @@ def _recipes() -> str:
         ]
         for recipe in LARS
     ]
-    return _markdown("total batch, learning rate, warm-up epochs, epochs, epochs of decay, momentum, weight decay", rows)
+    return _markdown(
+        "total batch, learning rate, warm-up epochs, epochs, epochs of decay, momentum, weight decay", rows
+    )
 
 
 def page() -> str:

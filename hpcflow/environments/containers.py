@@ -36,7 +36,11 @@ def anchored(image: str) -> str:
     if (is_file(image) or os.path.exists(image)) and not image.startswith("~"):
         return os.path.abspath(image)
     if not (image.startswith("~") or _REFERENCE.fullmatch(image)):
-        raise InputError("image", f"{image!r} is neither a file nor an image's name", "give one such as org/name:tag")
+        raise InputError(
+            "image",
+            f"{image!r} is neither a file nor an image's name",
+            "use a file's path, or a name like org/name:tag",
+        )
     return image
 
 

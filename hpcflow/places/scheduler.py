@@ -60,7 +60,7 @@ class Scheduler(Planner, Protocol):
     def dependency(self, folder: RunFolder, job_id: str) -> str:
         """What another submission takes as `after`, in order to wait for this job."""
         message = f"--after {folder.shell_path}: {self.subject(folder.plan.site_title)} has no queue to wait in"
-        raise InputError("usage", message, "wait for it first")
+        raise InputError("usage", message, "wait until that run has finished, and leave out --after")
 
     def split(self, submission: Submission) -> list[Submission]:
         """If its runs cannot be one job."""

@@ -37,9 +37,9 @@ def obstacle(library: mpi.Library, way: str, under_srun: bool, plan: Dict[str, A
     if alone and not aborts:
         return None
     if library.speaks.get(way) is False or (way == "none" and library.speaks.get("pmi2") is not None):
-        return "that offers no way to find the other ranks" if way == "none" else f"it was built without {way}"
+        return "the ranks then have no way to find each other" if way == "none" else f"it was built without {way}"
     if way == "pmi2" and plan["container"]["runtime"] == "docker" and not alone:
-        return "pmi2 comes through an open file, which Docker does not hand on"
+        return "pmi2 needs an open file, which Docker does not pass to the container"
     return None
 
 
@@ -47,14 +47,14 @@ def _fix(library: mpi.Library, plugins: str, under_srun: bool, docker: bool) -> 
     listed = set(re.findall(r"\b(pmix|pmi2)(?:_v\d+)?\b", plugins)) - ({"pmi2"} if docker else set())
     plugin = next((name for name in sorted(listed) if library.speaks.get(name)), None)
     if plugin and under_srun:
-        return f'give srun --mpi={plugin} in job.txt; for later runs, set mpi.pmi = "{plugin}" in your site file'
+        return f'use srun --mpi={plugin} in job.txt; for later runs, set mpi.pmi = "{plugin}" in your site file'
     if plugin:
         settings = f'mpi.launcher = "srun", mpi.pmi = "{plugin}" and mpi.options = []'
         return f"set {settings} in your site file, and start a new run"
     if library.family == "Open MPI":
         settings = 'mpi.family = "openmpi", mpi.launcher = "mpirun" and mpi.modules'
-        return f"name an Open MPI {library.version[0]} of the cluster's with {settings} in your site file"
-    return "use an image with Open MPI" if docker else 'set mpi.launcher = "mpiexec", of an MPICH, in your site file'
+        return f"choose the cluster's Open MPI {library.version[0]} with {settings} in your site file"
+    return "use an image with Open MPI" if docker else 'set mpi.launcher = "mpiexec" (MPICH) in your site file'
 
 
 def check(modules: str, other_way: str, plugins: str, default_plugin: str, launchers_version: str) -> None:

@@ -21,7 +21,7 @@ def add(*mappings: Any, is_unasked: bool = False) -> None:
                 number = float(value.item() if getattr(value, "size", None) == 1 else value)
                 numbers[str(name)] = int(number) if name == "epoch" else number
             except Exception:  # Each framework has its own, for a tensor that has no value yet or several.
-                _warn(f"{name} is not recorded where it is no single number (it was a {type(value).__name__})")
+                _warn(f"{name} is not recorded when it is not a single number (it was a {type(value).__name__})")
     try:
         records.append_metrics(records.output_folder(), dict(numbers, **{records.UNASKED: "fit"} if is_unasked else {}))
     except OSError as failure:

@@ -12,8 +12,8 @@ from hpcflow.worker.format import records
 def main(root: Path, target: Path) -> None:
     for name, stored in records.read_own_json(Path(records.LINKS)).items():
         if not (root / stored).exists():
-            message = f"error: {name} did not reach the job: the cloud's storage has given it no {stored}"
-            sys.exit(f"{message}\n  fix: hpcflow resume, which uploads whatever is missing there")
+            message = f"error: {name} did not reach the job: the cloud's storage did not provide {stored}"
+            sys.exit(f"{message}\n  fix: run `hpcflow resume`, which uploads the missing files")
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         (target / name).symlink_to(root / stored)
 

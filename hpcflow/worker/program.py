@@ -54,7 +54,7 @@ def main(words: List[str]) -> None:
         )
     except OSError as failure:
         relay.close()
-        fix = "check its name; name the package that has it in --requirements, or its module with --module"
+        fix = "check the program's name; add its package to --requirements, or load its module with --module"
         print(Problem(f"the job cannot start {command[0]}: {failure.strerror}", fix), file=sys.stderr)
         sys.exit(127)
     code = child.wait()

@@ -18,7 +18,7 @@ become_owner() {
         getent passwd "${owner%:*}" > /dev/null || { echo "user${owner%:*}:x:$owner::/tmp:/bin/sh" >> /etc/passwd; } 2> /dev/null || true
         DEVICE=$DEVICE exec "${as_owner[@]}" bash "$here/run.sh"
     fi
-    echo "note: the files in $output will be root's, since its owner cannot read $data or $here, or this image has no setpriv" >&2
+    echo "note: the files in $output will belong to root. Either the folder's owner cannot read $data or $here, or this image has no setpriv" >&2
 }
 [[ -z $HPCFLOW_IN_IMAGE || $EUID != 0 ]] || become_owner
-[[ -w $output ]] || fail "the user $EUID cannot write to $output" "make that folder the user's, or start the container without --user"
+[[ -w $output ]] || fail "the user $EUID cannot write to $output" "give that folder to this user, or start the container without --user"

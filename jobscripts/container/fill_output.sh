@@ -1,15 +1,15 @@
 # mounted/ is made first and plan.json last, so a start that was cut short here can be repeated.
 [[ -d $output/mounted || -e $output/plan.json || -z $(ls --ignore=lost+found "$output") ]] ||
-    fail "$output is not empty, and no run folder" "set OUTPUT_DIR to another"
+    fail "$output is not empty, and is not a run folder" "set OUTPUT_DIR to another folder"
 mkdir -p "$output/mounted/copied"
 exec 7< "$output/mounted"
 n=1
 while [[ -e $output/attempt_$n ]]; do n=$((n + 1)); done
 is_free() { flock --nonblock --conflict-exit-code 75 "$@" 2> /dev/null || (($? != 75)); }
 { is_free 7 && { ((n == 1)) || is_free "$output/attempt_$((n - 1))" true; }; } ||
-    fail "another job already works in $output" "wait for it, or stop it"
+    fail "another job is already running in $output" "wait for it, or stop it"
 [[ ! -e $output/plan.json ]] || cmp --silent "$here/$DEVICE/plan.json" "$output/plan.json" ||
-    fail "$output holds another run, or this one on another DEVICE" "move it away, or set OUTPUT_DIR to another"
+    fail "$output contains another run, or the same run for another DEVICE" "move it away, or set OUTPUT_DIR to another folder"
 
 # What has been edited here since the last start replaces its copy. Otherwise the copy stays, with any edits of its own.
 for source in "$here"/shared/* "$here/$DEVICE"/*; do
@@ -20,7 +20,7 @@ for source in "$here"/shared/* "$here/$DEVICE"/*; do
     if [[ -e $output/plan.json && -e $output/$name && $before != "$digest" ]]; then
         mkdir -p "$output/before_attempt_$n"
         mv --backup=numbered "$output/$name" "$output/before_attempt_$n/"
-        echo "note: $name has changed since the last start, and the one before is now in before_attempt_$n/" >&2
+        echo "note: $name has changed since the last start, so the old version was moved to before_attempt_$n/" >&2
     fi
     if [[ ! -e $output/$name ]]; then
         rm -rf "$output/mounted/new"

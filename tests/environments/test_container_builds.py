@@ -86,7 +86,7 @@ def test_a_built_image_trains_two_ranks_is_stopped_and_resumes_from_that_step(po
         assert assert_saved("app/output", 2) != place
         assert len({record("app/output", 0, "status.json", attempt)["host"] for attempt in (1, 2)}) == 2
         engine("docker-compose", "down", cwd="app")
-    assert "finds its data through its container" in cli("resume", "app/output", "--wait").stderr
+    assert "can find its data only through its container" in cli("resume", "app/output", "--wait").stderr
 
 
 def test_status_and_cancel_see_into_a_container_and_a_killed_one_blocks_nothing(podman):

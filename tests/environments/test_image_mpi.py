@@ -118,7 +118,7 @@ def test_horovods_mpi_is_found_without_mpi4py_and_one_that_is_not_found_refuses_
 def test_docker_hands_on_no_pmi2():
     plan = {"nodes": 2, "workers_per_node": 1, "container": {"runtime": "docker"}}
     mpich = Library("MPICH", "4.3.0", {"pmi2": True, "pmix": False})
-    assert "Docker does not hand on" in launch_check.obstacle(mpich, "pmi2", True, plan)
+    assert "Docker does not pass" in launch_check.obstacle(mpich, "pmi2", True, plan)
 
 
 @pytest.mark.parametrize(

@@ -43,15 +43,18 @@ def test_the_same_run_sh_works_with_no_container(laptop):
     assert "there is no data in app/data" in said
 
 
-def test_a_stop_and_ctrl_c_each_save_and_the_next_start_goes_on(shell):
+def test_a_stop_and_ctrl_c_each_save_and_the_next_start_goes_on(shell, cli):
     hpcflow.container("mnist", LONG, out="app", gpus_per_node=0, workers_per_node=2)
     first = shell.start(RUN)
     until_it_trains("app/output", 1, first)
-    assert "another job already works" in shell(RUN, status=1).stderr
+    assert "another job is already running" in shell(RUN, status=1).stderr
     first.terminate()
     assert first.wait() == 75
     place = assert_saved("app/output")  # before anything else has had time to end
     assert f"saved after {place}" in finish(first, 75).stdout
+    status = cli("status", "app/output").stdout
+    assert status.startswith("output: stopped\n") and "start the container again" in status
+    assert hpcflow.open_run("app/output").status()["state"] == "failed"  # as released
 
     second = shell.start("setsid", RUN)
     until_it_trains("app/output", 2, second)
@@ -119,5 +122,5 @@ def test_no_data_does_not_hide_the_projects_own(shell):
 def test_a_folder_of_other_things_is_left_alone(shell):
     pack("print(1)")
     Path("app/output/thesis.tex").touch()
-    assert "is not empty, and no run folder" in shell(RUN, status=1).stderr
+    assert "is not empty, and is not a run folder" in shell(RUN, status=1).stderr
     assert os.listdir("app/output") == ["thesis.tex"]

@@ -118,7 +118,7 @@ def test_cancel_says_so_when_slurm_does_not_end_the_job(owens, tmp_path):
     Path("scancel").write_text("#!/bin/sh\n")
     Path("scancel").chmod(0o755)
     deaf = owens.changed(PATH=f"{tmp_path}:{owens.variables['PATH']}")
-    assert "Slurm still has it as RUNNING" in deaf("hpcflow", "cancel", "run", status=1).stderr
+    assert "Slurm still reports the state RUNNING" in deaf("hpcflow", "cancel", "run", status=1).stderr
     assert status(owens)["state"] == "running"
 
 

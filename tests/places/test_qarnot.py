@@ -21,8 +21,8 @@ def service(qarnot_service, monkeypatch):
 @pytest.mark.parametrize(
     ("status", "words", "fix"),
     [
-        (401, "Token has expired", "make a new one"),
-        (402, "Not enough credits: 0.02 left", "add some"),
+        (401, "Token has expired", "create a new token"),
+        (402, "Not enough credits: 0.02 left", "add credit"),
         (402, "This hardware constraint needs another plan", "see its console"),
         (403, "Maximum number of tasks reached", "delete finished tasks"),
         (403, "Payment information is required for this profile", "cloud.gpu_profile"),

@@ -76,7 +76,7 @@ def test_a_run_is_steered_from_the_laptop_and_its_secret_is_kept(laptop, login, 
     shell("hpcflow", "run", *SCRIPT[:-2], "--env", "TOKEN", "-J", "steered", "--out", "run")
     eventually(lambda: shell("hpcflow", "logs").stdout == "9\n")
     login.cut(1)
-    assert "as it was last fetched" in shell("hpcflow", "status", status=3).stdout
+    assert "what was last fetched" in shell("hpcflow", "status", status=3).stdout
     shell("hpcflow", "cancel")
     eventually(lambda: not owens("squeue", "--noheader", "--name=steered").stdout)
     assert shell.why()["cause"] == "cancelled"
@@ -96,7 +96,7 @@ def test_nothing_connects_to_a_host_that_the_user_did_not_name(laptop, login, tm
     assert "nothing was submitted" in stranger("hpcflow", "run", *SCRIPT[:-2], status=1).stderr
     assert "is not HOST" in stranger("hpcflow", "run", *SCRIPT[:-2], "--ssh=-oProxyCommand=true", status=2).stderr
     Path("hpcflow.toml").write_text('ssh = "login"')
-    assert "may come from anybody" in stranger("hpcflow", "run", *SCRIPT[:-2], status=2).stderr
+    assert "not allowed in a project" in stranger("hpcflow", "run", *SCRIPT[:-2], status=2).stderr
     assert login.sessions() == 0
 
 

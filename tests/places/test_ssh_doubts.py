@@ -126,7 +126,7 @@ def test_a_job_that_sbatch_did_not_report_is_found(cli, profile, owens, ending):
 def test_a_job_that_ran_while_slurm_could_not_be_asked_is_not_started_again(cli, profile, owens, login):
     away = f"squeue() {{ {TIMED_OUT}; return 1; }}\n"
     profile.write_text(away + with_sbatch(f'command sbatch "$@" > /dev/null; {TIMED_OUT}; return 1'))
-    assert "may have the job all the same" in cli("run", *THERE, "--out", "run").stderr
+    assert "may still have received the job" in cli("run", *THERE, "--out", "run").stderr
     eventually(lambda: not owens("squeue", "--noheader").stdout)
     profile.unlink()
     assert "had been submitted as job" in cli("run", *THERE, "--out", "run").stderr
@@ -155,7 +155,7 @@ def test_a_false_end_that_the_release_recorded_is_put_right(cli, profile, login,
     as_the_release_misread_it(job_id)
     login.cut(1, "notice")
     resumed = cli("resume", "run").stderr
-    assert "its end is not confirmed" in resumed and "still under way" in resumed
+    assert "not confirmed that the job has ended" in resumed and "still under way" in resumed
     assert (cli("status", "run", "--json").json()["state"], record()["ended"]) == ("pending", {})
     assert ("Cancelled" in cli("cancel", "run").stderr, queued(owens)) == (True, [])
 

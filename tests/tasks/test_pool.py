@@ -75,7 +75,7 @@ def test_work_goes_to_whoever_is_free_and_a_rerun_does_only_what_is_left(laptop)
     inputs(a="crash", b="oops", **{f"n{index}": 0.05 for index in range(10)})
     words = ["hpcflow", "map", "work.py", "--inputs", "in", "--workers", "2", "--", "x"]
     result = laptop(*words)
-    assert "2 input(s) failed, such as 'a': its process died twice on it, with SIGABRT" in result.stderr
+    assert "2 input(s) failed, such as 'a': the process died twice on this input, with SIGABRT" in result.stderr
     assert "] failed: b -> ValueError" in result.stderr
     Path("calls").unlink()
     inputs(a=0, b=0, new=0)
@@ -122,7 +122,7 @@ def test_a_pool_that_is_stopped_half_way_finishes_the_rest(owens, how):
         (["work.py", "--inputs", "nowhere"], "cannot read"),
         (["work.py", "--inputs", "in", "--function", "proces"], "did you mean process?"),
         (["work.py", "--inputs", "in", "--workers", "5", "--nodes", "2"], "do not fill 2 nodes evenly"),
-        (["label", "--inputs", "in", "--model", "in"], "holds no model.safetensors"),
+        (["label", "--inputs", "in", "--model", "in"], "does not contain model.safetensors"),
         (["mnist", "--inputs", "in"], "use: hpcflow run mnist"),
     ],
 )

@@ -124,27 +124,27 @@ def classes_beside_validation():
 GROUND_TRUTH = "ILSVRC2012_devkit_t12/data/ILSVRC2012_validation_ground_truth.txt"
 CSV = "LOC_val_solution.csv"
 FAULTS = {
-    "no file of their labels": without_labels(),
-    "the devkit's ground truth has numbers of its own": relabelled("3\n1\n2\n2\n3\n", GROUND_TRUTH),
-    "need not follow the folders' order": relabelled("3\n1\n2\n2\n3\n"),
+    "no file with their labels": without_labels(),
+    "the devkit's ground truth cannot be used": relabelled("3\n1\n2\n2\n3\n", GROUND_TRUTH),
+    "may not follow the order of the folders": relabelled("3\n1\n2\n2\n3\n"),
     "has 4 labels for 5 validation images": relabelled(SYNSET_LABELS[10:]),
     "has 5 labels for 4 validation images": moved(2, "gone"),
-    "line 1: 'Synset' is no class": relabelled(f"Synset\n{SYNSET_LABELS}"),
-    "line 2: 'n99999999' is no class": relabelled(SYNSET_LABELS.replace(SYNSETS[0], "n99999999")),
+    "line 1: 'Synset' is not a class": relabelled(f"Synset\n{SYNSET_LABELS}"),
+    "line 2: 'n99999999' is not a class": relabelled(SYNSET_LABELS.replace(SYNSETS[0], "n99999999")),
     "is not UTF-8 text": relabelled(SYNSET_LABELS.encode("utf-16")),
     "00000001 (1).JPEG and ILSVRC2012_val_00000001.JPEG": moved(3, "validation/ILSVRC2012_val_00000001 (1).JPEG"),
-    "val_12.JPEG and val_8.JPEG leave open": unpadded,
-    f"but of {SYNSETS[0]} by its folder": moved(0, f"validation/{SYNSETS[0]}/ILSVRC2012_val_00000001.JPEG"),
-    f"but of {SYNSETS[1]} by": lambda: write(DATA / CSV, SOLUTION.replace(SYNSETS[0], SYNSETS[1])),
+    "val_12.JPEG and val_8.JPEG is unclear": unpadded,
+    f"but the class {SYNSETS[0]} in its folder": moved(0, f"validation/{SYNSETS[0]}/ILSVRC2012_val_00000001.JPEG"),
+    f"but the class {SYNSETS[1]} in": lambda: write(DATA / CSV, SOLUTION.replace(SYNSETS[0], SYNSETS[1])),
     "and none for ILSVRC2012_val_00000002.JPEG": relabelled(SOLUTION.replace("00000002", "00000009"), CSV),
     "the image of line 7 is missing": relabelled(f"{SOLUTION}ILSVRC2012_val_00000006,{SYNSETS[0]} 1 2 3 4\n", CSV),
     "line 7: an image has several classes": relabelled(f"{SOLUTION}ILSVRC2012_val_00000001,{SYNSETS[0]} 1 2 3 4", CSV),
     "line 7: an image has no class": relabelled(f"{SOLUTION}ILSVRC2012_val_00000006,\n", CSV),
-    "ImageId and PredictionString are not both there": relabelled(SOLUTION.partition("\n")[2], CSV),
+    "ImageId or PredictionString is missing": relabelled(SOLUTION.partition("\n")[2], CSV),
     "the validation images are packed": packed_validation,
     "labels validation images, but": lambda: shutil.rmtree(DATA / "validation"),
     "1 of the classes are still packed": packed_class,
-    "validation seems to hold validation images": without_labels(classes_beside_validation),
+    "validation seems to contain validation images": without_labels(classes_beside_validation),
 }
 
 
@@ -170,7 +170,7 @@ def test_the_command_that_a_refusal_gives_unpacks_the_data(cli, fault):
 @pytest.mark.parametrize(("make", "below"), [(imagenet.ilsvrc, ""), (imagenet.kaggle, "ILSVRC/Data/CLS-LOC")])
 def test_the_training_folder_alone_is_refused_when_validation_images_lie_beside_it(cli, make, below):
     root = (make(DATA) / below).absolute()
-    assert f"name the folder that holds both, {root}\n" in cli("data", "tfrecords", root / "train").stderr
+    assert f"name the folder that contains both, {root}\n" in cli("data", "tfrecords", root / "train").stderr
 
 
 def test_classes_may_be_called_train_test_and_valid(cli):
@@ -185,7 +185,7 @@ TRAIN_FILE = VERSION / "imagenet2012-train.tfrecord-00001-of-00002"
 OF_TFDS = {
     "several data sets or versions": lambda: imagenet.tfds(DATA, "5.0.0"),
     "has 1 of the 2 files": TRAIN_FILE.unlink,
-    "are not those of its dataset_info.json": lambda: write(TRAIN_FILE, b""),
+    "do not match its dataset_info.json": lambda: write(TRAIN_FILE, b""),
     "no files of the validation split": (VERSION / "imagenet2012-validation.tfrecord-00000-of-00001").unlink,
     "has 2 names for 3 classes": lambda: write(VERSION / "label.labels.txt", "a\nb\n"),
     "as array_record": lambda: TRAIN_FILE.rename(str(TRAIN_FILE).replace("tfrecord", "array_record")),

@@ -64,7 +64,7 @@ def test_missing_or_cut_shards_are_named():
         (["resnet50"], "give either --data"),
         (["resnet50", "--data", "one"], "hpcflow data tfrecords"),
         (["resnet50", "--synthetic", "--dtype", "bf16", "--cluster", "owens"], "needs TensorFlow 2.4"),
-        (["resnet50", "--data", "two", "--stage"], "--stage copies TFRecords"),
+        (["resnet50", "--data", "two", "--stage"], "--stage copies only TFRecords"),
         (["resnet50", "--data", "three", "--classes", "2"], "has 3 classes, but --classes is 2"),
         (["finetune", "--data", "one"], "has images of 1 class"),
         (["finetune", "--data", "two", "--weights", "two/0/0-0.png"], "cannot read"),

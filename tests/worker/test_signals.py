@@ -147,7 +147,7 @@ def test_an_unedited_keras_script_whose_epoch_is_longer_than_its_time_gets_done(
     if event == "preemption":
         preempt(shell)
     assert assert_saved_and_requeued(shell, process)["steps"] == 1000
-    assert "goes on (epochs done: 0;" in Path("run/attempt_2/worker_0/stdout").read_text()
+    assert "continues (epochs done: 0;" in Path("run/attempt_2/worker_0/stdout").read_text()
 
 
 @pytest.fixture(scope="module")

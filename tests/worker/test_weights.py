@@ -39,7 +39,11 @@ def safetensors(monkeypatch, depths=(3, 4, 6, 3), more=()):
         ({"depths": (3, 4, 23, 3)}, {}, "another depth: its stages have (3, 4, 23, 3) blocks"),
         ({"depths": (3, 8, 36, 3)}, {}, "another depth: its stages have (3, 8, 36, 3) blocks"),
         ({"depths": (2, 2, 2, 2)}, {}, "another depth: its stages have (2, 2, 2, 2) blocks"),
-        ({"more": ["resnet.encoder.stages.0.layers.0.layer.3.attention.0.weight"]}, {}, "no place for, such as resnet"),
+        (
+            {"more": ["resnet.encoder.stages.0.layers.0.layer.3.attention.0.weight"]},
+            {},
+            "not part of ResNet-50, such as resnet",
+        ),
         ({}, {"downsample_in_bottleneck": True}, "config.json says downsample_in_bottleneck = true"),
     ],
 )
@@ -112,7 +116,7 @@ def test_a_hub_that_stays_down_is_given_up(hub):
 
 
 def test_the_default_weights_come_from_the_commit_that_has_their_checksum(hub):
-    assert "fails its checksum" in refusal("microsoft/resnet-50")
+    assert "checksum is wrong" in refusal("microsoft/resnet-50")
     assert "/resolve/34c2154c194f829b11125337b98c8f5f9965ff19/" in hub.requests[0][0]
 
 

@@ -51,8 +51,8 @@ class Cloud(Scheduler):
 
     def remarks(self, plan: Plan) -> Iterator[Finding]:
         if plan.gpus_per_node and plan.container and re.fullmatch(_DOUBTED_IMAGES, plan.container.image):
-            message = f"{plan.container.image} is reported to find no GPU, and the job fails at its start if so"
-            fix = "use tensorflow/tensorflow:2.17.0-gpu; for Keras 2, give --image one made from it that has tf-keras"
+            message = f"{plan.container.image} is reported to find no GPU; if that is true, the job will fail"
+            fix = "use tensorflow/tensorflow:2.17.0-gpu; for Keras 2, add tf-keras to that image and use --image"
             yield warning("image", message, fix)
 
     def check(self, request: Request, site: Site) -> None:
@@ -60,18 +60,16 @@ class Cloud(Scheduler):
             message = (
                 f"{site.title} gives a job one machine, with no network to others, so it cannot train across nodes"
             )
-            raise InputError("limits", message, "leave out --nodes, and use more GPUs of one")
+            raise InputError("limits", message, "leave out --nodes, and use more GPUs on one machine")
         if request.image and is_file(request.image):
-            raise InputError("image", f"{site.title} cannot start an image from a file", "name one in a registry")
+            raise InputError("image", f"{site.title} cannot start an image from a file", "use an image in a registry")
         if request.settings is not None:
             raise InputError("sweep", f"{site.title} has no job arrays", "start each point with `hpcflow run`")
         if own := next((name for name in ("venv", "conda", "module", "requirements") if getattr(request, name)), None):
-            raise InputError(
-                "environment", f"{site.title} runs only images, so --{own} has no meaning there", "use --image"
-            )
+            raise InputError("environment", f"{site.title} runs only images, so it cannot use --{own}", "use --image")
         if secret := next((entry for entry in request.env if "=" not in entry), None):
             message = f"{site.title} would store the value of {secret} with the job"
-            raise InputError("environment", message, f"if it is no secret, give --env {secret}=VALUE")
+            raise InputError("environment", message, f"if the value is not a secret, use --env {secret}=VALUE")
 
     def terms(self, draft: Draft) -> Terms:
         terms = replace(super().terms(draft), cloud=draft.site.cloud)
@@ -101,7 +99,9 @@ class Cloud(Scheduler):
     def submit(self, submission: Submission) -> str:
         (folder,) = submission.runs
         if submission.after:
-            raise InputError("usage", f"{folder.plan.site_title} cannot hold a job for another", "leave out --after")
+            raise InputError(
+                "usage", f"{folder.plan.site_title} cannot make a job wait for another", "leave out --after"
+            )
         mirror, job_id = Mirror(folder.path), bucket.next_job_id(folder)
         looked = mirror["reply_awaited"]
         self._settle(folder)
@@ -111,12 +111,12 @@ class Cloud(Scheduler):
             job = _next_job(folder)
             if not job.instances:
                 message = f"every input of {folder.shell_path} is done already"
-                raise InputError("map", message, "give another --out to start afresh")
+                raise InputError("map", message, "to do them all again, use another --out")
             mirror.update(unreported=not mirror["jobs"] or mirror["unreported"])
             provider = self.connect(folder.plan)
             _record(folder, job_id, (not looked and provider.find(job_id)) or self._start(submission, provider, job))
         if theirs := mirror["jobs"][job_id]:
-            logging.getLogger("hpcflow").info("%s knows it as %s.", folder.plan.site_title, theirs)
+            logging.getLogger("hpcflow").info("At %s, the job's id is %s.", folder.plan.site_title, theirs)
         return job_id
 
     def _start(self, submission: Submission, provider: Provider, job: Job) -> str:
@@ -142,9 +142,7 @@ class Cloud(Scheduler):
         if any(attempt.job_id == awaited for attempt in folder.attempts()):  # It has run, though it is not listed.
             _record(folder, awaited, "")
         elif mirror["region"] not in (None, self.region()):
-            message = (
-                f"a job may have started in {mirror['region']}, and {folder.plan.site_title} is now asked elsewhere"
-            )
+            message = f"a job may have started in {mirror['region']}, but you now use another region"
             raise Unanswered("cloud", f"{message}; go back to that region, and repeat the command")
 
     def states(self, jobs: Jobs) -> list[JobState]:

@@ -70,7 +70,9 @@ class Local(Scheduler):
 
     def submit(self, submission: Submission) -> str:
         if submission.after:
-            raise InputError("usage", "a local run cannot wait for a cluster's job", "start it when that has finished")
+            raise InputError(
+                "usage", "a local run cannot wait for a cluster's job", "start this run when that job has finished"
+            )
         self.transport.push(submission)
         return submission.recorded(lambda: _start(submission), host=socket.gethostname())
 

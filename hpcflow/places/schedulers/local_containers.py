@@ -39,7 +39,10 @@ def is_running(folder: RunFolder) -> bool:
 
 def stop(folder: RunFolder, seconds: float) -> None:
     """Through the file that its supervisors look for."""
-    message, fix = f"{folder.shell_path} is still running in its container", "stop that, as with: docker compose stop"
+    message, fix = (
+        f"{folder.shell_path} is still running in its container",
+        "stop the container, such as with `docker compose stop`",
+    )
     deadline = time.monotonic() + seconds
     try:
         (folder.attempts()[-1].path / records.STOP).touch()

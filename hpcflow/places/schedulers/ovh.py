@@ -44,10 +44,8 @@ def run_words(job_id: str, name: str, options: Sequence[object], image: str, com
 
 def on_the_time(limit: timedelta) -> Iterator[Finding]:
     if limit > _USUAL_LONGEST:
-        message = (
-            f"OVHcloud stops a job after 7 days unless its support has raised that, but --time is {format_time(limit)}"
-        )
-        yield warning("limits", message, "use --time 7-00:00:00 or less, and go on with `hpcflow resume`")
+        message = f"OVHcloud stops a job after 7 days unless your limit was raised, but --time is {format_time(limit)}"
+        yield warning("limits", message, "use --time 7-00:00:00 or less, and continue with `hpcflow resume`")
 
 
 def _timeout_seconds(limit: timedelta) -> int:
@@ -113,7 +111,7 @@ class Service(Storage):
             _push(theirs)
             return JobState("running")
         unknown = "" if state in (*_WAITING, *_ENDING) else ", which hpcflow does not know"
-        return JobState("pending" if state in _WAITING else "running", f"OVHcloud has it as {state}{unknown}")
+        return JobState("pending" if state in _WAITING else "running", f"OVHcloud reports the state {state}{unknown}")
 
     def log(self, theirs: str) -> str:
         status = status_of(theirs)
@@ -148,7 +146,7 @@ def _listed(more: list[str]) -> list[Record]:
     answer = ovhai.parsed("job", "list", *more, "--output", "json")
     jobs = answer.get("items") if isinstance(answer, dict) else answer
     if not (isinstance(jobs, list) and all(isinstance(job, dict) and job.get("id") for job in jobs)):
-        raise Unavailable("the answer of `ovhai job list` was no list of jobs")
+        raise Unavailable("the answer of `ovhai job list` was not a list of jobs")
     return jobs
 
 
@@ -164,7 +162,7 @@ def started(job_id: str, words: list[str], under_way: bool = False) -> Record:
             raise
         except HpcflowError as failure:
             return failure
-        return job if isinstance(job, dict) and job.get("id") else Unavailable("`ovhai job run` named no job")
+        return job if isinstance(job, dict) and job.get("id") else Unavailable("`ovhai job run` gave no job id")
 
     answer = patiently(send)
     if isinstance(answer, dict):
@@ -204,7 +202,7 @@ def _push(theirs: str) -> None:
 
 def _stop(theirs: str) -> None:
     """The job's state decides: one that has just ended refuses the order, and the reply to one may be lost."""
-    failure: HpcflowError = Unavailable(f"OVHcloud took the order to stop job {theirs}, but has not begun to")
+    failure: HpcflowError = Unavailable(f"OVHcloud was told to stop job {theirs}, but it is not stopping yet")
     try:
         ovhai.once("job", "stop", theirs)
     except HpcflowError as refusal:

@@ -84,7 +84,7 @@ class Storage:
     def _receive(self, name: str, need: Need, folder: str) -> None:
         """Files that did not arrive must not be taken for files that the job did not write."""
         if (text := listing(name)) is None:
-            fix = "use the login that started the run; if the container was deleted, start anew in another folder"
+            fix = "use the login that started the run; if the container was deleted, start a new run"
             raise Unanswered("cloud", f"OVHcloud has no container {name} under this login; {fix}")
         if not (names := re.findall(_NAME, text)):  # It has a plan.json at least.
             raise Unavailable(f"OVHcloud listed nothing in {name}")
@@ -102,7 +102,7 @@ class Storage:
         here = _files_in(folder)
         missing = [start for start in starts if not any(one.startswith(start) for one in here)]
         if missing := missing + sorted(set(exact) - set(here)):
-            raise Unavailable(f"{missing[0] or 'what is in it'} did not arrive from {name}")
+            raise Unavailable(f"{missing[0] or 'the data'} did not arrive from {name}")
 
 
 def _files_in(folder: str) -> list[str]:
@@ -136,4 +136,6 @@ def _place(source: Path, target: Path) -> None:
             shutil.copyfile(source, target)
     except OSError as failure:
         message = f"{source} could not be copied to {tempfile.gettempdir()} for its upload: {failure.strerror}"
-        raise HpcflowError("cloud", message, "set TMPDIR to a folder with room, best beside the data") from None
+        raise HpcflowError(
+            "cloud", message, "set TMPDIR to a folder with free space, if possible on the same disk as the data"
+        ) from None

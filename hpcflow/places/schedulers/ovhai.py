@@ -29,10 +29,10 @@ _REFUSALS = {
     401: ("ovhai is not logged in, or its login has expired", "run: ovhai login"),
     402: (
         "the OVHcloud project has too little credit or quota",
-        "ask for less, stop a job of `ovhai job list`, or raise the limit in the control panel",
+        "ask for fewer resources, stop a job that `ovhai job list` shows, or raise the limit in the control panel",
     ),
     403: (
-        "OVHcloud does not allow this user that",
+        "this OVHcloud user does not have permission",
         "in the control panel, give the user the roles AI Training Operator and ObjectStore Operator",
     ),
 }

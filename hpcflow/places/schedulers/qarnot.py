@@ -149,7 +149,7 @@ class Service:
             self._ask(lambda: task.snapshot(_SNAPSHOT_SECONDS))
         except HpcflowError as failure:
             message = f"the task's logs and checkpoints are not yet saved while it runs: {failure.finding.message}"
-            _log.warning("%s", warning("cloud", message, "hpcflow status asks for that again"))
+            _log.warning("%s", warning("cloud", message, "run `hpcflow status`, which asks Qarnot again to save them"))
         else:
             _with_snapshots.add(task.uuid)
 
@@ -160,7 +160,7 @@ class Service:
             if refusal.status != 404:
                 raise
             message = f"Qarnot does not know task {theirs} ({refusal.finding.message})"
-            raise NoSuchJob(message, f"check that {TOKEN} is that of the account that started it") from None
+            raise NoSuchJob(message, f"check that {TOKEN} belongs to the account that started it") from None
 
     def state(self, theirs: str) -> JobState:
         task = self._retrieved(theirs)
@@ -169,9 +169,9 @@ class Service:
             return JobState("ended", _ENDED[state])
         self._want_snapshots(task)
         if state in _WAITING:
-            return JobState("pending", "; ".join([f"Qarnot has it as {state}", *self._errors(task)]))
+            return JobState("pending", "; ".join([f"Qarnot reports the state {state}", *self._errors(task)]))
         if state not in (*_EXECUTING, *_ENDING):
-            return JobState("running", f"Qarnot has it as {state}, which hpcflow does not know")
+            return JobState("running", f"Qarnot reports the state {state}, which hpcflow does not know")
         ranges = {"succeeded": status.succeeded_range, "failed": status.failed_range} if status else {}
         instances = "; ".join(f"{name}: {text}" for name, text in ranges.items() if text)
         return JobState("running", instances and f"of {task.instancecount} instances, {instances}")
@@ -200,7 +200,9 @@ class Service:
                 refusal = failure
             task.update(True)
             if task.state not in (*_ENDING, *_ENDED):
-                raise refusal or Unavailable(f"Qarnot was told to stop task {theirs}, and still has it as {task.state}")
+                raise refusal or Unavailable(
+                    f"Qarnot was told to stop task {theirs}, but its state is still {task.state}"
+                )
 
         if task.state not in _ENDED:
             self._ask(abort)
@@ -210,7 +212,7 @@ class Service:
             for pool in self._open_pools(job_id):
                 pool.close()
                 if pool.state not in _POOL_IS_OVER:
-                    raise Unavailable(f"Qarnot was told to close pool {pool.uuid}, and still has it as {pool.state}")
+                    raise Unavailable(f"Qarnot was told to close pool {pool.uuid}, but its state is still {pool.state}")
 
         self._ask(close)
 
@@ -224,5 +226,5 @@ def _as_read(thing: Any) -> Any:
 def _submitted(thing: Any) -> Any:
     thing.submit()
     if not thing.uuid:
-        raise Unavailable("Qarnot's reply named no task or pool")
+        raise Unavailable("Qarnot's reply had no id of a task or pool")
     return _as_read(thing)

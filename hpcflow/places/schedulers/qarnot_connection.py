@@ -19,7 +19,7 @@ _IN_EVERY_REPLY = {"ListObjectsV2": "IsTruncated"} | dict.fromkeys(
     ("GetObject", "PutObject", "UploadPart", "CompleteMultipartUpload"), "ETag"
 )
 _STORAGE_FIXES = {
-    "NoSuchBucket": f"check that {TOKEN} is that of the account that started the job",
+    "NoSuchBucket": f"check that {TOKEN} belongs to the account that started the job",
     "QuotaExceeded": "delete old runs and data from the bucket, in Qarnot's console",
     "TooManyBuckets": "delete a bucket in Qarnot's console, or name one of yours as cloud.bucket in a site file",
 }
@@ -79,7 +79,7 @@ class Connection:
         try:
             return action()
         except (requests.RequestException, botocore.exceptions.BotoCoreError) as failure:
-            raise Unavailable(f"Qarnot gave no answer that can be read ({type(failure).__name__})") from None
+            raise Unavailable(f"Qarnot's answer could not be read ({type(failure).__name__})") from None
         except (botocore.exceptions.ClientError, Boto3Error) as failure:
             raise self._of_storage(failure) from None
         except (ValueError, KeyError, TypeError, AttributeError) as failure:  # The SDK reads replies without checks.
@@ -101,13 +101,13 @@ class Connection:
             raise Unavailable(f"Qarnot is busy or down: {words}", int(wait) if wait.isdecimal() else 0)
         if status == 401:
             message = f"Qarnot refused the token, which may have expired: {words}"
-            raise Refused(status, message, f"make a new one, and set {TOKEN}")
+            raise Refused(status, message, f"create a new token, and set {TOKEN}")
         if status == 402 and "hardware constraint" not in words:
             message = f"the Qarnot account has too little credit: {words}"
-            raise Refused(status, message, "add some, and repeat the command")
+            raise Refused(status, message, "add credit, and repeat the command")
         fix = "see its console"
         if "maximum number" in words.lower():
-            fix = "delete finished tasks and pools in its console"
+            fix = "delete finished tasks and pools in Qarnot's console"
         elif "profile" in words.lower():
             fix = "name a profile that your account has, as cloud.profile or cloud.gpu_profile in a site file"
         raise Refused(status, f"Qarnot refused: {words}", fix)

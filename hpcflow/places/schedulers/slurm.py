@@ -43,11 +43,13 @@ class Slurm(SlurmTerms, Scheduler):
 
     def check_path(self, path: Path) -> None:
         if re.search(r"[%\\]", os.path.realpath(path)):
-            message = f"Slurm reads % and \\ in a log's path as a pattern, so it could not write its log in {path}"
-            raise InputError("run", message, "choose an --out without them")
+            message = f"Slurm could not write its log in {path}, because it gives % and \\ a special meaning"
+            raise InputError("run", message, "choose an --out without these characters")
 
     def advice(self, folder: RunFolder) -> str:
-        return f"On {folder.plan.site_title}'s login node, go into it, run `bash setup.sh` once, then `sbatch job.txt`."
+        return (
+            f"In this folder on {folder.plan.site_title}'s login node, run `bash setup.sh` once, then `sbatch job.txt`."
+        )
 
     def dependency(self, folder: RunFolder, job_id: str) -> str:
         return job_id
@@ -96,7 +98,7 @@ class Slurm(SlurmTerms, Scheduler):
                 ours.append((folder, job_id))
             elif job and not job.ended:
                 message = f"job {job_id} was not cancelled: on this cluster it belongs to {job.folder}"
-                fix = "if this folder is a copy, cancel that one; or use its own cluster"
+                fix = "if this folder is a copy, cancel the original run; otherwise cancel on the run's own cluster"
                 raise HpcflowError("slurm", message, fix)
         stop(ours)
 
@@ -136,7 +138,9 @@ class Slurm(SlurmTerms, Scheduler):
     def check_interactive(self, plan: Plan, through_ssh: bool) -> None:
         if not (through_ssh or commands.available()):
             fix = "use its login node, or add --ssh LOGIN_HOST"
-            raise HpcflowError("slurm", f"there is no Slurm on this machine to give a node of {plan.site_title}", fix)
+            raise HpcflowError(
+                "slurm", f"there is no Slurm on this machine, so hpcflow cannot get a node of {plan.site_title}", fix
+            )
 
     def interact(self, folder: RunFolder, on_a_terminal: bool) -> int:
         self.transport.push(Submission(folder, [folder]))
@@ -228,7 +232,7 @@ def state_of(job: commands.Job | None) -> JobState:
         return JobState("ended", job.state)
     if job.state in ("RUNNING", "COMPLETING"):
         return JobState("running")
-    why = in_plain_words(job.reason) if job.state == "PENDING" else f"Slurm has it as {job.state}"
+    why = in_plain_words(job.reason) if job.state == "PENDING" else f"Slurm reports the state {job.state}"
     return JobState("pending", why, job.start)
 
 
@@ -242,7 +246,7 @@ def _stop(job_ids: list[str], through: commands.Caller) -> None:
     commands.cancel(job_ids, through)
     after = commands.jobs(job_ids, through)
     if left := [one for one in job_ids if one in after and not after[one].ended and after[one].state != "COMPLETING"]:
-        message = f"job {left[0]} was not cancelled: Slurm still has it as {after[left[0]].state}"
+        message = f"job {left[0]} was not cancelled: Slurm still reports the state {after[left[0]].state}"
         raise HpcflowError("slurm", message, f"if it is yours, see what `scancel -v {left[0]}` says")
 
 

@@ -94,8 +94,8 @@ class SlurmOverSsh(slurm.Slurm):
         try:
             result = _check_settled(login.script(exports + _CLAIMS + script, run=there))
         except Unanswered as failure:
-            message = f"{failure.finding.message}; Slurm may have the job all the same"
-            fix = f"{failure.finding.fix}. That starts no second job, and `hpcflow status` finds the first"
+            message = f"{failure.finding.message}; Slurm may still have received the job"
+            fix = f"{failure.finding.fix}. That never starts a second job, and `hpcflow status` finds the first one"
             raise Unreachable(message, fix, failure.refused) from None
         job_id, _, cluster = result.stdout.strip().partition(";")
         if result.returncode or not job_id.isdecimal():
@@ -118,7 +118,7 @@ class SlurmOverSsh(slurm.Slurm):
 
     def interact(self, folder: RunFolder, on_a_terminal: bool) -> int:
         if passed := folder.plan.passed_on:
-            message = f"over ssh, a shell cannot be given {passed[0]} without storing it"
+            message = f"over ssh, hpcflow cannot pass {passed[0]} to a shell without storing its value"
             raise InputError("shell", message, "open the shell on the login node, with that variable exported")
         self.transport.push(Submission(folder, [folder]))
         _, login, there = login_for(folder)
@@ -132,7 +132,9 @@ class SlurmOverSsh(slurm.Slurm):
             recorded = _clear_away(login, there)
         if recorded is None and status == 0:  # ssh gives the status of whatever ran there, which may be a notice.
             message = f"{login.host} did not confirm that the shell or its command ran"
-            raise Unanswered("ssh", message, f"repeat it when `ssh {login.host} hostname` prints the host's name")
+            raise Unanswered(
+                "ssh", message, f"repeat the command when `ssh {login.host} hostname` prints the host's name"
+            )
         return status if recorded is None else recorded
 
     def states(self, jobs: Jobs) -> list[JobState]:
@@ -194,7 +196,9 @@ def _clear_away(login: Connection, there: str) -> int | None:
     try:
         recorded = login.script(f"cat {there}/status 2> /dev/null; rm -rf {there}").stdout.strip()
     except HpcflowError as failure:
-        found = warning("ssh", f"{login.host}:{there} is left behind, as {failure.finding.message}", "remove it there")
+        found = warning(
+            "ssh", f"{login.host}:{there} could not be removed, because {failure.finding.message}", "remove it yourself"
+        )
         logging.getLogger("hpcflow").warning("%s", found)
         return None
     return int(recorded) if recorded.isdecimal() else None

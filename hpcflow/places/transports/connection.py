@@ -32,7 +32,7 @@ class FolderAway(Unanswered):
     def __init__(self, place: str, said: str) -> None:
         words = f' ("{last_words(said)}")' if said.strip() else ""
         fix = (
-            "if its file system is away, repeat the command later; if the folder was moved, move it back; "
+            "if its file system is unavailable, repeat the command later; if the folder was moved, move it back; "
             "if it was deleted, use hpcflow cancel --gone"
         )
         super().__init__("ssh", f"the run is not at {place}{words}", fix)
@@ -60,7 +60,9 @@ class Connection:
             raise HpcflowError("ssh", "there is no ssh on this machine", "install OpenSSH's client")
         if host not in _named_hosts():
             fix = f"if you trust it: echo {shlex.quote(host)} >> {shlex.quote(str(_hosts_file()))}"
-            raise InputError("ssh", f"this run is on {host!r}, which you have never named to hpcflow", fix)
+            raise InputError(
+                "ssh", f"this run is on {host!r}, which you have never named in --ssh or in your settings", fix
+            )
         self.host = host
 
     @functools.cached_property
@@ -104,7 +106,7 @@ class Connection:
             errors = self._finish(answer, folder)
         if answer.status:
             message = f"the run could not be copied to {self.host}:{folder}: {last_words(errors)}"
-            raise HpcflowError("ssh", message, "make room there, or name another folder with --ssh HOST:FOLDER")
+            raise HpcflowError("ssh", message, "free some space there, or name another folder with --ssh HOST:FOLDER")
 
     def download(self, text: str, store: Store, run: str | None = None, spool: Path | None = None) -> str:
         """The script prints one line, which is returned, and then a compressed tar archive.
@@ -126,8 +128,8 @@ class Connection:
                             store(member.name, content)
             except (tarfile.TarError, EOFError) as failure:
                 self._check_read(answer, run)
-                fix = f"repeat the command; if it stays so, see what else prints in `ssh {self.host} true`"
-                raise Unreachable(f"the files from {self.host} came damaged: {failure}", fix) from None
+                fix = f"repeat the command; if that fails too, check whether `ssh {self.host} true` prints anything"
+                raise Unreachable(f"the files from {self.host} arrived damaged: {failure}", fix) from None
             self._check_read(answer, run)
         return line
 
@@ -135,7 +137,7 @@ class Connection:
         errors = self._finish(answer, run)
         if answer.status:
             message = f"the files on {self.host} could not be read: {last_words(errors) or 'no reason was given'}"
-            raise Unreachable(message, "repeat the command when they can")
+            raise Unreachable(message, "repeat the command when the files can be read")
 
     def _finish(self, answer: Reply, run: str | None) -> str:
         errors = answer.finish()

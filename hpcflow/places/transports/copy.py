@@ -11,7 +11,7 @@ from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.mirror import Mirror
 
 States = dict[RunFolder, JobState]
-_AS_IT_WAS = "this is as it was last fetched"
+_AS_IT_WAS = "showing what was last fetched"
 _told: dict[Path, str] = {}  # Whoever follows a job asks every few seconds, and hears of each outage once.
 
 
@@ -64,7 +64,7 @@ class Copy(Transport):
                 raise
             said = f"{failure.finding.message}; {_AS_IT_WAS}"
             more = ", and some of its files are missing" if behind else ""
-            more += ", and its end is not confirmed" if doubted else ""
+            more += ", and it is not confirmed that the job has ended" if doubted else ""
             if _told.get(mirror.path) != said + more:
                 _told[mirror.path] = said + more
                 logging.getLogger("hpcflow").warning("%s", warning("run", said + more, failure.finding.fix))

@@ -55,7 +55,7 @@ class Here(Transport):
 
 def setup_failed(shell_path: str) -> HpcflowError:
     """`shell_path` names what to submit again."""
-    fix = f"put that right, then: hpcflow run {shell_path}"
+    fix = f"fix the error above, then run: hpcflow run {shell_path}"
     return HpcflowError("setup", "setup.sh failed, so nothing was submitted", fix)
 
 
@@ -65,7 +65,7 @@ def _missing_module(plan: Plan) -> HpcflowError | None:
 
     catalogue = modules.catalogue() if plan.modules else modules.Catalogue()
     for missing in modules.missing_modules(plan.modules, catalogue) if catalogue.modules else ():
-        fix = f"{missing.fix}; `hpcflow sites check` lists all that has drifted"
+        fix = f"{missing.fix}; `hpcflow sites check` lists all differences between the site file and the cluster"
         return HpcflowError("modules", f"{missing.message}, so nothing was submitted", fix)
     return None
 

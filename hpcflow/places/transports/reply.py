@@ -161,24 +161,24 @@ class Reply(io.RawIOBase):
         if status == _SSH_FAILED or status < 0:
             reason = last_words("\n".join(self._without_ours(self._errors).strip().splitlines()[-3:]))
             refused = not self._opened and any(sign in reason for sign in _REFUSALS)
-            return Unreachable(f"the connection to {self._host} failed: {reason or 'it was cut'}", fix, refused)
+            return Unreachable(f"the connection to {self._host} failed: {reason or 'it was interrupted'}", fix, refused)
         if self._opened:
             return Unreachable(f"the reply from {self._host} was cut short{self._said()}", fix)
         return self._not_run()
 
     def _not_run(self) -> Unreachable:
-        host, guard = self._host, "keep that for interactive shells, in bash with `[[ $- == *i* ]] && ...`"
+        host, guard = self._host, "run it only in interactive shells; in bash, use `[[ $- == *i* ]] && ...`"
         if self._ssh.returncode == ANOTHER_SHELL:
-            cause = f"on {host}, your shell's start-up file starts another shell in place of hpcflow's command"
+            cause = f"on {host}, your shell's start-up file starts another shell instead of hpcflow's command"
             fix = f"find the `exec` or `newgrp` in ~/.bashrc, ~/.zshenv or ~/.cshrc there, and {guard}"
         elif f"\n{self._mark} reached\n".encode() in self._output:
-            cause = f"on {host}, the login profile ended bash before it had answered"
+            cause = f"on {host}, your login profile made bash exit before it answered"
             fix = f"see what `ssh {host} bash -lc hostname` says; if ~/.bash_profile exits or starts a program, {guard}"
         else:
-            cause = f"{host} took the login, but gave no answer to hpcflow's command"
+            cause = f"{host} accepted the login, but did not answer hpcflow's command"
             fix = (
-                f"repeat it when `ssh {host} hostname` prints the host's name. Until then a notice, a forced command, "
-                "or a ~/.bashrc, ~/.zshenv or ~/.cshrc that exits or takes all input is in the way"
+                f"repeat the command when `ssh {host} hostname` prints the host's name. The cause may be a notice, "
+                "a forced command, or a ~/.bashrc, ~/.zshenv or ~/.cshrc that exits or reads all input"
             )
         return Unreachable(cause + self._said(), fix)
 

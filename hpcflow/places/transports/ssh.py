@@ -36,7 +36,7 @@ def send_through(top: Path, destination: str) -> None:
         folder = f"{parent.removeprefix('~/').rstrip('/') or DEFAULT_PARENT}/{name}-{secrets.token_hex(3)}"
         mirror.update(host=host, folder=folder, unreported=True)
     elif mirror["host"] != host:
-        raise InputError("ssh", f"this run has gone to {mirror['host']} already", "leave out --ssh, or start a new run")
+        raise InputError("ssh", f"this run was already sent to {mirror['host']}", "leave out --ssh, or start a new run")
 
 
 def login_for(folder: RunFolder) -> tuple[Mirror, Connection, str]:
@@ -58,7 +58,7 @@ class Ssh(Copy):
         top = mirror.path
         paths = [path for name in (*PLANNED, "sweep.json") for path in (*top.glob(name), *top.glob(f"point_*/{name}"))]
         if not mirror["uploaded"]:
-            logging.getLogger("hpcflow").info("Copying it to %s:%s", login.host, there)
+            logging.getLogger("hpcflow").info("Copying the run to %s:%s", login.host, there)
             links = [path for path in top.glob("point_*/*") if path.is_symlink()]
             paths = [*top.glob("runtime"), *(path for name in manifest.ALL for path in top.glob(name)), *links, *paths]
         elif mirror["renewed"]:
@@ -94,7 +94,7 @@ class Ssh(Copy):
             login.download(f"echo\nprintf '%s\\0' {quoting.words(sorted(missing))} | {packing}", store, there)
         if missing:
             message = f"{len(missing):,} file(s) did not arrive, such as {min(missing)}"
-            raise HpcflowError("ssh", message, "repeat the command, which then fetches only those")
+            raise HpcflowError("ssh", message, "repeat the command, which fetches only the missing files")
         return sorted(mirror.path / name for name in stamps)
 
     def is_done(self, folder: RunFolder) -> bool:

@@ -73,5 +73,5 @@ def _sockets() -> Path:
     folder = Path(given if fits and os.access(given, os.W_OK) else "/tmp", name)
     folder.mkdir(0o700, exist_ok=True)
     if folder.lstat().st_uid != os.getuid() or folder.lstat().st_mode & 0o077:
-        raise HpcflowError("ssh", f"{folder} is not yours alone", "remove it, or set XDG_RUNTIME_DIR")
+        raise HpcflowError("ssh", f"{folder} is not private to your user", "remove it, or set XDG_RUNTIME_DIR")
     return folder

@@ -26,15 +26,15 @@ def on_batch(total: int, index: int) -> None:
         notices.once(message, _FIX)
     elif total // workers < _FEW_EXAMPLES:
         message = f"each of {workers} workers gets only {total // workers} of a batch's {total} examples"
-        notices.once(f"{message}, which is as a rule too small a share to be worth it", _FIX)
+        notices.once(f"{message}, which is usually too few to make training faster", _FIX)
 
 
 def on_model(model: Any) -> None:
     layers = private.layers_of(model)
     if any(type(layer).__name__.endswith("BatchNormalization") and layer.trainable for layer in layers):
         notices.once(
-            "batch normalization sees only each worker's share of a batch, so the model will differ from one worker's",
-            "nothing, if a share has 16 examples or more; otherwise use fewer workers, or group or layer normalization",
+            "batch normalization sees only each worker's share of a batch, so the result differs from a one-worker run",
+            "if a worker gets fewer than 16 examples, use fewer workers, or group or layer normalization",
         )
 
 
@@ -59,4 +59,4 @@ class Pace:
             message = (
                 f"a step takes {step * 1000:.1f} ms, and sending its gradients alone takes {sending * 1000:.1f} ms"
             )
-            notices.once(f"{message}, so the share of each of {workers} workers is too small to be worth it", _FIX)
+            notices.once(f"{message}, so {workers} workers are unlikely to make training faster", _FIX)

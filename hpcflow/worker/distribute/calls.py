@@ -120,8 +120,8 @@ def _begin(model: Any, name: str) -> None:
     if getattr(model, "jit_compile", False):
         model.jit_compile = False
         notices.once(
-            "XLA (jit_compile) is turned off, since it cannot compile an exchange between workers",
-            "nothing; but compare with one worker, which keeps it, before you count on a gain",
+            "XLA (jit_compile) is turned off, because it cannot compile the communication between workers",
+            "none is needed, but compare the speed with one worker, which still uses XLA",
         )
 
 
@@ -129,17 +129,20 @@ def _obstacle(model: Any) -> Optional[List[str]]:
     if os.getpid() != runtime.PID or shares.current():
         return ["the script trains in a child process, or from within another model's step", ALONE]
     if _release(tf.__version__) < _release(FIRST_TO_DISTRIBUTE):
-        return [f"it needs TensorFlow {FIRST_TO_DISTRIBUTE} or newer, and this is {tf.__version__}", "use a newer one"]
+        return [
+            f"it needs TensorFlow {FIRST_TO_DISTRIBUTE} or newer, and this is {tf.__version__}",
+            "use a newer TensorFlow",
+        ]
     if not tf.compat.v1.executing_eagerly_outside_functions():
         return ["the script has turned eager execution off", f"leave it on; or {ALONE}"]
     if not type(model.distribute_strategy).__name__.startswith("_Default"):
         name = type(model.distribute_strategy).__name__
         return [
             f"the model is under a {name} already",
-            "take the strategy out of the script, or leave out --distribute",
+            "remove the strategy from the script, or leave out --distribute",
         ]
     if not private.is_keras(type(model).make_train_function.__module__):
-        return [f"{type(model).__name__} has a make_train_function of its own", f"override only train_step; or {ALONE}"]
+        return [f"{type(model).__name__} overrides make_train_function", f"override only train_step; or {ALONE}"]
     stateful = next((layer for layer in private.layers_of(model) if private.keeps_rows(layer)), None)
     if stateful is not None:
         return [f"the layer {stateful.name} is stateful, and so needs every row of each batch", ALONE]
@@ -179,6 +182,6 @@ def _naming_fixed_sizes() -> Iterator[None]:
         if re.search("(?i)shape|dimension", failure.message):
             notices.say(
                 "under --distribute a step gets only this worker's share of the batch",
-                "if the error below comes of a batch size that the code has as a number, use tf.shape(x)[0] there",
+                "if a fixed batch size in your code causes the error below, replace it with tf.shape(x)[0]",
             )
         raise

@@ -114,7 +114,7 @@ def _parts(target: Any, seed: Any, share: Share) -> Tuple[List[Any], List[Any]]:
     obstacle = formula.obstacle()
     if obstacle:
         notices.once(
-            f"this loss {obstacle}. Each worker does that within its share, so the model will differ from one worker's",
+            f"this loss {obstacle}. Each worker sees only its share, so the result differs from a one-worker run",
             f"if the result must be the same, {ALONE}",
         )
     return formula.parts(seed)
@@ -130,8 +130,8 @@ def apply(original: Callable[..., Any], *given: Any, **named: Any) -> Any:
     global _named_own_loop
     if shares.current() is None and _taped_outside and not _named_own_loop:
         _named_own_loop = True
-        reason = "the script trains in a loop of its own, whose batches hpcflow cannot share out"
+        reason = "the script has its own training loop, and hpcflow cannot divide its batches"
         if not records.training_facts().get(records.DISTRIBUTED):
             refuse(reason, f"move the loop's body into a train_step and call fit; or {ALONE}")
-        notices.once(f"{reason}, so every worker repeats all of that loop", "nothing, if it is short")
+        notices.once(f"{reason}, so every worker runs the whole loop", "none is needed if the loop is short")
     return original(*given, **named)

@@ -19,7 +19,7 @@ def list_devices(original: Callable[..., Any], context: Any, *given: Any, **name
     chosen = os.environ.get(_VISIBLE)
     if _OWN_GPU and chosen not in (_OWN_GPU, "", "-1"):
         os.environ[_VISIBLE] = _OWN_GPU
-        notices.once(f"the script's {_VISIBLE} is ignored, since each worker has a GPU of its own", "nothing")
+        notices.once(f"the script's {_VISIBLE} is ignored, because each worker has its own GPU", "none is needed")
     return original(context, *given, **named)
 
 

@@ -34,8 +34,8 @@ def in_turns(given: Any, in_threads_of_keras_2: bool) -> Optional[Any]:
     )
     if is_slow and not is_plain:
         notices.once(
-            f"every worker loads each whole batch of {type(given).__name__}, as it draws random numbers or has a state",
-            "if loading is what takes the time, augment in the model's layers, or use tf.data",
+            f"every worker loads each whole batch of {type(given).__name__}, because it is random or has state",
+            "if loading is slow, augment in the model's layers, or use tf.data",
         )
     return _stand_in(base, given, empty) if is_plain and is_slow else None
 

@@ -78,15 +78,15 @@ class Step:
         learns = share.exchanges or any(link.MARK in node.name for node in private.nodes_of(graph))
         if not learns and variables.of_model(self._model, "trainable_weights"):
             refuse(
-                "this train_step takes no gradient with tf.GradientTape, so each worker would train a copy of its own",
+                "this train_step takes no gradient with tf.GradientTape, so each worker would train a different model",
                 f"take the gradients with tape.gradient; or {ALONE}",
             )
         for condition in (operation for operation in graph.get_operations() if operation.type in ("If", "StatelessIf")):
             branches = {condition.get_attr(name).name for name in ("then_branch", "else_branch")}
             if branches & share.exchanging_graphs and share.flow().level(condition.inputs[0]) != flow.ALIKE:
                 refuse(
-                    "this train_step trains only under a condition on its batch, which the workers would judge apart",
-                    f"take the gradients before the condition, and decide by a metric's result(); or {ALONE}",
+                    "this train_step trains only under a condition on its batch, and workers could disagree about it",
+                    f"take the gradients first, and base the condition on a metric's result(); or {ALONE}",
                 )
         for loop in (one for one in graph.get_operations() if one.type in ("While", "StatelessWhile")):
             if loop.get_attr("body").name in share.exchanging_graphs and not share.flow().repeats_alike(loop):
@@ -100,6 +100,6 @@ class Step:
         parts = [self._own, *(one for one in tf.nest.flatten(loss) if callable(one))]
         if not self._has_run and not all(private.is_keras(getattr(part, "__module__", "")) for part in parts):
             notices.once(
-                f"{cause}, so hpcflow cannot read the step, and takes each of its losses for a mean over the batch",
-                "if one is a sum or a ratio, use tf.shape(x)[0] for the batch size and leave run_eagerly off",
+                f"{cause}, so hpcflow cannot read the step, and assumes that each loss is a mean over the batch",
+                "if a loss is a sum or a ratio, use tf.shape(x)[0] for the batch size and leave run_eagerly off",
             )

@@ -14,7 +14,9 @@ Found = Union[shards.Shards, image_sets.Layout]
 def find(folder: Path, labels: Optional[Path] = None, records_first: bool = False) -> Found:
     """Quick enough for a login node. A folder may hold both the images and the records that were made of them."""
     if not folder.is_dir():
-        raise Problem(f"there is no folder {folder}", "name a folder of TFRecords, or with a folder for each class")
+        raise Problem(
+            f"there is no folder {folder}", "name a folder that contains TFRecords, or one folder for each class"
+        )
     found = shards.find(folder) if records_first and not labels else None
     try:
         return found or image_sets.layout_of(folder, labels)
@@ -24,7 +26,7 @@ def find(folder: Path, labels: Optional[Path] = None, records_first: bool = Fals
             fix = f"{problem.fix}, or name a folder of TFRecords, such as `hpcflow data tfrecords` makes"
             raise Problem(problem.message, fix) from None
         if labels:
-            raise Problem(f"{folder} has TFRecords, which hold their own labels", "leave out --labels") from None
+            raise Problem(f"{folder} has TFRecords, which already contain their labels", "leave out --labels") from None
         return found
 
 

@@ -28,7 +28,7 @@ def paths_in(folder: Path) -> Iterator[str]:
         seen.add(os.path.realpath(parent))
         folders[:], count = sorted(filter(_visible, folders)), count + len(names)
         if count > MOST_FILES:
-            raise Problem(f"{folder} holds more than the limit of {MOST_FILES:,} files", "name a part of it")
+            raise Problem(f"{folder} contains more than the limit of {MOST_FILES:,} files", "name a smaller folder")
         yield from (os.path.join(parent, name) for name in sorted(filter(_visible, names)))
 
 
@@ -47,7 +47,7 @@ def entries(folder: Path) -> Iterator["os.DirEntry[str]"]:
             yield from (entry for entry in found if _visible(entry.name))
     except OSError as failure:
         message = f"cannot read {folder}: {failure.strerror}"
-        raise Problem(message, "name a folder with a folder for each class") from None
+        raise Problem(message, "name a folder that contains one folder for each class") from None
 
 
 def subfolders(folder: Path) -> List[Path]:

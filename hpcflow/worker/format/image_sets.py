@@ -63,7 +63,7 @@ def layout_of(folder: Path, labels: Optional[Path] = None) -> Layout:
     files = [labels] if labels else _labels_within(folder, root, apart) or _labels_above(root)
     unused = [f"{path.name}/" for path in subfolders(root) if train and path not in (train, apart) and has_images(path)]
     if any(is_image(entry.name) for entry in entries(train or root)):
-        unused.append(f"the images in {train or root} that are in no class's folder")
+        unused.append(f"the images in {train or root} that are outside the class folders")
     if apart and (not files or not _is_test(apart)):
         names = [path.name for path in folders]
         if not labels and not _has_unsorted(apart, names):
@@ -71,8 +71,8 @@ def layout_of(folder: Path, labels: Optional[Path] = None) -> Layout:
         return Layout(folders, _labelled(apart, names, files), f"from {apart}, labelled by {files[0]}", unused)
     _check_none_lies_unused(root, folders, is_split=bool(train))
     if files:
-        message = f"{files[0]} labels validation images, but {root} has no folder of them"
-        raise Problem(message, "put the classes' folders in train/, and unpack the validation images into val/")
+        message = f"{files[0]} labels validation images, but {root} has no folder of validation images"
+        raise Problem(message, "put the class folders in train/, and unpack the validation images into val/")
     return Layout(folders, [], "", unused)
 
 
@@ -121,7 +121,7 @@ def _class_folders(parent: Path) -> List[Path]:
     packed = [path for path in tars if path.stem not in names]
     if packed:
         loop = 'for f in n*.tar; do mkdir -p "${f%.tar}" && tar xf "$f" -C "${f%.tar}"; done'
-        fix = f"in {parent}, run: {loop}" if packed[0].parent == parent else "unpack each one where it lies"
+        fix = f"in {parent}, run: {loop}" if packed[0].parent == parent else "unpack each tar file in its own folder"
         raise Problem(f"{len(packed):,} of the classes are still packed, such as {packed[0]}", fix)
     if len(filled) < 2:
         for archive in _archives(parent, "|".join(_TRAIN)):
@@ -156,8 +156,8 @@ def _validation_in(root: Path) -> Optional[Path]:
         return next(filter(_is_sorted, usual), usual[0])
     others = [path for path in folders if re.fullmatch(_LIKE_VALIDATION, path.name.lower()) and has_images(path)]
     if len(others) > 1:
-        message = f"both {others[0]} and {others[1]} may hold the validation images"
-        raise Problem(message, "name the right one val")
+        message = f"both {others[0]} and {others[1]} may contain the validation images"
+        raise Problem(message, "rename the correct folder to val")
     if others or _unread_validation(root):
         return others[0] if others else None
     # ImageNet's test images have no labels, and so no folders.
@@ -186,13 +186,13 @@ def _check_none_lies_unused(root: Path, classes: List[Path], is_split: bool) -> 
         for path in (whole.parent / name for name in beside if re.fullmatch(_LIKE_VALIDATION, name.lower())):
             if re.fullmatch(_ARCHIVE, path.name) or (path.is_dir() and has_images(path)):
                 message = f"{root} has only the training images, and the validation images in {path} would not be used"
-                raise Problem(message, f"name the folder that holds both, {whole.parent}")
+                raise Problem(message, f"name the folder that contains both, {whole.parent}")
     has_train = bool(_named(classes, _TRAIN))
     mistaken = _named(classes, _VALIDATION if has_train else _SURELY_VALIDATION)
     mistaken += [one / name for one in classes for name in _SURELY_VALIDATION if (one / name).is_dir()]
     if mistaken:
-        message = f"{mistaken[0]} seems to hold validation images, which would be trained on as part of a class"
-        raise Problem(message, "name a folder with train/CLASS/ and val/ in it, or rename that one if it is a class")
+        message = f"{mistaken[0]} seems to contain validation images, but they would be used for training"
+        raise Problem(message, "name a folder with train/CLASS/ and val/ in it, or rename this folder if it is a class")
 
 
 def _labels_in(folder: Path) -> List[Path]:
@@ -227,7 +227,7 @@ def _sorted(apart: Path, names: List[str], train: Path) -> Labelled:
     for path in subfolders(apart):
         images = images_in(path)
         if images and path.name not in names:
-            raise Problem(f"{path} is a class that {train} lacks", "give both the same folders, spelt alike")
+            raise Problem(f"{path} is a class that {train} lacks", "use the same class folder names in both")
         found.extend((str(image), names.index(path.name)) for image in images)
     return found
 
@@ -235,9 +235,11 @@ def _sorted(apart: Path, names: List[str], train: Path) -> Labelled:
 def _labelled(apart: Path, names: List[str], files: List[Path]) -> Labelled:
     images, numbers = sorted(images_in(apart), key=lambda path: path.name), {name: n for n, name in enumerate(names)}
     if not files:
-        message = f"{apart} has validation images that are in no class's folder, and no file of their labels is there"
+        message = (
+            f"{apart} has validation images that are outside the class folders, and there is no file with their labels"
+        )
         if any("devkit" in name or "ground_truth" in name for name in _names_in(apart.parent)):
-            message += " (the devkit's ground truth has numbers of its own, and not the classes' names)"
+            message += " (the devkit's ground truth cannot be used, because it has numbers instead of class names)"
         raise Problem(message, f"sort them into a folder for each class, or {validation_labels.HOW_TO_GET}")
     first, *others = [validation_labels.read(file, images, numbers) for file in files]
     for place, (image, name) in enumerate(zip(images, first)):
@@ -245,6 +247,6 @@ def _labelled(apart: Path, names: List[str], files: List[Path]) -> Labelled:
         if image.parent != apart and image.parent.name in numbers:  # The sorting was begun, and not finished.
             said["its folder"] = image.parent.name
         for source in (source for source in said if said[source] != name):
-            message = f"{image} is of class {name} by {files[0]}, but of {said[source]} by {source}"
+            message = f"{image} has the class {name} in {files[0]}, but the class {said[source]} in {source}"
             raise Problem(message, "remove or correct the one that is wrong")
     return [(str(image), numbers[name]) for image, name in zip(images, first)]

@@ -31,11 +31,11 @@ def listed(source: Path, only_images: bool) -> List[str]:
     except (OSError, UnicodeDecodeError) as failure:
         reason = getattr(failure, "strerror", "it is not UTF-8 text")
         raise Problem(
-            f"cannot read {source}: {reason}", "give --inputs a folder, or a list with one on each line"
+            f"cannot read {source}: {reason}", "give --inputs a folder, or a file with one input on each line"
         ) from None
     if not 0 < len(names) <= MOST:
         what = "images" if only_images else "inputs"
-        raise Problem(f"{source} has {len(names):,} {what}", f"give --inputs from 1 to {MOST:,}")
+        raise Problem(f"{source} has {len(names):,} {what}", f"give between 1 and {MOST:,} inputs")
     return list(OrderedDict.fromkeys(names))
 
 
@@ -49,7 +49,7 @@ def stored(path: Path) -> Optional[List[str]]:
     try:
         return list(records.read_json(path, 2**30)["inputs"]) if path.exists() else None
     except (ValueError, KeyError, TypeError) as failure:
-        raise Problem(f"{path} is damaged: {failure}", "delete it, and give the same command again") from None
+        raise Problem(f"{path} is damaged: {failure}", "delete it, and repeat the command") from None
 
 
 def latest(run: Path) -> Dict[str, Record]:

@@ -22,7 +22,7 @@ class Limit(NamedTuple):
 
 
 RECORDS = Limit(4, "move it away, and record less")  # metrics, events and a pool's items
-LOG = Limit(64, "put its end in its place, which `tail -c 1G` prints")
+LOG = Limit(64, "replace it with its last part, which `tail -c 1G` prints")
 WHOLE_LOG = Limit(1, "read it piece by piece, or with `hpcflow logs`")
 CHECKPOINT = Limit(64, "move it away to train from the start")
 TFRECORDS = Limit(512, "split it into more files")

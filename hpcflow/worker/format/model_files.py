@@ -30,12 +30,12 @@ def find(path: Path) -> Path:
     """The weights' file, from itself, its folder, or a run that saved one."""
     found = next((one for one in (path, path / WEIGHTS, path / FOLDER / WEIGHTS) if one.is_file()), None)
     if found is None:
-        raise Problem(f"{path} holds no {WEIGHTS}", "name a finished finetune run, or a folder with that file")
+        raise Problem(f"{path} does not contain {WEIGHTS}", "name a finished finetune run, or a folder with that file")
     return found
 
 
 def read_weights(path: Path, called: Optional[str] = None) -> List[Any]:
-    fix = "use a ResNet-50 in the format of microsoft/resnet-50, and download it again if it is cut short"
+    fix = "use a ResNet-50 in the format of microsoft/resnet-50, and download it again if it is incomplete"
     called = called or str(path)
     try:
         if path.stat().st_size > LIMIT_BYTES:
@@ -53,7 +53,7 @@ def read_weights(path: Path, called: Optional[str] = None) -> List[Any]:
             if weights[-1].shape != shape:
                 raise ValueError(f"{name} has another shape")
     except KeyError as missing:
-        raise Problem(f"{called} is no ResNet-50 that hpcflow reads: it lacks {missing}", fix) from None
+        raise Problem(f"{called} is not a ResNet-50 that hpcflow can read: it lacks {missing}", fix) from None
     except (OSError, ValueError, TypeError, struct.error) as failure:
         raise Problem(f"cannot read {called}: {failure}", fix) from None
     return weights
@@ -69,7 +69,7 @@ def _check_network(called: str, names: Collection[str], known: Collection[str], 
     counters = ("__metadata__", "num_batches_tracked")
     unused = sorted(name for name in names if name not in known and not name.endswith(counters))
     if unused:
-        raise Problem(f"{called} has {len(unused)} tensors that ResNet-50 has no place for, such as {unused[0]}", fix)
+        raise Problem(f"{called} has {len(unused)} tensors that are not part of ResNet-50, such as {unused[0]}", fix)
     said = records.read_json(config) if config.is_file() else {}
     for key, ours_is in resnet_layout.SETTINGS.items():
         if key in said and said[key] != ours_is:

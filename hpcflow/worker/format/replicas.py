@@ -11,8 +11,8 @@ _TOLERANCE = 1e-4
 #: What a rank can see of why it may drift, with the cause in words and the fix. The first that applies counts.
 CAUSES = {
     "horovod on keras 3": (
-        "Horovod's optimizer averages nothing on Keras 3",
-        "take Horovod out of the script and use --distribute; or run it on tf-keras, with TF_USE_LEGACY_KERAS=1",
+        "Horovod's optimizer does not average the gradients on Keras 3",
+        "remove Horovod from the script and use --distribute; or use tf-keras, with TF_USE_LEGACY_KERAS=1",
     ),
     "outside the scope": (
         "the model was not built under the strategy, so its gradients are not averaged",
@@ -20,7 +20,7 @@ CAUSES = {
     ),
     "not wrapped": (
         "the optimizer is not wrapped, so its gradients are not averaged",
-        "compile with hvd.DistributedOptimizer(optimizer); in a step of your own, use hvd.DistributedGradientTape",
+        "compile with hvd.DistributedOptimizer(optimizer); in a custom step, use hvd.DistributedGradientTape",
     ),
     "no broadcast": (
         "the workers started from different weights, which were never broadcast",
@@ -42,7 +42,7 @@ class Drift(NamedTuple):
     @property
     def message(self) -> str:
         return (
-            f"the workers' weights have drifted apart, so each has trained a model of its own: those of worker "
+            f"the workers' weights have drifted apart, so each has trained a different model. The weights of worker "
             f"{self.worker} differ from worker 0's {self.moment}, most likely because {self.cause}"
         )
 

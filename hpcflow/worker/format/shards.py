@@ -55,7 +55,7 @@ def find(folder: Path) -> Optional[Shards]:
         return _of_tfds(of_tfds)
     if train or validation:
         lacking = "validation-00000-of-00128" if train else "train-00000-of-01024"
-        fix = "name the folder that holds both kinds, or make them with: hpcflow data tfrecords DIR"
+        fix = "name the folder with both training and validation files, or make them with: hpcflow data tfrecords DIR"
         raise Problem(f"{folder} has no files named like {lacking}", fix)
     return None
 
@@ -88,7 +88,7 @@ def _whole(files: List[Path], features: Features) -> List[Path]:
     except OSError as failure:
         raise Problem(f"cannot read {failure.filename}: {failure.strerror}", "copy the data again") from None
     if not filled:
-        raise Problem(f"{files[0]} and all files like it are empty", "copy or make them again")
+        raise Problem(f"{files[0]} and all files like it are empty", "copy or create them again")
     first = read(filled[0], next(places(filled[0])))
     for key in features.image, features.label:
         if bytes([10, len(key)]) + key.encode() not in first:  # As a key of a tf.train.Example is stored.
@@ -105,7 +105,7 @@ def _standard(folder: Path, train: List[Path], validation: List[Path]) -> Shards
             examples=int(said["train"]),
             validation_examples=int(said["validation"]) if "validation" in said else None,
             classes=list(map(str, said["classes"])),
-            origin=f"{origin}, and before that {said['origin']}" if "origin" in said else origin,
+            origin=f"{origin}, and originally {said['origin']}" if "origin" in said else origin,
         )
     except (OSError, ValueError, KeyError, TypeError):
         return found
@@ -132,7 +132,7 @@ def _of_tfds(files: List[Path]) -> Shards:
     train, validation = _whole(splits["train"], TFDS), _whole(splits[apart], TFDS)
     for split, filled in ("train", train), (apart, validation):
         if split in lengths and sum(map(bool, lengths[split])) != len(filled):
-            raise Problem(f"the {split} files of {folder} are not those of its dataset_info.json", "copy them again")
+            raise Problem(f"the {split} files of {folder} do not match its dataset_info.json", "copy them again")
     counts = [sum(lengths[split]) if split in lengths else None for split in ("train", apart)]
     origin = f"from TensorFlow Datasets' {apart} split in {folder}"
     return Shards(train, validation, origin, TFDS, counts[0], counts[1], _label_names(folder))
@@ -178,9 +178,9 @@ def places(path: Path) -> Iterator[Tuple[int, int]]:
                 yield position + _HEADER_BYTES, length
                 position += _FRAME_BYTES + length
     except OSError as failure:
-        raise Problem(f"cannot read {path}: {failure.strerror}", "check that it is yours to read") from None
+        raise Problem(f"cannot read {path}: {failure.strerror}", "check that you have permission to read it") from None
     if position != size:
-        raise Problem(f"{path} is cut short, compressed, or no TFRecord file", "copy or make it again")
+        raise Problem(f"{path} is cut short, compressed, or not a TFRecord file", "copy or make it again")
 
 
 def read(path: Path, place: Tuple[int, int]) -> bytes:

@@ -10,8 +10,8 @@ from hpcflow.worker.format.problem import Problem
 KAGGLES = "LOC_val_solution.csv"
 NAMES = ("synset_labels.txt", "imagenet_2012_validation_synset_labels.txt", KAGGLES.lower())
 HOW_TO_GET = (
-    f"name synset_labels.txt or Kaggle's {KAGGLES} with --labels. The first has each image's class on a line, "
-    "as datasets/imagenet2012/validation_labels.txt of the package tensorflow-datasets does"
+    f"name synset_labels.txt or Kaggle's {KAGGLES} with --labels. The first has one class on each line, "
+    "like datasets/imagenet2012/validation_labels.txt in the package tensorflow-datasets"
 )
 _LIMIT_MIB = 256
 _COLUMNS = ("imageid", "predictionstring")
@@ -23,7 +23,7 @@ def read(file: Path, images: Sequence[Path], classes: Container[str]) -> List[st
     lines = _lines(file)
     is_devkits = "ground_truth" in file.name.lower()
     if lines and all(text.isdigit() and (is_devkits or text not in classes) for _, text in lines):
-        message = f"{file} numbers the classes, and such numbers, like the devkit's, need not follow the folders' order"
+        message = f"{file} has class numbers, which may not follow the order of the folders (the devkit's do not)"
         raise Problem(message, HOW_TO_GET)
     header = next((place for place, (_, text) in enumerate(lines) if _columns(text)), None)
     if header is None and lines and file.name.lower() == KAGGLES.lower():
@@ -51,7 +51,7 @@ def _lines(file: Path) -> Lines:
 def _check_known(file: Path, found: Lines, classes: Container[str]) -> None:
     for number, name in sorted(found):
         if name not in classes:
-            message = f"{file}, line {number}: {name[:60]!r} is no class that has training images"
+            message = f"{file}, line {number}: {name[:60]!r} is not a class of the training images"
             raise Problem(message, "correct that line, or add the class's folder of training images")
 
 
@@ -63,7 +63,7 @@ def _in_order(file: Path, lines: Lines, images: Sequence[Path], classes: Contain
         raise Problem(message, "give each image one line, in the order of their names, or unpack the images again")
     for one, following in zip(images, images[1:]):
         if not _in_sequence(one, following):
-            message = f"the lines of {file} go by the images' order, which {one.name} and {following.name} leave open"
+            message = f"{file} labels the images in order, but the order of {one.name} and {following.name} is unclear"
             raise Problem(message, "remove copies, and number the images with leading zeros")
     return lines
 
@@ -113,15 +113,15 @@ def _table(file: Path, lines: Lines) -> Dict[str, Tuple[int, str]]:
     """Kaggle's PredictionString is a class and four coordinates, once for each box."""
     columns = _columns(lines[0][1])
     if columns is None:
-        message = f"{file}, line {lines[0][0]}: the columns ImageId and PredictionString are not both there"
-        raise Problem(message, f"use {KAGGLES} as Kaggle has it")
+        message = f"{file}, line {lines[0][0]}: the column ImageId or PredictionString is missing"
+        raise Problem(message, f"use {KAGGLES} from Kaggle, unchanged")
     separator, of_image, of_boxes = columns
     table: Dict[str, Tuple[int, str]] = {}
     for number, text in lines[1:]:
         cells = _cells(text, separator)
         names = set(cells[of_boxes].split()[::5]) if len(cells) > max(of_image, of_boxes) else set()
         if names and not cells[of_image]:
-            raise Problem(f"{file}, line {number}: the ImageId is empty", f"use {KAGGLES} as Kaggle has it")
+            raise Problem(f"{file}, line {number}: the ImageId is empty", f"use {KAGGLES} from Kaggle, unchanged")
         if len(names) == 1:
             stem = re.sub(r"\.jpe?g$", "", cells[of_image].lower())
             names.add(table.setdefault(stem, (number, min(names)))[1])

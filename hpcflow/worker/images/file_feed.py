@@ -44,7 +44,7 @@ class ImageFiles(Feed):
         self._train = [image for image in images[: len(train)] if image.orientation]
         self._held_out = [image for image in images[len(train) :] if image.orientation]
         if not self._held_out:
-            raise Problem("no image is left to test on", "give each class at least two that can be read")
+            raise Problem("no image is left to test on", "give each class at least two readable images")
         self.examples, self.validation_examples = len(self._train), len(self._held_out)
         # Days of training from scratch are not to start over because one file has become readable.
         counted = images[: len(train)] if reading.from_scratch else self._train

@@ -171,9 +171,9 @@ class Records(Feed):
                 if not 0 <= np.min(labels) <= np.max(labels) < count:
                     found = f"{np.min(labels) + first} to {np.max(labels) + first}"
                     message = f"the labels must run from {first} to {count - 1 + first}, but a batch has {found}"
-                    fix = f"count labels from {first}, as this format does, and give resnet50 the number of --classes"
+                    fix = f"number the labels from {first} in this format, and give resnet50 the correct --classes"
                     raise Problem(message, fix)
                 yield images, labels
         except (tf.errors.DataLossError, tf.errors.InvalidArgumentError) as failure:
             said = " ".join(failure.message.split())[:400]
-            raise Problem(f"a record is damaged or holds no image: {said}", "copy or make the data again") from None
+            raise Problem(f"a record is damaged or contains no image: {said}", "copy or make the data again") from None

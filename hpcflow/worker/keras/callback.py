@@ -62,7 +62,9 @@ class Callback(Pulse):
             if self._holder is not None:
                 self._holder.callbacks.append(self)
             else:
-                notices.once("this training saves nothing, as it is no call of fit", "use worker.should_stop()")
+                notices.once(
+                    "this training is not a call of fit, so it saves no checkpoints", "use worker.should_stop()"
+                )
             return
         this, self._holder = call.Call(self, self._holder), None
         this.unmute_others()
@@ -111,7 +113,9 @@ def add_to(model: Any, arguments: MutableMapping[str, Any], checkpoint: bool) ->
     given = base.callbacks_in(arguments)
     if hasattr(arguments.get("callbacks"), "callbacks"):
         if checkpoint and not any(isinstance(one, Callback) and one.checkpoint for one in given):
-            notices.once("a fit that is given a CallbackList saves nothing", "pass its callbacks as a plain list")
+            notices.once(
+                "a fit that is given a CallbackList saves no checkpoints", "pass its callbacks as a plain list"
+            )
         return
     if any(isinstance(one, Callback) and (one.checkpoint or not checkpoint) for one in given):
         return

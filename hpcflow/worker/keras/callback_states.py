@@ -68,8 +68,8 @@ class CallbackStates:
             kind = type(self.by_name[name])
             if not kind.__module__.startswith(("horovod.", "hpcflow.")):
                 notices.once(
-                    f"of the callback {kind.__name__}, a restart keeps only attributes that are plain values or arrays",
-                    "if it has other state, such as a closure, an object or an open file, save and restore that in it",
+                    f"after a restart, the callback {kind.__name__} keeps only its plain values and arrays",
+                    "if it has other state, such as a closure, an object or an open file, save and restore that too",
                 )
 
     def read(self) -> Dict[str, Any]:
@@ -141,7 +141,9 @@ def _bring_best_model(before: str, now: str) -> None:
     if before == now:
         return
     if "{" in before:
-        notices.say(f"the best model so far is at {before}, not at {now}", "give ModelCheckpoint a path that stays")
+        notices.say(
+            f"the best model so far is at {before}, not at {now}", "give ModelCheckpoint a path that never changes"
+        )
         return
     parts = [path for end in ("", ".index", ".data-*") for path in glob.glob(glob.escape(before) + end)]
     for path in parts:

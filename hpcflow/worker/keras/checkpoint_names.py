@@ -74,12 +74,12 @@ def _number(mine: Dict[str, Optional[str]], team: Team) -> int:
             break
     if stored(in_order)["model"] == mine["model"]:
         notices.say(
-            f"this fit goes on from fit-{in_order}, which had the same model but other data",
-            "seed what makes or splits the data; if this is another fit, move that checkpoint away and resume",
+            f"this fit continues from fit-{in_order}, which had the same model but other data",
+            "use a seed to make or split the data; if this is a different fit, move that checkpoint and resume",
         )
         return in_order
     notices.say(
-        f"the checkpoint fit-{in_order} is of another model, optimizer or learning rate, so this fit starts afresh",
-        "nothing, if the script was changed or has skipped a fit that it had finished",
+        f"the checkpoint fit-{in_order} has another model, optimizer or learning rate, so this fit ignores it",
+        "none is needed if you changed the script, or if it skipped a fit that it had finished",
     )
     return number

@@ -34,7 +34,7 @@ def is_seeded() -> bool:
 def name_missing_seed() -> None:
     if not is_seeded():
         notices.once(
-            "TensorFlow has no seed, so a shuffled input has another order after a restart, and the epoch that was "
+            "TensorFlow has no seed, so a shuffled input has a different order after a restart. The epoch that was "
             "interrupted may see some examples twice and others not at all",
             "call keras.utils.set_random_seed(N) at the script's start",
         )
@@ -60,7 +60,7 @@ def naming_stateful_operations() -> Iterator[None]:
         random_seed.get_seed = original
     for user in sorted(users):
         notices.once(
-            f"{user} draws from tf.random, whose state cannot be kept, so it gets other numbers after a restart",
-            "if the result must be the very same, draw from a tf.random.Generator or a Keras SeedGenerator that the "
-            "model holds; for Keras 2's layers, call keras.backend.experimental.enable_tf_random_generator()",
+            f"{user} uses tf.random, whose state cannot be saved, so it gets different numbers after a restart",
+            "if the result must be exactly the same, use a tf.random.Generator or a Keras SeedGenerator that the "
+            "model contains; for Keras 2's layers, call keras.backend.experimental.enable_tf_random_generator()",
         )

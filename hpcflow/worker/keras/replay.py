@@ -131,9 +131,9 @@ class Replay:
             self._reads_until_epoch = self._epoch if self._call.arrays else -1
             vars(self._call.model)["evaluate"] = lambda *_, **__: {}
             notices.say(
-                "reading the finished epochs' input again would take too long, so from here on its order and its "
+                "reading the input of the finished epochs again would take too long. From now on, its order and "
                 "random augmentation may differ from those of a training that was not interrupted",
-                "nothing, unless the result must be the very same",
+                "none is needed, unless the result must be exactly the same",
             )
         return self._reads_earlier or self._epoch == self._reads_until_epoch
 
@@ -150,8 +150,8 @@ class Replay:
         elif self._call.steps and self._too_long(estimate, interruption.time_limit_seconds() / 4):
             self._reads_within = False
             notices.say(
-                "this input cannot be saved, and reading it up to the interruption would take too long, so the rest "
-                "of its epoch has the right number of steps, but repeats examples and leaves out others",
+                "this input cannot be saved, and reading it up to the interruption would take too long. The rest "
+                "of this epoch has the right number of steps, but repeats some examples and skips others",
                 "ask for more --time, or use a tf.data pipeline that has no generator in it",
             )
         return self._reads_within

@@ -57,9 +57,9 @@ class ResumableFit:
         self._callbacks.name_the_unknown()
         if not self._call.can_replay:
             notices.once(
-                "this Keras cannot start within an epoch, so one that is interrupted is begun again from the last "
-                "checkpoint, with another order and other random numbers",
-                "see that an epoch fits in the time limit, or use TensorFlow 2.4 or newer",
+                "this Keras cannot start within an epoch, so an interrupted epoch starts again from the last "
+                "checkpoint, with a different order and different random numbers",
+                "make sure that an epoch fits in the time limit, or use TensorFlow 2.4 or newer",
             )
         elif self._call.may_shuffle and not self._team.shares_batches:  # Those ranks keep one seed for the run.
             randomness.name_missing_seed()
@@ -69,8 +69,8 @@ class ResumableFit:
     def _resume(self, saved: Dict[str, Any]) -> None:
         call, progress, state = self._call, self._progress, store.load(self._path, self._team)
         if call.first_epoch > saved["epoch"] and state["main"] and not progress["stopped"]:
-            message = f"fit starts at initial_epoch {call.first_epoch}, later than {self._path.name}, which is not used"
-            notices.say(message, "nothing, if the script has loaded a checkpoint of its own")
+            message = f"fit starts at initial_epoch {call.first_epoch}, so the older {self._path.name} is not used"
+            notices.say(message, "none is needed if the script has loaded its own checkpoint")
             progress.update(epoch=0, calls=0, lengths=[])
             return
         finished = progress["stopped"] or saved["epoch"] >= call.epochs
@@ -87,14 +87,16 @@ class ResumableFit:
             self._restore()
         if self._team.rank == 0:
             # Not "epoch N", which the summary would take for the epoch of the next figure that the script prints.
-            where = f"(epochs done: {saved['epoch']}; steps of the next: {progress['calls'] * call.steps_per_call()})"
-            print("hpcflow: this fit has finished already" if finished else f"hpcflow: this fit goes on {where}")
+            where = (
+                f"(epochs done: {saved['epoch']}; steps of the next epoch: {progress['calls'] * call.steps_per_call()})"
+            )
+            print("hpcflow: this fit has finished already" if finished else f"hpcflow: this fit continues {where}")
 
     def _allow_for_changes(self, saved: Dict[str, Any], finished: bool) -> None:
-        call, progress, fix = self._call, self._progress, "nothing, unless the result must be the very same"
+        call, progress, fix = self._call, self._progress, "none is needed, unless the result must be exactly the same"
         if "number" not in saved:
-            message = f"{self._path.name} is of an earlier hpcflow, and has only the weights and one optimizer"
-            notices.say(f"{message}: callbacks and History start afresh", fix)
+            message = f"{self._path.name} is from an older hpcflow, and has only the weights and one optimizer"
+            notices.say(f"{message}: callbacks and History are reset", fix)
             return
         if (saved["workers"], saved["steps"]) != (self._team.inputs, call.steps):
             share = (
@@ -133,7 +135,7 @@ class ResumableFit:
                 continue
             if not variables.write(groups.get(name, []), values):
                 notices.once(
-                    f"the variables of {name} do not fit the checkpoint's, and start afresh",
+                    f"the variables of {name} do not match the checkpoint, so they are reset",
                     "build it before fit, and do not pass initial_epoch",
                 )
         self._callbacks.write(copy.deepcopy(state.get("callbacks", {})))

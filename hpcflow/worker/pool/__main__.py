@@ -120,7 +120,7 @@ class Rank:
             if self._listener.heard == "SIGTERM":
                 return self._record(name, {"state": "waiting"})
         how = signal.Signals(-code).name if code < 0 else f"status {code}"
-        return self._record(name, {"state": "failed", "error": f"its process died twice on it, with {how}"})
+        return self._record(name, {"state": "failed", "error": f"the process died twice on this input, with {how}"})
 
     def _record(self, name: str, fields: Record) -> Record:
         record = dict(fields, input=name, worker=placement.rank(), time=time.time())

@@ -22,7 +22,7 @@ class Edits(NamedTuple):
         notes, settings = [], [name for name in self.as_submitted if not name.endswith(".py")]
         if settings:
             notes.append(
-                f"{_some(settings)} changed while the job waited. Python reads what was submitted, "
+                f"{_some(settings)} changed while the job waited. Python reads the submitted version, "
                 "but any other program reads the new version"
             )
         if self.as_now:

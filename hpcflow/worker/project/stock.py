@@ -123,8 +123,8 @@ class _Stock:
         if is_plain and (folders.MODEL.match(path.name) or path.stat().st_size <= _SMALL_BYTES):
             self._budget -= path.stat().st_size
             if self._budget < 0:
-                fix = "move old models and results out of it, or inputs into a folder called data"
-                raise Problem(f"each point would need a copy of more than 1 GiB, counting {path}", fix)
+                fix = "move old models and results out of the project, and move inputs into a folder called data"
+                raise Problem(f"each point would need a copy of more than 1 GiB, including {path}", fix)
             shutil.copy2(str(path), str(twin))
         else:
             twin.symlink_to(path)

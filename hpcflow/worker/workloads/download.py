@@ -50,7 +50,7 @@ def _once(url: str, path: Path, limit_bytes: int, silence_seconds: float, token:
                     if file.tell() > limit_bytes:
                         raise Failed(f"it is larger than the limit of {limit_bytes // 2**20} MiB")
                 if response.length:
-                    raise Failed(f"the server broke off after {file.tell():,} bytes", may_pass=True)
+                    raise Failed(f"the download was interrupted after {file.tell():,} bytes", may_pass=True)
         except Failed as failure:
             failures.append(failure)
         except urllib.error.HTTPError as failure:

@@ -70,7 +70,7 @@ def test_workers_draw_noise_of_their_own_and_end_alike(results, stack, package, 
 
 def test_the_run_says_that_the_shares_are_small_and_has_no_fault(results):
     run = results("2.15", "tf.keras", 3, tuple(QUICK))[0]
-    assert "too small a share to be worth it" in run.logs()
+    assert "too few to make training faster" in run.logs()
     (row,) = run.summary("run").to_dict("records")
     assert (row["transport"], row["note"], hpcflow.why(run.path).cause) == ("TCP", None, "none")
     assert list(run.summary("epoch")["workers"].unique()) == [3]

@@ -34,7 +34,7 @@ def kind(each):
     return Private
 """
 REFUSED = {
-    "trains in a loop of its own": """
+    "has its own training loop": """
 model = made()
 try:
     with tf.GradientTape() as tape:

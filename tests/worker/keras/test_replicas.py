@@ -75,7 +75,7 @@ def test_a_script_that_forgot_to_wrap_its_optimizer_is_told_while_it_runs(laptop
 @full
 def test_horovods_optimizer_on_keras_3_is_caught(laptop):
     run = trained(HOROVOD, "wrapped seeded", tensorflow="2.22", env={"TF_USE_LEGACY_KERAS": 0})
-    assert_drifted(run, "averages nothing on Keras 3")
+    assert_drifted(run, "does not average the gradients on Keras 3")
 
 
 @full

@@ -115,7 +115,7 @@ def test_it_holds_for_two_workers_under_a_strategy(tensorflow, data):
 def test_dropout_is_kept_where_it_can_be_and_named_once_where_not(tensorflow, words, kept):
     plain, stopped = both(["--dropout", *words], twice, **STACKS[tensorflow])
     assert (results(stopped) == results(plain)) == kept
-    assert said(stopped).count("Dropout draws from tf.random") == (not kept)
+    assert said(stopped).count("Dropout uses tf.random") == (not kept)
 
 
 @full

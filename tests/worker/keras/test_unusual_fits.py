@@ -169,7 +169,7 @@ def test_a_checkpoint_of_the_first_release_goes_on(keras, stack):
     shutil.copy(script.with_name(f"keras{keras}.npz"), run.path / "checkpoints/keras-1.npz")
     hpcflow.run(run.path)
     assert run.summary("epoch")["epoch"].tolist() == [3, 4]
-    assert "is of an earlier hpcflow" in run.logs()
+    assert "is from an older hpcflow" in run.logs()
     resumed, undisturbed = (one.summary("run").loc[0] for one in (run, hpcflow.run(script, [4], **stack)))
     assert (resumed["steps"], resumed["loss"]) == (20, pytest.approx(undisturbed["loss"], rel=1e-5))
 

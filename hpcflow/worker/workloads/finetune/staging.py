@@ -23,7 +23,7 @@ _PINNED = {
 _SILENCE_SECONDS, _CONFIG_LIMIT_BYTES = 60, 2**24
 _FIXES = {
     401: "check the model's name, and for a private one export HF_TOKEN with a token that has not expired",
-    403: "export HF_TOKEN with the token of an account that may read the model",
+    403: "export HF_TOKEN with the token of an account that can read the model",
     404: f"name a model that has a {model_files.WEIGHTS}",
     429: "try again later, export HF_TOKEN for a higher rate limit",
 }
@@ -32,7 +32,7 @@ _FIXES = {
 def _token() -> str:
     token = os.environ.get("HF_TOKEN", "").strip()
     if not re.fullmatch(r"[!-~]*", token):  # http.client's own complaint would show it.
-        raise Problem("HF_TOKEN has blanks or other characters that no token has", "copy the token again")
+        raise Problem("HF_TOKEN contains spaces or other characters that a token cannot have", "copy the token again")
     return token
 
 
@@ -62,7 +62,7 @@ def weights_file(given: str, cache: Path) -> Path:
         print(f"Fetching {given} from Hugging Face, once.", file=sys.stderr)
         download(url, unchecked, model_files.LIMIT_BYTES, _SILENCE_SECONDS, _token())
         if checksum and hashlib.sha256(unchecked.read_bytes()).hexdigest() != checksum:
-            raise OSError("it fails its checksum")
+            raise OSError("its checksum is wrong")
         if not checksum:
             _fetch_config(url, unchecked)
         model_files.read_weights(unchecked, called=given)

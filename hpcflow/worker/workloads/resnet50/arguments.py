@@ -81,9 +81,9 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     if options.synthetic == (options.data is not None):
         reader.error("give either --data, a folder of images or TFRecords, or --synthetic")
     if options.labels and options.synthetic:
-        reader.error("--labels is for the validation images of --data")
+        reader.error("--labels can be used only with --data")
     if options.steps and not options.synthetic:
-        reader.error("--steps is the length of a --synthetic epoch")
+        reader.error("--steps can be used only with --synthetic")
     return options
 
 
@@ -99,8 +99,8 @@ def data(options: argparse.Namespace) -> data_sets.Found:
     found = data_sets.named_by(options, records_first=True)
     if isinstance(found, image_sets.Layout):
         if options.stage:
-            fix = "leave out --stage, or make such files with: hpcflow data tfrecords DIR"
-            raise Problem(f"--stage copies TFRecords, and {options.data} has images", fix)
+            fix = "leave out --stage, or convert the images with: hpcflow data tfrecords DIR"
+            raise Problem(f"--stage copies only TFRecords, but {options.data} has images", fix)
         if options.classes and options.classes < len(found.folders):
             message = f"{options.data} has {len(found.folders):,} classes, but --classes is {options.classes}"
             raise Problem(message, "leave out --classes")

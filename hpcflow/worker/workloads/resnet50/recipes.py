@@ -73,5 +73,5 @@ def doubts(options: argparse.Namespace, workers: int) -> List[Tuple[str, str]]:
     smaller = f"--batch-size {max(1, _LARGE_BATCH // workers)}"
     if options.optimizer == "sgd" and recipe.batch > _LARGEST_WITH_SGD:
         return [(f"{start}, and SGD loses accuracy above {_LARGEST_WITH_SGD:,}", f"use --optimizer lars, or {smaller}")]
-    message = f"{start}, and above {_LARGE_BATCH:,} the accuracy depends closely on the settings: {in_words(recipe)}"
+    message = f"{start}, and above {_LARGE_BATCH:,} the accuracy depends strongly on the settings: {in_words(recipe)}"
     return [(message, f"watch test_accuracy, or use {smaller}")]
