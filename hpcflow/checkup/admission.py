@@ -70,9 +70,10 @@ def alternatives(live: Inventory, candidate: Candidate, failure: Failure) -> Ite
         yield Change("time", f"{offer.name} allows {longest}", {"partitions": {offer.name: {"max_time": longest}}})
     yield from gpu_requests(candidate)
     for key in offer.partition.request:
-        yield Change(key, f"jobs ask for no --{key}", {"partitions": {offer.name: {"request": {key: False}}}})
+        yield Change(key, f"jobs do not ask for --{key}", {"partitions": {offer.name: {"request": {key: False}}}})
     asks = not site.asks_for_memory
-    yield Change("memory", f"jobs {'name their' if asks else 'ask for no'} memory", {"asks_for_memory": asks})
+    words = "jobs ask for their share of the memory" if asks else "jobs do not ask for memory"
+    yield Change("memory", words, {"asks_for_memory": asks})
     if not candidate.partition:
         yield from _partitions(live, candidate)
 
@@ -83,7 +84,7 @@ def _accounts(live: Inventory, listed: str | None) -> Iterator[Change]:
     if only and only != listed and hardware.is_name(only):
         yield Change("account", f"{only} is your only account", {"defaults": {"account": only}})
     elif listed and live.default_account:
-        yield Change("account", f"jobs go to your default account, and not {listed}", {"defaults": {"account": False}})
+        yield Change("account", f"jobs use your default account instead of {listed}", {"defaults": {"account": False}})
 
 
 def gpu_requests(candidate: Candidate) -> Iterator[Change]:
@@ -91,7 +92,7 @@ def gpu_requests(candidate: Candidate) -> Iterator[Change]:
     for request in _GPU_REQUESTS if offer.gpus else ():
         ((option, form),) = request.items()
         if request != candidate.site.gpu_request and (offer.node.gres_type or "{type}" not in form):
-            yield Change("gpu_request", f"GPUs are asked for with --{option}={form}", {"gpu_request": request})
+            yield Change("gpu_request", f"jobs ask for GPUs with --{option}={form}", {"gpu_request": request})
 
 
 def _partitions(live: Inventory, candidate: Candidate) -> Iterator[Change]:
@@ -120,7 +121,7 @@ def _partitions(live: Inventory, candidate: Candidate) -> Iterator[Change]:
             values["node_types"] = {key: kinds[key] for key in own if like[key] == key}
         values |= {"routes_jobs": False} if site.routes_jobs else {}
         values |= {"defaults": {"partition": name}} if site.defaults.partition else {}
-        words = f"jobs go to the partition {name}" + f", and not {offer.name}" * (name != offer.name)
+        words = f"jobs go to the partition {name}" + f" instead of {offer.name}" * (name != offer.name)
         yield Change("partition", words, {key: value for key, value in values.items() if value != {}})
 
 

@@ -53,7 +53,7 @@ class Allocation:
 
     def _submit(self, asked: dict[str, str]) -> None:
         if len(self.jobs) >= MOST_JOBS:
-            raise OutOfReach(f"the {MOST_JOBS} jobs that it may submit are used up")
+            raise OutOfReach(f"the doctor has already submitted its limit of {MOST_JOBS} jobs")
         (self._login.folder / "serve.sh").write_text(piece("doctor/serve.sh") + "\n")
         self._login.send("serve.sh")
         self._submitting, self._asked, self._shortened = True, asked, False
@@ -91,9 +91,9 @@ class Allocation:
             time.sleep(min(20, max(self._login.pause_seconds, waited / 5)))
         if not job:
             log = self._login.inside(f"tail slurm-{self.job_id}.out")
-            message, fix = f"job {self.job_id} ended as it started", None
+            message, fix = f"job {self.job_id} ended immediately after it started", None
             if log.returncode:
-                message += f", and left no log: the nodes may not see {self._login.there}"
+                message += f", and left no log. The compute nodes may not be able to see {self._login.there}"
                 fix = "run the doctor in a folder that the compute nodes share, such as your home or scratch"
             raise NotStarted(Failure(message, fix, self._command, log.stdout, "job"))
 
@@ -136,5 +136,7 @@ class Allocation:
             try:
                 commands.cancel([f"--name={self._name}"], self._ask)
             except HpcflowError as failure:
-                _log.warning("%s", warning("slurm", failure.finding.message, f"there: scancel --name={self._name}"))
+                _log.warning(
+                    "%s", warning("slurm", failure.finding.message, f"on the cluster, run: scancel --name={self._name}")
+                )
         self.job_id, self._submitting = None, False

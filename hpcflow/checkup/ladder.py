@@ -106,7 +106,7 @@ class Ladder:
 
     def _give_up(self, name: str, failure: Failure, tried: list[str]) -> None:
         if name == "allreduce":
-            self._tell("ranks", "cannot tell", "they joined in a trial whose allreduce failed")
+            self._tell("ranks", "cannot tell", "the ranks connected, but only in a trial whose allreduce failed")
         if not failure.fix:
             self.note = self._clean(wording.note(self._login, self._live, name, failure, tried))
         self._tell(name, "fails", failure.message, failure.fix or "send the note below to the cluster's help desk")
@@ -132,9 +132,11 @@ class Ladder:
         self._pass("modules", partial(software.load_modules, self._login), alternatives, most=24)
         ready = software.look_at_storage(self._login, self.candidate).get("ready")
         if not ready and (changes := software.toolkit_for_nccl(self._catalogue, self.candidate)):
-            wrong, earlier = self._mended.get("modules", ("the site file names no CUDA module that is there", []))
+            wrong, earlier = self._mended.get(
+                "modules", ("the site file names no CUDA module that exists on the cluster", [])
+            )
             self.candidate, self._mended["modules"] = self.candidate.changed(*changes), (wrong, earlier + changes)
-        self._tell("modules", "works", " ".join(self.candidate.plan.modules) or "none are needed")
+        self._tell("modules", "works", " ".join(self.candidate.plan.modules) or "no modules are needed")
 
     def _storage(self) -> None:
         attempt = partial(software.check_storage, self._login)
@@ -198,4 +200,4 @@ class Ladder:
 
         self._pass("signal", partial(on_nodes.try_warning, self.trials), alternatives, most=1)
         sender = "Slurm's timer" if self._latest().by_timer else "scancel"
-        self._tell("signal", "works", f"every rank heard the warning of the time limit, sent by {sender}")
+        self._tell("signal", "works", f"every rank received the time limit warning, sent by {sender}")

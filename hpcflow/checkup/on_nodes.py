@@ -41,7 +41,7 @@ def _without_gpu(trial: Trial, candidate: Candidate, rank: int) -> Failure | Non
     seen, host = trial.of_ranks(records.PROBE)[rank], trial.of_ranks(records.STATUS)[rank].get("host")
     smi, attempt = seen.get("nvidia_smi") or {}, trial.folder.latest()[1]
     if not seen.get("visible_gpus") and (smi.get("gpus") or "No devices" in str(smi.get("complaint"))):
-        return trial.failure(candidate.site, "request", 1, f"the job was shown no GPU on {host}")
+        return trial.failure(candidate.site, "request", 1, f"the job could not see any GPU on {host}")
     if not smi.get("gpus"):
         said = smi.get("complaint") or "there is no nvidia-smi"
         command = f"srun --nodelist={host} --gres=gpu:1 nvidia-smi"
@@ -136,12 +136,12 @@ def _ways_to_connect(trial: Trial, candidate: Candidate, failure: Failure) -> It
     of_mpi = candidate.plan.engine == "horovod" and not (with_nccl and failure.sign == "allreduce")
     names = ["NCCL_SOCKET_IFNAME", *(_INTERFACE_VARIABLES[site.mpi.family] if of_mpi else ())]
     for network in sorted(common, key=lambda name: (not name.startswith(("hsn", "ib")), name))[:4]:
-        yield Change("network", f"ranks talk over {network}", {"variables": dict.fromkeys(names, network)})
+        yield Change("network", f"ranks communicate over {network}", {"variables": dict.fromkeys(names, network)})
     slower = {"NCCL_IB_DISABLE": "InfiniBand", "NCCL_P2P_DISABLE": "direct copies between GPUs"}
     for name, what in slower.items() if with_nccl else ():
-        yield Change(name, f"NCCL does without {what}, which is slower", {"variables": {name: "1"}})
+        yield Change(name, f"NCCL does not use {what}, which is slower", {"variables": {name: "1"}})
     if with_nccl and candidate.plan.engine == "tf":
-        yield Change("nccl", "gradients go without NCCL, which is slower", {"variables": {"HPCFLOW_NCCL": "0"}})
+        yield Change("nccl", "gradients are sent without NCCL, which is slower", {"variables": {"HPCFLOW_NCCL": "0"}})
     yield from _without_variables(candidate, ".")
 
 

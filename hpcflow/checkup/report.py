@@ -22,7 +22,7 @@ class Rung:
 
 @dataclass(frozen=True)
 class DoctorReport:
-    """What `doctor` found. docs/how-to/test-a-cluster.md describes the rungs."""
+    """What `doctor` found. docs/reference/doctor.md describes the checks, which the code calls rungs."""
 
     rungs: list[Rung]
     changes: dict[str, Any] = field(default_factory=dict)  # to the site, as in a site file

@@ -38,12 +38,16 @@ def load_modules(login: Login, candidate: Candidate) -> Failure | None:
     if seen["given"]:  # Nothing is built on them.
         return None
     if stack.python_module in plan.modules and Number(python or "0.0") != Number(stack.python).minor:
-        message = f"{stack.python_module} gives {f'Python {python}' if python else 'no python'}, and not {stack.python}"
+        message = (
+            f"{stack.python_module} gives {f'Python {python}' if python else 'no python'} instead of {stack.python}"
+        )
         return Failure(
             message, None, f"{command}; python --version", f"Python {python}", str(stack.python_module), height
         )
     if plan.recipe.mpi4py_from_source and not (seen["mpicc"] or plan.recipe.inherits_packages):
-        return Failure("the modules give no mpicc", None, f"{command}; which mpicc", sign="mpi", height=height + 1)
+        return Failure(
+            "the modules do not provide mpicc", None, f"{command}; which mpicc", sign="mpi", height=height + 1
+        )
     return None
 
 
@@ -69,7 +73,7 @@ def module_alternatives(catalogue: Catalogue, candidate: Candidate, failure: Fai
         if name in stack.cuda_modules:
             yield from cuda_from_wheels(candidate)
         else:
-            yield Change(name, f"{name} is left out", _replacing(candidate, name, []))
+            yield Change(name, f"{name} is not loaded", _replacing(candidate, name, []))
 
 
 def _numbers(name: str) -> tuple[int, ...]:
@@ -109,7 +113,7 @@ def other_versions(catalogue: Catalogue, candidate: Candidate, name: str) -> Ite
     if (ways := catalogue.modules.get(name)) and all(ways):
         yield Change(name, f"{name} needs {' '.join(ways[-1])} first", _replacing(candidate, name, [*ways[-1], name]))
     for other in _kin(catalogue, name):
-        yield Change(name, f"{other} takes the place of {name}", _replacing(candidate, name, [other]))
+        yield Change(name, f"{other} replaces {name}", _replacing(candidate, name, [other]))
 
 
 def other_pythons(catalogue: Catalogue, candidate: Candidate) -> Iterator[Change]:
@@ -121,9 +125,9 @@ def other_pythons(catalogue: Catalogue, candidate: Candidate) -> Iterator[Change
         python = str(found.minor) if (found := version_of(name, "python")) else stack.python
         values = {"python_module": name} | ({"python": python} if python != stack.python else {})
         if name != old:
-            yield Change("python", f"{name} takes the place of {old}", candidate.in_stack(**values))
+            yield Change("python", f"{name} replaces {old}", candidate.in_stack(**values))
     if stack.build == "wheel":
-        yield Change("python", f"uv obtains the Python, in place of {old}", candidate.in_stack(python_module=None))
+        yield Change("python", f"uv installs Python instead of loading {old}", candidate.in_stack(python_module=None))
 
 
 def other_mpis(catalogue: Catalogue, candidate: Candidate) -> Iterator[Change]:
@@ -146,7 +150,7 @@ def other_mpis(catalogue: Catalogue, candidate: Candidate) -> Iterator[Change]:
 def other_engine(candidate: Candidate) -> Iterator[Change]:
     engine = "tf" if candidate.plan.engine == "horovod" else "horovod"
     unmended = "a script that uses Horovod" if engine == "tf" else "a script that uses a tf.distribute strategy"
-    yield Change("engine", f"the engine is {engine}; {unmended} may still fail", {"defaults": {"engine": engine}})
+    yield Change("engine", f"the engine is {engine}, so {unmended} may still fail", {"defaults": {"engine": engine}})
 
 
 def other_stacks(candidate: Candidate) -> Iterator[Change]:
@@ -158,7 +162,7 @@ def other_stacks(candidate: Candidate) -> Iterator[Change]:
 def cuda_from_wheels(candidate: Candidate) -> Iterator[Change]:
     if candidate.stack.build == "wheel" and candidate.stack.cuda_modules:
         values = candidate.in_stack(cuda_modules=[], cuda=None, cudnn=None)
-        yield Change("cuda", "TensorFlow brings its own CUDA, in place of the modules", values)
+        yield Change("cuda", "TensorFlow installs its own CUDA instead of using the modules", values)
 
 
 def toolkit_for_nccl(catalogue: Catalogue, candidate: Candidate) -> list[Change]:
@@ -168,7 +172,9 @@ def toolkit_for_nccl(catalogue: Catalogue, candidate: Candidate) -> list[Change]
         return []
     kept = [name for name in candidate.site.modules.available if not version_of(name, "cuda")]
     values = {"modules": {"system": catalogue.system, "available": [*kept, *offered]}}
-    change = Change("toolkits", f"the CUDA modules are {', '.join(offered)}, whose nvcc builds for NCCL", values)
+    change = Change(
+        "toolkits", f"the CUDA modules are {', '.join(offered)}. Their nvcc builds Horovod with NCCL", values
+    )
     return [change] if offered and candidate.changed(change).plan.recipe.toolkits else []
 
 
@@ -184,7 +190,7 @@ def check_storage(login: Login, candidate: Candidate) -> Failure | None:
     if seen.get("ready") or free >= needed:
         return None
     message = f"{cache} has {free:.1f} GB free, and {needed} are needed" if free >= 0 else f"{cache} cannot be written"
-    fix = f"make room, or set HPCFLOW_CACHE_DIR to a shared folder with {needed} GB free"
+    fix = f"free some space, or set HPCFLOW_CACHE_DIR to a shared folder with {needed} GB free"
     return Failure(message, fix, f"df -h {shlex.quote(cache)}", sign="storage")
 
 

@@ -139,7 +139,7 @@ class Trials:
                 if trial.by_timer is None:
                     trial.by_timer = self.allocation.warn(trial.folder.plan)
                 if lasts("warning", _WARNING_SECONDS if trial.by_timer else _start_seconds()):
-                    trial.gave_up = "the warning of the time limit did not reach every rank"
+                    trial.gave_up = "the time limit warning did not reach every rank"
             elif trial.passed("convolution") and lasts(stage, 2 * _start_seconds()):
                 trial.gave_up = f"the allreduce did not end in {2 * _start_seconds()} seconds"
             elif time.monotonic() - began > _LONGEST_SECONDS:

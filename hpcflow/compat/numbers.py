@@ -64,14 +64,16 @@ def parse(part: str, typed: str) -> Number:
     match = labelled[-1] if labelled else re.search(rf"(?<!\d)(?<!\d\.)({_NUMBER})(?!\d)", text, re.ASCII)
     if not match:
         raise InputError(
-            part, f"--{part} {typed[:60]!r} holds no version number", f"give one such as {_EXAMPLES[part]}"
+            part, f"--{part} {typed[:60]!r} contains no version number", f"give one such as {_EXAMPLES[part]}"
         )
     number = Number(match[1])
     if part == "cudnn" and len(number) == 1 and number[0] >= 1000:  # As cudnnGetVersion() prints it: 8600, or 90300.
         major, rest = divmod(number[0], 10_000 if number[0] >= 10_000 else 1000)
         return Number(f"{major}.{rest // 100}.{rest % 100}")
     if part in ("tensorflow", "python", "horovod") and len(number) == 1:
-        raise InputError(part, f"--{part} {typed[:60]!r} could be many releases", f"give one such as {_EXAMPLES[part]}")
+        raise InputError(
+            part, f"--{part} {typed[:60]!r} could mean many releases", f"give one such as {_EXAMPLES[part]}"
+        )
     return number
 
 

@@ -27,10 +27,12 @@ def remarks(site: Site, setup: Setup) -> Iterator[Finding]:
     modules, gcc, wanted = _toolkits(site, setup), _gcc_of(site), _toolkit_of(setup)
     if wanted and not modules:
         message = (
-            f"{site.title} is not known to have a module of CUDA {wanted.release[0]}, without whose nvcc Horovod "
-            "gets no NCCL, and gradients go through host memory"
+            f"the site file of {site.title} lists no module of CUDA {wanted.release[0]}. Without its nvcc, Horovod "
+            "is built without NCCL, and gradients go through host memory"
         )
-        yield warning("horovod", message, "name one under modules.available in the site file, or use --engine tf")
+        yield warning(
+            "horovod", message, "list such a module under modules.available in the site file, or use --engine tf"
+        )
     elif modules and gcc and (kit := _toolkit_in(modules[0])) and gcc > kit.newest_gcc:
         message = (
             f"the nvcc of {modules[0]} refuses GCC {gcc}, so Horovod gets NCCL only if the system's own g++ is "

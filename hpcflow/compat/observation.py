@@ -53,7 +53,7 @@ def observe_image(image: str, runtime: str, options: Sequence[str]) -> dict[str,
     else:
         wrapper = ["docker", "run", "--rm", "--entrypoint", "", "--volume", f"{package}:{package}:ro"]
     python = [*wrapper, *options, os.path.expanduser(image), "python3"]
-    fix = f"check its name, and that {runtime} works here"
+    fix = f"check the image's name, and check that {runtime} works on this machine"
     return _observe(python, "image", f"cannot look into {image} with {runtime}", fix)
 
 

@@ -36,7 +36,7 @@ def check_observed(seen: Observed, site: Site | None = None) -> CudaReport:
 
     installed = _installed(seen, machine)
     if installed.package == "cpu" and seen.get("processor") == "aarch64":
-        message = f"TensorFlow {installed.tensorflow} has no GPU code here, like all its wheels for Arm processors"
+        message = f"TensorFlow {installed.tensorflow} has no GPU code, because this is its wheel for Arm processors"
         findings.append(error("gpu", message, "use NVIDIA's TensorFlow container, or the site's own build", code="arm"))
         return CudaReport(findings, {"machine": facts})
     for combination in [replace(installed, gpu=card) for card in cards] or [installed]:
@@ -56,7 +56,7 @@ def check_observed(seen: Observed, site: Site | None = None) -> CudaReport:
         findings += _libraries(seen, installed, missing, site)
         findings += [*_xla(seen, installed), *_nvml(seen, installed)]
     elif installed.package != "cpu":
-        findings.append(doubt("cuda", "which libraries this TensorFlow loads could not be read from its files"))
+        findings.append(doubt("cuda", "hpcflow could not find out which libraries this TensorFlow loads"))
     return CudaReport(list(dict.fromkeys(findings)), {"machine": facts})
 
 
@@ -68,7 +68,7 @@ def check_image(seen: Observed, hosts: list[Combination]) -> CudaReport:
                 error(
                     "python",
                     "the image's python3 has no TensorFlow",
-                    "use an image that has",
+                    "use an image that has TensorFlow",
                     code="tensorflow-missing",
                 )
             ]
@@ -130,7 +130,7 @@ def _hardware(seen: Observed) -> Iterator[Finding]:
             yield error(
                 "driver",
                 message,
-                "add its folder to LD_LIBRARY_PATH; in a container, use --nv or --gpus all",
+                "add its folder to LD_LIBRARY_PATH. In a container, use --nv or --gpus all",
                 code="driver-library-missing",
             )
         return
@@ -138,25 +138,25 @@ def _hardware(seen: Observed) -> Iterator[Finding]:
     if smi and "mismatch" in said:
         yield error(
             "driver",
-            f"the driver was upgraded under the running kernel ({said})",
-            "have the machine restarted",
+            f"the driver was upgraded while the machine was running ({said})",
+            "ask the administrators to restart the machine",
             code="driver-upgraded",
         )
     elif smi and smi["exit_status"] not in (0, 6, 9, 12):  # Those mean no devices, no driver, and no library.
-        yield doubt("driver", f"the GPUs could not be asked ({said})", "tell the machine's administrators")
+        yield doubt("driver", f"hpcflow could not query the GPUs ({said})", "tell the machine's administrators")
     elif seen["job_id"]:
         yield error("gpu", f"this job has no GPU ({said})", "ask for one, with --gpus-per-node", code="job-without-gpu")
     else:
-        yield doubt("gpu", f"no GPU is to be seen here ({said}), which says nothing of compute nodes", _ON_A_NODE)
+        yield doubt("gpu", f"this machine shows no GPU ({said}), but compute nodes may still have GPUs", _ON_A_NODE)
 
 
 def _no_tensorflow(seen: Observed, machine: Combination) -> Finding:
     here = replace(machine, python=Number(re.sub(r"[^\d.].*", "", seen["python"])))
     fitting = solver.releases_that_fit(here)[True]
-    fix = "activate the environment, or load the module, that has it"
+    fix = "activate the environment or load the module that has TensorFlow"
     if fitting:
         newest = Combination(fitting[-1], "and-cuda" if fitting[-1] >= tables.FIRST_WITH_EXTRA else "gpu")
-        fix += f"; or: pip install '{newest.requirement}'"
+        fix += f". Or run: pip install '{newest.requirement}'"
     return doubt("python", f"TensorFlow is not installed for {seen['executable']}", fix)
 
 
@@ -204,7 +204,8 @@ def _libraries(seen: Observed, installed: Combination, missing: list[str], site:
     if missing and set(missing) <= set(seen["wheel_libraries"]):
         folders = ":".join(dict.fromkeys(seen["wheel_libraries"][name] for name in missing))
         fix = (
-            f"they are installed, but TensorFlow does not look there: export LD_LIBRARY_PATH={folders}:$LD_LIBRARY_PATH"
+            "the libraries are installed, but TensorFlow does not look in their folders. "
+            f"Run: export LD_LIBRARY_PATH={folders}:$LD_LIBRARY_PATH"
         )
     elif installed.tensorflow >= tables.FIRST_WITH_EXTRA and installed.tensorflow.minor in tables.builds():
         fix = f"pip install '{replace(installed, package='and-cuda').requirement}'"
@@ -242,10 +243,10 @@ def _nvml(seen: Observed, installed: Combination) -> Iterator[Finding]:
         and installed.tensorflow >= tables.FIRST_TO_NEED_NVML
     ):
         message = (
-            f"TensorFlow {installed.tensorflow} cannot find libnvidia-ml.so.1, and then sees no GPU without a word"
+            f"TensorFlow {installed.tensorflow} cannot find libnvidia-ml.so.1, so it sees no GPU and gives no warning"
         )
         fix = (
-            "add its folder to LD_LIBRARY_PATH; in a container, use --nv, or NVIDIA_DRIVER_CAPABILITIES=compute,utility"
+            "add its folder to LD_LIBRARY_PATH. In a container, use --nv, or NVIDIA_DRIVER_CAPABILITIES=compute,utility"
         )
         yield error("driver", message, fix, code="driver-library-missing")
 
@@ -258,7 +259,7 @@ def _xla(seen: Observed, installed: Combination) -> Iterator[Finding]:
         if nvcc and nvcc["libdevice"]:
             fix = f"export XLA_FLAGS=--xla_gpu_cuda_data_dir={nvcc['root']}"
         else:
-            fix = "load a whole CUDA toolkit, and set XLA_FLAGS=--xla_gpu_cuda_data_dir to its folder"
+            fix = "load a complete CUDA toolkit, and set XLA_FLAGS=--xla_gpu_cuda_data_dir to its folder"
         needed = installed.tensorflow >= tables.FIRST_TO_NEED_PTXAS
         use = "Keras's optimizers use" if needed else "only XLA uses"
-        yield (warning if needed else note)("cuda", f"{' and '.join(lacking)} cannot be found, which {use}", fix)
+        yield (warning if needed else note)("cuda", f"TensorFlow cannot find {' and '.join(lacking)}, which {use}", fix)

@@ -73,8 +73,12 @@ def set_up(site: Site, asked: Combination) -> Setup:
         gaps.append(error("python", f"{site.title} has no module for Python {asked.python}", code="module-missing"))
 
     if stack.build == "wheel" and site.stacks[site.defaults.tensorflow].build == "wheelhouse":
-        message = f"{site.title}'s pip takes only its own wheels, and TensorFlow {tensorflow} is not known to be one"
-        gaps.append(doubt("python", message, 'if it is, add a stack with build = "wheelhouse" to the site file'))
+        message = f"{site.title}'s pip installs only the site's wheels, which may not include TensorFlow {tensorflow}"
+        gaps.append(
+            doubt(
+                "python", message, 'if the site has that wheel, add a stack with build = "wheelhouse" to the site file'
+            )
+        )
 
     cuda_modules = modules_of(site, "cuda")
     if asked.cuda:
@@ -106,7 +110,7 @@ def set_up(site: Site, asked: Combination) -> Setup:
         versions = replace(versions, pins=(tables.CUDNN_PIN,))
     if build and stack.build == "wheel" and cuda and not versions.cudnn:
         message = (
-            f"TensorFlow {tensorflow} needs cuDNN {build.cudnn}, and none is known to come with {site.title}'s CUDA"
+            f"TensorFlow {tensorflow} needs cuDNN {build.cudnn}, but the site file lists none for {site.title}'s CUDA"
         )
         gaps.append(warning("cudnn", message, "look for one with `module spider cudnn`, and name it in the site file"))
     return Setup(str(tensorflow), stack, versions, tuple(gaps))
@@ -210,7 +214,7 @@ def check_site(site: Site, asked: Combination) -> CudaReport:
     """One setup; or, if no software was named, the site's whole table."""
     if not site.accelerator.cuda:
         message = f"{site.title}'s accelerator is {site.accelerator.name}, which uses no CUDA"
-        return CudaReport([doubt("gpu", message, "try its cards with --probe")])
+        return CudaReport([doubt("gpu", message, "test the accelerators with --probe")])
     nodes = [node for node in site.node_types.values() if node.gpus]
     named = asked.tensorflow or asked.cuda or asked.cudnn or asked.python
     releases = [asked.tensorflow] if named else [Number(name) for name in site.stacks]
@@ -224,13 +228,15 @@ def check_site(site: Site, asked: Combination) -> CudaReport:
     if nodes and not asked.gpu and not all(node.gpu_model for node in nodes):
         findings.append(doubt("gpu", f"the model of {site.title}'s GPUs is not known", "add --gpu, or --probe"))
     if nodes and not asked.driver and not all(node.driver for node in nodes):
-        findings.append(Finding("driver", "note", f"{site.title}'s driver is not known, so not judged", "add --probe"))
+        findings.append(
+            Finding("driver", "note", f"{site.title}'s driver is not known, so it was not checked", "add --probe")
+        )
     return CudaReport(list(dict.fromkeys(findings)), {"matrix": matrix})
 
 
 def fix_in_words(site: Site, failed: Setup, working: Setup | None) -> str:
     if working is None:
-        return f"nothing that {site.title} is known to have would work: ask its staff, or correct the site file"
+        return f"nothing in the site file of {site.title} would work. Ask the cluster's staff, or correct the site file"
     other = f"use TensorFlow {working.tensorflow}: " if working.tensorflow != failed.tensorflow else ""
     return other + working.commands
 
@@ -243,8 +249,8 @@ def _wheel_differs(site: Site, setup: Setup) -> Iterator[Finding]:
     if build and any(found.severity == "error" and found.part == "cuda" for found in judge(wheel)):
         fitting = tables.span_of_toolkits(build)
         message = (
-            f"CUDA {wheel.cuda} suits only {site.title}'s own build of TensorFlow {setup.tensorflow}; "
-            f"the wheel from `pip install {wheel.requirement}` needs CUDA {fitting}"
+            f"CUDA {wheel.cuda} fits only {site.title}'s own build of TensorFlow {setup.tensorflow}. "
+            f"The wheel from `pip install {wheel.requirement}` needs CUDA {fitting}"
         )
         module = best_cuda(modules_of(site, "cuda"), build)
         yield warning("cuda", message, module and f"if you install it yourself: module load {module}")

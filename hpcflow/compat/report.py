@@ -14,7 +14,7 @@ class CudaReport:
     """Whether TensorFlow will use the GPU, and why."""
 
     findings: list[Finding]
-    #: `suggestion`, `releases`, `matrix`, `machine` or `workers`, as docs/how-to/check-cuda.md describes them.
+    #: `suggestion`, `releases`, `matrix`, `machine` or `workers`, as docs/reference/check-cuda.md describes them.
     details: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -50,7 +50,9 @@ def _which_releases(given: Combination) -> tuple[list[Finding], dict[str, Any]]:
     if fit[True]:
         findings.append(note(part, f"TensorFlow {tables.span(fit[True], every)} can work with this"))
     elif verdict(findings) is True and fit[None]:
-        findings.append(doubt(part, f"no release is known to work with this; {tables.span(fit[None], every)} may"))
+        findings.append(
+            doubt(part, f"no release is known to work with this, but {tables.span(fit[None], every)} may work")
+        )
     elif verdict(findings) is True and given.python and given.python.minor > max(tables.builds()[every[-1]].pythons):
         findings.append(doubt("python", f"Python {given.python} is newer than hpcflow's tables"))
     elif verdict(findings) is True:

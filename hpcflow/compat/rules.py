@@ -77,7 +77,7 @@ def _package_has_gpu_code(c: Combination) -> Findings:
 def _python_has_a_wheel(c: Combination) -> Findings:
     if c.python and c.own_build and c.python.minor != c.own_build.python.minor:
         yield error(
-            "python", f"{_name(c)} belongs to Python {c.own_build.python}, not {c.python}", code="python-mismatch"
+            "python", f"{_name(c)} is built for Python {c.own_build.python}, not {c.python}", code="python-mismatch"
         )
     if c.python and c.build and c.build.pythons and c.python.minor not in c.build.pythons:
         yield error(
@@ -99,7 +99,7 @@ def _finds_its_wheels(c: Combination) -> Findings:
         return
     message = f"{_name(c)} does not find {fault['misses']} among its own CUDA wheels"
     if c.sets_library_path:
-        yield warning("cuda", f"{message}, unless they are on LD_LIBRARY_PATH, where hpcflow's jobs put them")
+        yield warning("cuda", f"{message}, unless they are on LD_LIBRARY_PATH. hpcflow's jobs put them there")
     else:
         fix = f"use TensorFlow {fault['instead']}, or: {WHEELS_ON_THE_PATH}"
         yield error("cuda", f"{message}, so {consequence(c)}", fix, code="library-missing")
@@ -107,7 +107,7 @@ def _finds_its_wheels(c: Combination) -> Findings:
 
 def _has_a_wheel_for_the_processor(c: Combination) -> Findings:
     if c.gpu and c.gpu.on_arm and c.tensorflow and not (c.own_build or c.installed_build):
-        message = f"the {c.gpu.name} sits beside an Arm processor, and TensorFlow's wheels for Arm have no GPU code"
+        message = f"the {c.gpu.name} comes with an Arm processor, and TensorFlow's wheels for Arm have no GPU code"
         yield error("gpu", message, "use NVIDIA's TensorFlow container (--image), or the site's own build", code="arm")
 
 
@@ -145,7 +145,9 @@ def _horovod_fits(c: Combination) -> Findings:
 def _horovod_has_keras_2(c: Combination, release: Number, remark: str) -> Findings:
     message = f"Horovod {c.horovod} is older than {_name(c)}: {remark}"
     if not c.keras:
-        yield warning("horovod", message, "let hpcflow build the environment, and it sees to both")
+        yield warning(
+            "horovod", message, "let hpcflow build the environment. It applies the patches and installs tf-keras"
+        )
     elif c.keras[0] < 3 and c.keras.minor != release:
         yield error("horovod", f"{_name(c)} needs tf-keras {release}, not Keras {c.keras}", code="horovod-mismatch")
     elif c.keras[0] < 3:
@@ -167,15 +169,15 @@ def _toolkit_is_known(c: Combination) -> Findings:
     if not c.cuda or _brings_cuda(c):
         return
     if len(c.cuda) == 1:
-        yield note("cuda", f"CUDA {c.cuda} is taken to mean {c.cuda.minor}")
+        yield note("cuda", f"hpcflow reads CUDA {c.cuda} as {c.cuda.minor}")
     if c.cuda.minor < min(tables.toolkits()):
-        yield error(
-            "cuda", f"CUDA {c.cuda} is older than any that TensorFlow 1.0 or later runs on", code="cuda-mismatch"
-        )
+        yield error("cuda", f"CUDA {c.cuda} is too old for every TensorFlow from 1.0 on", code="cuda-mismatch")
     elif not tables.toolkit(c.cuda):
         yield doubt("cuda", f"CUDA {c.cuda} is not in hpcflow's tables", _NEWER_TABLES)
     elif c.cuda.minor not in tables.toolkits():
-        message = f"no CUDA toolkit {c.cuda.minor} is known; nvidia-smi shows only the newest that the driver could run"
+        message = (
+            f"no CUDA toolkit {c.cuda.minor} is known. nvidia-smi shows only the newest CUDA that the driver could run"
+        )
         yield note("cuda", message, "see the installed toolkit with: nvcc --version")
 
 
@@ -191,7 +193,9 @@ def _toolkit_has_the_libraries(c: Combination) -> Findings:
             code="cuda-mismatch",
         )
     elif kit.release < c.build.cuda:
-        message = f"{_name(c)} was built on CUDA {c.build.cuda}; {c.cuda} has the right libraries, but may lack symbols"
+        message = (
+            f"{_name(c)} was built on CUDA {c.build.cuda}. CUDA {c.cuda} has the right libraries, but may lack symbols"
+        )
         yield warning("cuda", message, f"prefer CUDA {c.build.cuda}")
 
 
@@ -202,9 +206,11 @@ def consequence(c: Combination) -> str:
 
 def _own_libraries_win(c: Combination) -> Findings:
     if _brings_cuda(c) and c.own_build:
-        yield note("cuda", f"{_name(c)} is conda's, and brings its own CUDA and cuDNN")
+        yield note("cuda", f"{_name(c)} comes from conda, and brings its own CUDA and cuDNN")
     elif _brings_cuda(c) and (c.cuda or c.cudnn):
-        message = "tensorflow[and-cuda] brings its own CUDA and cuDNN; others on the library path may clash with them"
+        message = (
+            "tensorflow[and-cuda] brings its own CUDA and cuDNN. Other copies on the library path may clash with them"
+        )
         yield warning("cuda", message, "load no CUDA or cuDNN module")
 
 
@@ -214,8 +220,8 @@ def _site_vouches_for_toolkit(c: Combination) -> Findings:
         return
     documented, kit = tables.toolkit(own.cuda) if own.cuda else None, tables.toolkit(c.cuda)
     if own.oldest_cuda and c.cuda.minor >= own.oldest_cuda.minor:
-        message = f"{own.by} says that its TensorFlow {c.tensorflow} takes CUDA {own.oldest_cuda} or later"
-        yield warning("cuda", f"{message}, but shows it only with {own.cuda}", f"prefer CUDA {own.cuda}")
+        message = f"{own.by} says that its TensorFlow {c.tensorflow} works with CUDA {own.oldest_cuda} or later"
+        yield warning("cuda", f"{message}, but its examples use only {own.cuda}", f"prefer CUDA {own.cuda}")
     elif own.oldest_cuda:
         yield error("cuda", f"{_name(c)} needs CUDA {own.oldest_cuda} or later, not {c.cuda}", code="cuda-mismatch")
     elif not documented:
@@ -223,7 +229,7 @@ def _site_vouches_for_toolkit(c: Combination) -> Findings:
     elif kit and kit.libraries != documented.libraries:
         yield error(
             "cuda",
-            f"{_name(c)} goes with CUDA {own.cuda}, and the libraries of {c.cuda} have other names",
+            f"{_name(c)} was built for CUDA {own.cuda}, and the libraries of CUDA {c.cuda} have different names",
             code="cuda-mismatch",
         )
 
@@ -242,7 +248,7 @@ def _cudnn_is_new_enough(c: Combination) -> Findings:
     wanted = f"exactly {needed}" if exact else f"{needed} or a later {needed[0]}.x"
     if c.cudnn[0] > max(needed[0], *(build.cudnn[0] for build in tables.builds().values())):
         yield doubt(
-            "cudnn", f"cuDNN {c.cudnn} is newer than hpcflow's tables; {_name(c)} needs {wanted}", _NEWER_TABLES
+            "cudnn", f"cuDNN {c.cudnn} is newer than hpcflow's tables. {_name(c)} needs {wanted}", _NEWER_TABLES
         )
     elif c.cudnn[0] != needed[0]:
         message = f"{_name(c)} needs cuDNN {wanted}: it loads libcudnn.so.{needed[0]}, which cuDNN {c.cudnn} lacks"
@@ -263,7 +269,7 @@ def _cudnn_keeps_the_gpu(c: Combination) -> Findings:
         return
     newest = takes_any_cudnn(c) and not c.cudnn and tables.CUDNN_PIN not in c.pins
     if newest or (c.cudnn and c.cudnn >= tables.CUDNN_DROPS_OLD_GPUS):
-        which = f"cuDNN {c.cudnn}" if c.cudnn else f"the cuDNN that pip takes for {_name(c)}"
+        which = f"cuDNN {c.cudnn}" if c.cudnn else f"the cuDNN that pip installs for {_name(c)}"
         message = f"{which} has no code for {c.gpu}, so every convolution would fail"
         yield error("cudnn", message, f"pip install '{tables.CUDNN_PIN}'" if newest else None, code="cudnn-too-new")
 
@@ -291,17 +297,23 @@ def _driver_runs_toolkit(c: Combination) -> Findings:
             code="driver-too-old",
         )
     elif c.driver < kit.oldest_driver:
-        yield warning("driver", f"CUDA {kit.release} needs driver {kit.oldest_driver}", "give all of it to be sure")
+        yield warning(
+            "driver",
+            f"CUDA {kit.release} needs driver {kit.oldest_driver}",
+            "give the driver's full version to be sure",
+        )
     elif kit.shipped_driver and not _at_least(c.driver, kit.shipped_driver):
-        message = f"driver {c.driver} runs CUDA {kit.release} only in part: it cannot compile that toolkit's PTX"
+        message = f"driver {c.driver} supports CUDA {kit.release} only partly: it cannot compile that toolkit's PTX"
         yield warning("driver", message, f"if kernels fail to load, ask for driver {kit.shipped_driver} or newer")
 
 
 def _gpu_is_known(c: Combination) -> Findings:
     if c.gpu and not c.gpu.runs_cuda:
-        yield error("gpu", f"the {c.gpu.name} is not NVIDIA's, and does not run CUDA", code="gpu-not-nvidia")
+        yield error("gpu", f"the {c.gpu.name} is not an NVIDIA GPU, and does not run CUDA", code="gpu-not-nvidia")
     elif c.gpu and not c.gpu.capability:
-        yield doubt("gpu", f"{c.gpu.name!r} is not in hpcflow's tables", "give its compute capability, as --gpu 8.6")
+        yield doubt(
+            "gpu", f"{c.gpu.name!r} is not in hpcflow's tables", "give its compute capability, such as --gpu 8.6"
+        )
     elif c.gpu and c.gpu.capability and c.gpu.capability > max(kit.newest_gpu for kit in tables.toolkits().values()):
         yield doubt("gpu", f"{c.gpu} is newer than hpcflow's tables", _NEWER_TABLES)
 
@@ -324,7 +336,9 @@ def _gpu_has_code(c: Combination) -> Findings:
         built_on, usable, oldest = kit.release, capability >= kit.oldest_gpu, kit.oldest_gpu
     if not usable:
         yield error(
-            "gpu", f"{_name(c)} has no code that {c.gpu} can run; its oldest is for {oldest}", code="gpu-too-old"
+            "gpu",
+            f"{_name(c)} has no code that {c.gpu} can run. It needs compute capability {oldest} or newer",
+            code="gpu-too-old",
         )
         return
     for row in tables.rows("gpu_exceptions"):
@@ -333,8 +347,10 @@ def _gpu_has_code(c: Combination) -> Findings:
             message = f"{c.gpu} is too new for {_name(c)}: {row['reason']}"
             yield error("gpu", message, code="gpu-too-new") if row["verdict"] == "no" else doubt("gpu", message)
             return
-    message = f"{_name(c)} has no machine code for {c.gpu}, so the driver spends minutes compiling it at the start"
-    fix = "keep the result with CUDA_CACHE_MAXSIZE=2147483648, as hpcflow's jobs do"
+    message = (
+        f"{_name(c)} has no machine code for {c.gpu}, so the driver spends minutes compiling code when a job starts"
+    )
+    fix = "set CUDA_CACHE_MAXSIZE=2147483648 to keep the compiled code. hpcflow's jobs already do this"
     yield Finding("gpu", "warning", message, fix, code="no-machine-code")
 
 

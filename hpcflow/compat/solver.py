@@ -86,7 +86,7 @@ def as_flags(given: Combination, repaired: Combination) -> dict[str, str]:
 
 def in_words(given: Combination, repaired: Combination | None) -> str:
     if repaired is None:
-        return "no official wheel is known to work on this GPU: use another, or a TensorFlow that was built for it"
+        return "no official wheel is known to work on this GPU. Use another GPU, or a TensorFlow built for this one"
     changed, steps = changes(given, repaired), []
     if given.package in ("cpu", "stub") and given.tensorflow:
         steps.append(f"pip uninstall {given.requirement.partition('==')[0]}")
@@ -97,10 +97,10 @@ def in_words(given: Combination, repaired: Combination | None) -> str:
     if "keras" in changed and repaired.keras and repaired.keras >= tables.FIRST_WITH_KERAS_3:
         steps[-1] += " (the package tf-keras, with TF_USE_LEGACY_KERAS=1)"
     if "cuda" in changed and repaired.cudnn and "cudnn" not in changed:
-        steps[-1] += " (and cuDNN's build for it)"
+        steps[-1] += " (and the cuDNN build for that CUDA)"
     if "driver" in changed:
-        steps.append(f"have the NVIDIA driver upgraded to {repaired.driver} or newer")
+        steps.append(f"ask the administrators to upgrade the NVIDIA driver to {repaired.driver} or newer")
     bundled = replace(given, package="and-cuda")
     if given.tensorflow and set(changed) <= {"cuda", "cudnn"} and verdict(judge(bundled)):
-        steps[-1] += f"; or load no CUDA module and: pip install '{bundled.requirement}'"
+        steps[-1] += f". Or load no CUDA module, and run: pip install '{bundled.requirement}'"
     return ", then ".join(steps)

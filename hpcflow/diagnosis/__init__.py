@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Why a job failed. docs/how-to/find-why-a-job-failed.md lists the causes."""
+    """Why a job failed. docs/reference/failure-causes.md lists the causes."""
 
     cause: str
     message: str

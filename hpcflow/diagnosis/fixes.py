@@ -83,7 +83,7 @@ def _library(case: Case) -> str | None:
     if "tensorflow" in case.facts and (fix := _by_the_rules(case)):
         return fix
     if library.startswith("libcudnn"):
-        return f"load cuDNN {library.partition('.so.')[2]}; find it with: module spider cudnn"
+        return f"load cuDNN {library.partition('.so.')[2]}. Find it with: module spider cudnn"
     fitting = [release for release, kit in tables.toolkits().items() if library in kit.libraries]
     if given and given.build and "runtime" in case.facts:
         fitting = [release for release in fitting if release in tables.toolkits_for(given.build)] or fitting
@@ -93,7 +93,7 @@ def _library(case: Case) -> str | None:
     offered = on_site.modules_of(case.site, "cuda") if case.site else {}
     if modules := [name for name, version in offered.items() if version.minor in fitting]:
         return f"module load {modules[-1]}"
-    return f"load CUDA {tables.span(fitting, list(tables.toolkits()))}, which has {library}; see: module spider cuda"
+    return f"load CUDA {tables.span(fitting, list(tables.toolkits()))}, which has {library}. See: module spider cuda"
 
 
 def _cudnn(case: Case) -> str | None:
@@ -108,7 +108,7 @@ def _cudnn(case: Case) -> str | None:
     for name, version in offered.items():
         if version.minor == wanted.minor or (not exact and version[0] == wanted[0] and version >= wanted):
             return f"module load {name}"
-    return f"load cuDNN {wanted.minor}{'' if exact else f' or a later {wanted[0]}.x'}; see: module spider cudnn"
+    return f"load cuDNN {wanted.minor}{'' if exact else f' or a later {wanted[0]}.x'}. See: module spider cudnn"
 
 
 def _hardware(case: Case) -> str | None:
@@ -138,7 +138,7 @@ def _module(case: Case) -> str | None:
     offered = [other for other in (case.site.all_modules if case.site else []) if other != name]
     kin = [other for other in offered if other.partition("/")[0].lower() == family.lower()]
     nearest = difflib.get_close_matches(name, kin or offered, n=1, cutoff=0 if kin else 0.7)
-    return (f"module load {nearest[0]}, or " if nearest else "") + f"see what there is: module spider {family}"
+    return (f"module load {nearest[0]}, or " if nearest else "") + f"list the versions with: module spider {family}"
 
 
 def _import(case: Case) -> str | None:
@@ -153,14 +153,15 @@ def _import(case: Case) -> str | None:
     if case.run:
         return (
             f"if {package} is a public package, put {distribution} in a requirements.txt, and run again with "
-            "--requirements requirements.txt. If it is your own code, give --project a folder that holds it"
+            "--requirements requirements.txt. If it is your own code, give --project a folder that contains it"
         )
     fix = (
-        f"load the module or activate the environment that has it; or, in the job's Python: pip install {distribution}"
+        "load the module or activate the environment that has the package. "
+        f"Or, with the job's Python: pip install {distribution}"
     )
     if package in _DISTRIBUTIONS or package in _WELL_KNOWN:
         return fix
-    return f"if {package} is a file of your own, put it beside the script or its folder in PYTHONPATH. Otherwise {fix}"
+    return f"if {package} is your own file, put it beside the script, or add its folder to PYTHONPATH. Otherwise {fix}"
 
 
 def _of_the_project(package: str, run: RunFolder) -> str | None:
@@ -170,7 +171,7 @@ def _of_the_project(package: str, run: RunFolder) -> str | None:
     for name in sorted(copied, key=len):
         if name.endswith(".py") and (match := re.fullmatch(ending, name)):
             folder = os.path.normpath(os.path.join(record.get("root", "."), match[1] or "."))
-            return f"{package} is your project's own: run again with --env PYTHONPATH={shlex.quote(folder)}"
+            return f"{package} is part of your project: run again with --env PYTHONPATH={shlex.quote(folder)}"
     for why, names in record.get("left_out", {}).items():
         if name := next((one for one in names if re.fullmatch(ending, one)), None):
             return f"{name} was not copied ({why}): run again with --include {shlex.quote(name)}"
@@ -183,7 +184,9 @@ def _exception(case: Case) -> str | None:
     fault = "Keras 3's `fit` does not work under a strategy of several workers"
     requirement = _tf_keras(case) or "tf-keras"
     if not case.run:
-        return f"{fault}: install the tf-keras of your TensorFlow's release, use tf.keras and set TF_USE_LEGACY_KERAS=1"
+        return (
+            f"{fault}. Install the tf-keras that matches your TensorFlow, use tf.keras, and set TF_USE_LEGACY_KERAS=1"
+        )
     plan, switch = case.run.plan, "--env TF_USE_LEGACY_KERAS=1"
     if not plan.task.needs_keras_2:  # The plan did not see the strategy or the `fit`.
         return f"{fault}: use tf.keras, and run again with {requirement} in --requirements and with {switch}"
@@ -218,12 +221,12 @@ def _memory(case: Case) -> str | None:
 
 def _node(case: Case) -> str | None:
     node = case.facts.get("node")
-    return case.resume() or (node and f"submit it again with --exclude={node}, and tell the site's staff")
+    return case.resume() or (node and f"submit the job again with --exclude={node}, and tell the cluster's staff")
 
 
 def _mpi(case: Case) -> str | None:
     if case.run:
-        return "set mpi.pmi in the site file to the plugin of `srun --mpi=list` that this MPI speaks, and run again"
+        return "set mpi.pmi in the site file to a plugin from `srun --mpi=list` that this MPI supports, and run again"
     mpi = case.site and case.site.mpi
     if mpi and mpi.launcher == "srun" and mpi.modules:
         return f"module load {' '.join(mpi.modules)}, and start one task per rank with: srun --mpi={mpi.pmi} python ..."
@@ -242,13 +245,13 @@ def _disk(case: Case) -> str | None:
     then = f", then: {case.resume()}" if case.run else ""
     elsewhere = f", or work in {scratch}" if scratch else ""
     where = "`df -h .`" if case.run else "`df -h . ~ /tmp` where the job runs, also inside a container"
-    return f"make room (see `quota -s` and {where}; the number of files has a quota too){elsewhere}{then}"
+    return f"free some space (see `quota -s` and {where}; a quota also limits the number of files){elsewhere}{then}"
 
 
 def _nccl(case: Case) -> str | None:
     wrong = case.facts.get("interface")
     fix = f"export NCCL_SOCKET_IFNAME={ALL_BUT_DEAD_ENDS}"
-    return wrong and f"NCCL chose {wrong}, which does not join the nodes: {fix}"
+    return wrong and f"NCCL chose {wrong}, which does not connect the nodes: {fix}"
 
 
 _FIXES: dict[str, Callable[[Case], str | None]] = {

@@ -56,20 +56,22 @@ def _without_cause(path: Path, scanned: Scan, evidence: Evidence) -> Diagnosis:
         found = unknown(what, rank_in(scanned.facts, "failed"), scanned.tail, str(path))
         fix = next((hit.signature.fix for hit in evidence.alarms if hit.signature.fix), found.fix)
         return replace(found, evidence=(*list(dict.fromkeys(earlier))[:5], *found.evidence), fix=fix)
-    ask_slurm = "see how the job ended with: sacct -j JOB; its errors may have gone to another file"
+    ask_slurm = "see how the job ended with `sacct -j JOB`. Its errors may be in another file"
     if scanned.empty:
         return Diagnosis("unknown", f"{path} is empty", fix=ask_slurm)
     if scanned.tail and "".join(scanned.tail).count("\ufffd") > len("".join(scanned.tail)) / 10:
         return Diagnosis(
-            "unknown", f"{path} does not end in text", fix="name the job's log, unpacked if it is compressed"
+            "unknown",
+            f"{path} does not end in text",
+            fix="name the job's log. If the log is compressed, unpack it first",
         )
     if not evidence.went_on:
-        message = "this log shows no error, but no progress and no end either"
+        message = "this log shows no error, but it also shows no progress and no sign that the job finished"
         return Diagnosis("unknown", message, None, tuple(scanned.tail[-_TAIL_LINES:]), ask_slurm, str(path))
     survived = dict.fromkeys(hit.text for hit in evidence.survived if hit.role in ("clue", "exception"))
-    message = "this log shows no failure" + (", though the job went on after these lines" if survived else "")
+    message = "this log shows no failure" + (", though the job continued after these lines" if survived else "")
     if any(hit.role == "cpu" for hit in evidence.standing):
-        message += ". It ran on the CPU, and nothing in it shows that a GPU was asked for"
+        message += ". The job ran on the CPU, and the log does not show that it asked for a GPU"
     return Diagnosis("none", message, evidence=tuple(survived)[:3])
 
 
@@ -102,10 +104,10 @@ def conclude(evidence: Evidence, case: Case) -> Diagnosis | None:
     fix = fixes.fix_for(name, replace(case, said="\n".join(shown)), signature)
     conda = next((hit for hit in evidence.standing + evidence.survived if hit.cause == "conda-not-activated"), None)
     if conda and name != conda.cause and follows_set_up(best):
-        message += "; the conda environment had not been activated"
+        message += ". The conda environment had not been activated"
         shown, fix = (conda.text, *shown), fixes.fix_for(str(conda.cause), case, conda.signature)
     if name != "time-limit" and any(hit.cause == "time-limit" for hit in evidence.standing):
-        message += "; the job then ran into its time limit"
+        message += ". The job then reached its time limit"
     place = f"{best.log}, line {best.line}" if best.log else None
     return Diagnosis(name, message, _rank(name, best, case), shown, fix, place)
 
@@ -115,7 +117,7 @@ def _message(best: Hit, led_to: list[Hit], case: Case) -> str:
     if best.role == "vague" and best.cause != "cancelled":
         message = f"most likely, {message}"
     elif best.cause == "node-failure" and "node" in case.facts:
-        message = f"the node {case.facts['node']} failed under the job"
+        message = f"the node {case.facts['node']} failed while the job was running"
     if best.cause in _TOLD_BY_THE_EXCEPTION and (best.exception or best.role == "exception"):
         message += f": {_quoted(best)}"
     return message + "".join(f", which led to {_quoted(hit)}" for hit in led_to if hit.exception)
@@ -144,10 +146,10 @@ def rank_in(facts: dict[str, str], name: str) -> int | None:
 
 def unknown(what: str, worker: int | None, tail: list[str], place: str | None) -> Diagnosis:
     fix = (
-        "look for the cause in the lines shown, which are the end of the log without its routine messages"
+        "look for the cause in the lines above. They are the end of the log, without its routine messages"
         if tail
         else None
     )
     return Diagnosis(
-        "unknown", f"{what}, for a reason that hpcflow cannot name", worker, tuple(tail[-_TAIL_LINES:]), fix, place
+        "unknown", f"{what}, and hpcflow cannot find out why", worker, tuple(tail[-_TAIL_LINES:]), fix, place
     )

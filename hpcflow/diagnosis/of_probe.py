@@ -31,7 +31,7 @@ def judge_probe(result: Outcome, site: Site) -> CudaReport:
         claimed_only = str(tried.get("device")).startswith("pretend")
         worked = on_gpu and not claimed_only and "checks" in tried and all(tried["checks"].values())
         if claimed_only:
-            findings.append(doubt("gpu", "the sandbox's GPUs are pretend, so the probe shows nothing of real ones"))
+            findings.append(doubt("gpu", "the sandbox's GPUs are simulated, so the probe says nothing about real GPUs"))
         pretend |= bool(tried.get("cpu_allowed")) and not on_gpu
         # What has been seen to work outweighs what the tables expect.
         findings += [_softened(found) if worked else found for found in (report.findings if report else [])]
@@ -44,7 +44,7 @@ def judge_probe(result: Outcome, site: Site) -> CudaReport:
     if pretend and result.state == "completed" and all(row["convolution"] and row["allreduce"] for row in rows):
         findings = [_softened(found) for found in findings]
         findings.append(
-            doubt("gpu", "the probe ran on CPUs, as HPCFLOW_ALLOW_CPU lets it, so it shows nothing of GPUs")
+            doubt("gpu", "the probe ran on CPUs, because HPCFLOW_ALLOW_CPU is set, so it says nothing about GPUs")
         )
     elif result.state != "completed":
         speak = error if result.culprit else doubt
@@ -63,7 +63,7 @@ def _from_trials(worker: Worker, tried: dict[str, Any]) -> list[Finding]:
     where = f"worker {worker.rank} on {worker.status.get('host')}"
     findings = []
     if tried.get("device") == "CPU":
-        findings.append(error("gpu", f"TensorFlow saw no GPU for {where}", "put right the other findings first"))
+        findings.append(error("gpu", f"TensorFlow saw no GPU for {where}", "fix the other findings first"))
     for name, part in {"convolution": "cudnn", "allreduce": "horovod"}.items():
         passed = tried.get("checks", {}).get(name, "not reached")
         if passed is False or (passed is None and worker.state == "failed"):

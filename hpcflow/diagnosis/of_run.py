@@ -47,13 +47,13 @@ def _by_state_and_logs(metrics: Metrics, site: Site | None) -> Diagnosis:
         stall = _stall(folder, result, case) if result.state == "running" else Evidence()
         healthy = "every worker completed" if result.finished else "it is running, and nothing has gone wrong so far"
         if any(worker.status.get("disk_full") for worker in result.workers):
-            healthy = f"it is {result.state}, but its disk has been full, so check that its output is whole"
+            healthy = f"it is {result.state}, but its disk has been full, so check that its output is complete"
         if attempt.notes:
             healthy += f". However, {'; '.join(attempt.notes)}"
         return of_log.conclude(stall, case) or found or Diagnosis("none", healthy)
     diagnosis = _of_failure(folder, result, case)
     if result.state == "pending":
-        return replace(diagnosis, fix="nothing: it is back in the queue, and will go on from its checkpoint")
+        return replace(diagnosis, fix="do nothing. The job is back in the queue, and will continue from its checkpoint")
     return diagnosis
 
 
@@ -114,7 +114,9 @@ def _warned(attempt: Attempt, result: Outcome) -> Evidence:
     notes = (read_json(attempt.worker(worker.rank) / records.INTERRUPTED) or {} for worker in result.workers)
     if not any(note.get("signal") == "SIGUSR2" for note in notes):
         return Evidence()
-    return Evidence([Hit(Signature("fatal", "time-limit"), "the workers saved their work at Slurm's warning")])
+    return Evidence(
+        [Hit(Signature("fatal", "time-limit"), "the workers saved their work when Slurm warned of the time limit")]
+    )
 
 
 def _stall(folder: RunFolder, result: Outcome, case: Case, timed_out: bool = False) -> Evidence:
@@ -126,7 +128,7 @@ def _stall(folder: RunFolder, result: Outcome, case: Case, timed_out: bool = Fal
     if stall and stall.worker is not None:
         case.facts["missing"] = str(stall.worker)
     texts = [stall.text] if stall and not stall.hits else []
-    texts += [f"--stall-limit ended the job, as {verdict}"] if verdict else []
+    texts += [f"--stall-limit ended the job, because {verdict}"] if verdict else []
     return Evidence([*(stall.hits if stall else ()), *(Hit(Signature("clue", "rank-stalled"), text) for text in texts)])
 
 
@@ -157,7 +159,7 @@ def _on_the_cpu(
     assert found
     found = _by_examination(attempt, rank, case, found)
     how = "completed" if result.finished else "is running"
-    return replace(found, message=f"the job {how}, but on the CPU, with its GPUs allocated and unused: {found.message}")
+    return replace(found, message=f"the job {how}, but on the CPU, so its GPUs were not used: {found.message}")
 
 
 def _by_examination(attempt: Attempt, rank: int, case: Case, found: Diagnosis) -> Diagnosis:
@@ -168,7 +170,7 @@ def _by_examination(attempt: Attempt, rank: int, case: Case, found: Diagnosis) -
         return replace(found, worker=rank)
     fix = clash.fix
     if clash.code == "job-without-gpu":  # It did ask for them.
-        fix = f"tell the site's staff that the node gave the job no GPU, then: {case.resume()}"
+        fix = f"tell the cluster's staff that the node gave the job no GPU, then: {case.resume()}"
     return replace(found, cause=of_log.cause_of(clash), message=clash.message, worker=rank, fix=fix or found.fix)
 
 
@@ -181,6 +183,6 @@ def _without_signature(result: Outcome, tail: list[str], log: str) -> Diagnosis:
     found = of_log.unknown(what, rank, tail, log if tail else None)
     if result.culprit and result.culprit.status.get("exit_code") == 128 + signal.SIGKILL:
         return replace(
-            found, fix="the kernel sends SIGKILL when memory runs out: compare peak MiB in the summary with --mem"
+            found, fix="the kernel sends SIGKILL when memory runs out. Compare the summary's peak MiB column with --mem"
         )
     return found

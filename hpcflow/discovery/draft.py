@@ -72,10 +72,11 @@ def _storage(draft: Draft) -> None:
     found = {key: [name for name in names if os.path.isdir(os.environ.get(name, ""))] for key, names in wanted.items()}
     draft.values["storage"] = {key: f"${names[0]}" for key, names in found.items() if names}
     if draft.values["storage"]:
-        draft.say("unverified: that compute nodes share these", "storage")
+        draft.say("unverified: check that the compute nodes share these folders", "storage")
     else:
         draft.say(
-            "unknown: project and scratch. Without them, environments of several GB go into your home.", "storage"
+            "unknown: project and scratch. Without them, environments of several GB go into your home folder.",
+            "storage",
         )
 
 

@@ -72,5 +72,5 @@ def differences(listed: NodeType, nodes: list[Node]) -> dict[str, object]:
 def _nodes(kind: str, listed: NodeType, nodes: list[Node]) -> Findings:
     for key, value in differences(listed, nodes).items():
         there = "not set" if value is None else value
-        message = f"node_types.{kind}.{key} is {getattr(listed, key)}, but on the nearest nodes it is {there}"
+        message = f"node_types.{kind}.{key} is {getattr(listed, key)}, but on the most similar nodes it is {there}"
         yield warning("nodes", message, "correct it in a file that extends this site")

@@ -77,7 +77,9 @@ def describe(live: Inventory, draft: Draft) -> None:
     )
     if mixed or (with_gpus and "cons_tres" not in live.settings.get("SelectType", "")):
         draft.values["gpu_request"] = {"gres": "gpu:{type}:{per_node}"}
-        draft.say("with the type, so that a job gets the GPU that its stack was checked against", "gpu_request")
+        draft.say(
+            "the request names the GPU type, so that a job gets the GPU that its stack was checked for", "gpu_request"
+        )
     else:
         draft.values["gpu_request"] = {"gpus-per-node": "{per_node}"}
     if stingy := next(filter(None, (_too_little_memory(live, one) for one in open_partitions(live))), None):
@@ -112,7 +114,7 @@ def _node_type(name: str, nodes: list[Node], draft: Draft) -> dict[str, Any]:
     values |= {"gres_type": kind} if is_name(kind) else {}
     if model := next((text for text in filter(None, [kind, *features]) if gpus.identify(text).capability), None):
         values["gpu_model"] = _model(model, first)
-        draft.say("from Slurm's name for it", "node_types", name, "gpu_model")
+        draft.say("guessed from Slurm's name for the GPU", "node_types", name, "gpu_model")
     draft.say(f"unknown: {'' if model else 'gpu_model and '}driver. --probe finds out.", "node_types", name)
     return values
 
@@ -127,7 +129,7 @@ def _partition(live: Partition, kinds: dict[str, list[Node]], draft: Draft) -> d
     values |= {"max_time": format_time(live.max_time)} if live.max_time else {}
     if reason := live.closed or (_SPECIAL.search(live.name) and "its name suggests a special purpose"):
         values["automatic"] = False
-        draft.say(f"used only when named, since {reason}", "partitions", live.name, "automatic")
+        draft.say(f"used only if you name it, because {reason}", "partitions", live.name, "automatic")
     return values
 
 

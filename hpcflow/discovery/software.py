@@ -40,11 +40,14 @@ def describe(catalogue: Catalogue, plugins: list[str], default_plugin: str, draf
     modules = {"system": catalogue.system, "init": catalogue.init, "first": first, "available": relevant + others}
     draft.values["modules"] = {key: value for key, value in modules.items() if value}
     if first:
-        draft.say("of the hierarchy's branches, the one with the most to offer", "modules", "first")
+        draft.say("the branch of the module hierarchy that has the most useful modules", "modules", "first")
     draft.values["mpi"] = _mpi(mpi, plugins, default_plugin, draft)
     if mpi and mpi.startswith("cray-mpich"):
         draft.values.setdefault("variables", {})["MPICH_GPU_SUPPORT_ENABLED"] = "0"
-        draft.say("NCCL carries what is on the GPUs, and with this on, MPI aborts unless cc linked it", "variables")
+        draft.say(
+            "NCCL sends the GPUs' data. With GPU support on, MPI aborts unless the program was linked with cc",
+            "variables",
+        )
     _stacks(_examined(catalogue, first, relevant), draft)
 
 
@@ -90,12 +93,12 @@ def _mpi(module: str | None, plugins: list[str], default_plugin: str, draft: Dra
     family = (module and family_of(module)) or "mpich"
     values: dict[str, Any] = {"family": family, **({"modules": [module]} if module else {"from_wheel": True})}
     if not module:
-        draft.say("no MPI module was found, and a wheel will not use a fast network", "mpi", "from_wheel")
+        draft.say("no MPI module was found. MPI from a wheel will not use a fast network", "mpi", "from_wheel")
     plugin = "default" if default_plugin.startswith("cray") else PLUGIN_OF_FAMILY[family]
     if plugin not in (*plugins, "default"):
         draft.say(f"srun has no {plugin} plugin, only: {', '.join(plugins)}", "mpi", "launcher")
         return values | {"launcher": "mpiexec"}
-    draft.say(f"unverified: the usual one for this MPI, of: {', '.join(plugins)}", "mpi", "pmi")
+    draft.say(f"unverified: the usual plugin for this MPI. srun has: {', '.join(plugins)}", "mpi", "pmi")
     return values | {"launcher": "srun", "pmi": plugin}
 
 
@@ -132,24 +135,28 @@ def _stacks(examined: dict[str, Seen | None], draft: Draft) -> None:
         python = _python_of(name, seen)
         release = _tensorflow_of(name, seen)
         if python is None:
-            draft.say(f"unknown: the Python of {name}, so it has no stack here", "stacks")
+            draft.say(f"unknown: the Python version of {name}, so this module has no stack here", "stacks")
         elif release:
             own[release] = _own_stack(name, python, seen, draft)
             draft.say(
-                "as found by loading the module" if seen else "unverified: from the module's name", "stacks", release
+                "found by loading the module" if seen else "unverified: from the module's name", "stacks", release
             )
         if python and not on_site.version_of(name, "tensorflow"):
             pythons[name] = python
     wheels = _wheels(pythons, draft)
     if not (own or wheels):
-        draft.say("no module allows any TensorFlow, so uv obtains a Python; it must be on the PATH", "stacks")
+        draft.say("no module supports any TensorFlow, so uv installs a Python. uv must be on the PATH", "stacks")
         wheels = dict(load_site("local").stacks)
     stacks = own | {
         name: stack for name, stack in wheels.items() if not any(Number(name).minor == Number(o).minor for o in own)
     }
     default = max(stacks, key=lambda name: (Number(name) < tables.FIRST_WITH_KERAS_3, Number(name)))
     draft.values["defaults"]["tensorflow"] = default
-    draft.say("the newest whose own Keras Horovod supports, if there is one", "defaults", "tensorflow")
+    draft.say(
+        "the newest release that comes with Keras 2, which Horovod needs, if there is such a release",
+        "defaults",
+        "tensorflow",
+    )
     draft.values["stacks"] = {
         name: stacks[name].model_dump(exclude_defaults=True) for name in sorted(stacks, key=Number)
     }

@@ -12,7 +12,7 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from hpcflow.findings import InputError
-from hpcflow.linter import LintFinding, directives
+from hpcflow.linter import LintFinding, Rule, directives
 from hpcflow.linter.directives import Directive
 
 LIMIT_BYTES = 2**22  # sbatch's own default
@@ -39,10 +39,10 @@ class Script:
         except OSError as failure:
             raise InputError("lint", f"cannot read {path}: {failure.strerror}", "name a batch script") from None
         if len(self.raw) > LIMIT_BYTES or self.raw.count(b"#SBATCH") > LIMIT_DIRECTIVES:
-            message = f"{path} is past the limit of 4 MiB or 1,000 #SBATCH lines"
+            message = f"{path} is over the limit of 4 MiB or 1,000 #SBATCH lines"
             raise InputError("lint", message, "check that it is the right file")
         if b"\0" in self.raw:
-            raise InputError("lint", f"{path} holds NUL bytes, which sbatch refuses", "save it as UTF-8, not UTF-16")
+            raise InputError("lint", f"{path} contains NUL bytes, which sbatch refuses", "save it as UTF-8, not UTF-16")
         #: As they would be with the line ends put right.
         self.lines = re.split(r"\r*\n|\r", self.raw.decode("utf-8-sig", errors="replace"))
         #: The line at which sbatch stops reading.
@@ -182,7 +182,7 @@ class Script:
         end = directive.last.end if directive.last.line == directive.line else directive.first.end
         return (text[: directive.first.start] + replacement + text[end:]).rstrip()
 
-    def about(self, directive: Directive, rule: str, severity: Severity, message: str, value: object) -> LintFinding:
+    def about(self, directive: Directive, rule: Rule, severity: Severity, message: str, value: object) -> LintFinding:
         """A finding whose fix gives the directive another value."""
         return LintFinding(
             rule, severity, message, self.with_words(directive, f"--{directive.name}={value}"), directive.line

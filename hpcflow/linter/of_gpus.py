@@ -33,7 +33,7 @@ def requested(script: Script, on_a_site: bool) -> Findings:
         return
     line = script.header[-1][0]
     if name := next((name for name in _PER_GPU if name in script.obeyed), None):
-        message = f"it has --{name}, but asks for no GPU; add this line"
+        message = f"the script has --{name}, but asks for no GPU. Add this line"
         yield LintFinding("no-gpu-requested", "warning", message, _FIX, line)
         return
     needs, hints = list(_needs(script)), list(_hints(script, work))
@@ -43,8 +43,8 @@ def requested(script: Script, on_a_site: bool) -> Findings:
     shares = any(options.mebibytes(script.value(name) or "0") for name in options.MEMORIES)
     sure = on_a_site or (shares and bool(needs))
     severity: Severity = "warning" if sure else "note"
-    outcome = "so it will see none" if sure else "and most clusters give none unasked"
-    message = f"{(needs + hints)[0]}, but it asks for no GPU, {outcome}; if it needs one, add this line"
+    outcome = "so it will see none" if sure else "and most clusters give a job no GPU unless it asks"
+    message = f"{(needs + hints)[0]}, but the job asks for no GPU, {outcome}. If the job needs a GPU, add this line"
     yield LintFinding("no-gpu-requested", severity, message, _FIX, line)
 
 
@@ -72,9 +72,9 @@ def _hints(script: Script, work: list[list[str]]) -> Iterator[str]:
         return
     partitions = script.value("partition") or ""
     if all(re.search(r"(?i)(?<!no)(?<!non-)(?<!no-)gpu", name) for name in partitions.split(",")):
-        yield f"it names the partition {partitions}"
+        yield f"the script names the partition {partitions}"
     for line, name in programs.loaded_modules(script):
         if re.match(r"(?i)cuda|cudnn|nccl|tensorflow-gpu", name):
             yield f"line {line} loads {name}"
     if any(name == "CUDA_VISIBLE_DEVICES" for name, _ in script.assignments):
-        yield "it sets CUDA_VISIBLE_DEVICES"
+        yield "the script sets CUDA_VISIBLE_DEVICES"

@@ -57,23 +57,25 @@ def missing(script: Script) -> Findings:
     command, words = max(plain or work, key=lambda one: (bool(_LEARNS.search(" ".join(one[1]))), one[0].line))
     sure = len(plain) == len(work) and not _may_spread(script, work, shape)
     severity: Severity = "warning" if sure and shape.nodes != 1 else "note"
-    unless = "" if sure else ", unless it starts processes there itself"
-    waste = f"the job pays for {shape.nodes} nodes and uses one: line {command.line} runs only on the first"
+    unless = "" if sure else ", unless the program starts processes on other nodes itself"
+    waste = f"the job pays for {shape.nodes} nodes and uses one: line {command.line} runs only on the first node"
     if (shape.nodes or 1) == 1:
         message = f"the job asks for {shape.tasks} tasks, but line {command.line} runs once"
         if shape.nodes is None and script.count("gpus") != 1:  # One GPU in all keeps a job to one node.
             message += f", and cannot use the cores that Slurm puts on other nodes{unless}"
-        yield _as_cores(script, severity, f"{message}; for one program's cores, use --cpus-per-task", shape)
+        yield _as_cores(script, severity, f"{message}. To give one program several cores, use --cpus-per-task", shape)
     elif programs.has(words, _ONE_FOR_A_NODE) and _option(words, "--nnodes", "--num_machines") not in (None, "1"):
         severity = "warning" if len(plain) == len(work) and "accelerate" not in " ".join(words) else "note"
         options = _one_task_on_each_node(script, shape) + " " if shape.tasks != shape.nodes else ""
         fix = _under(script, command, f"srun {options}")
-        yield LintFinding("no-launcher", severity, f"{waste}, and waits there for the others", fix, command.line)
+        yield LintFinding("no-launcher", severity, f"{waste}, and waits there for the other nodes", fix, command.line)
     elif _is_one_of_several(script, words, shape):
-        message = f"{waste}{unless}; srun starts all {shape.tasks} tasks, if the program is written for several"
+        message = f"{waste}{unless}. If the program is written for several tasks, srun starts all {shape.tasks} of them"
         yield LintFinding("no-launcher", severity, message, _under(script, command, "srun "), command.line)
     else:
-        message = f"{waste}{unless}; ask for one node or, if the program is written for several, start it with srun"
+        message = (
+            f"{waste}{unless}. Ask for one node. Or, if the program is written for several nodes, start it with srun"
+        )
         yield _on_one_node(script, severity, message, shape)
 
 
@@ -128,7 +130,7 @@ def _on_one_node(script: Script, severity: Severity, message: str, shape: _Shape
     directive = script.obeyed.get("nodes") or script.obeyed["ntasks"]
     fix = script.with_words(directive, "--nodes=1")
     if "ntasks" in script.obeyed:
-        fix = f"ask for --nodes=1 and --ntasks={-(-shape.tasks // (shape.nodes or 1))} in place of the present numbers"
+        fix = f"ask for --nodes=1 and --ntasks={-(-shape.tasks // (shape.nodes or 1))} instead of the current numbers"
     return LintFinding("no-launcher", severity, message, fix, directive.line)
 
 
@@ -138,7 +140,7 @@ def _as_cores(script: Script, severity: Severity, message: str, shape: _Shape) -
     cores = f"--cpus-per-task={shape.tasks * shape.cpus_per_task}"
     fix = script.with_words(directive, f"--{directive.name}=1 {cores}")
     if others:
-        fix = f"ask for one task with {cores}{_gpus_of(script, shape.tasks)} in place of the present numbers"
+        fix = f"ask for one task with {cores}{_gpus_of(script, shape.tasks)} instead of the current numbers"
     return LintFinding("no-launcher", severity, message, fix, directive.line)
 
 
@@ -166,7 +168,7 @@ def doubled(script: Script) -> Findings:
             continue
         inner = programs.name(words[at])
         if _ONE_FOR_THE_JOB.fullmatch(inner) and not {"--no_ssh", "--no-ssh"} & set(words):
-            message = f"{outer} starts {step.tasks} copies of {inner}, and each starts all the workers again"
+            message = f"{outer} starts {step.tasks} copies of {inner}, and each copy starts all the workers again"
             fix = _without_outer(script, command, words[at]) or f"start {inner} once, without {outer} before it"
             yield LintFinding("double-launch", "warning", message, fix, command.line)
         elif placed := _with_several_on_a_node(words[at:], step):
@@ -230,11 +232,11 @@ def _with_several_on_a_node(inner: list[str], step: _Shape) -> _Shape | None:
 def _once_on_each_node(script: Script, command: Command, outer: list[str], step: _Shape) -> str:
     options = _one_task_on_each_node(script, step)
     if programs.name(outer[0]) != "srun":
-        return f"have {programs.name(outer[0])} start one process on each node"
+        return f"make {programs.name(outer[0])} start one process on each node"
     if "srun" not in command.words or any(
         re.match(r"--(n?tasks|cpus-per|gpus-per-task)|-[nc]", word) for word in outer
     ):
-        return f"give srun {options} in place of the present numbers"
+        return f"give srun {options} instead of the current numbers"
     return re.sub(r"\bsrun\b", f"srun {options}", script.lines[command.line - 1], count=1)
 
 

@@ -17,8 +17,12 @@ def shebang(script: Script) -> Findings:
     if script.raw.startswith(b"#!"):
         return
     written = next((text.strip() for text in script.lines if re.match(r"\s*#!\s*/", text)), None)
-    reason = "it starts with a byte-order mark" if script.raw.startswith(b"\xef\xbb\xbf") else "line 1 does not"
-    reason = "something comes before it" if written and reason.startswith("line") else reason
+    reason = (
+        "this file starts with a byte-order mark"
+        if script.raw.startswith(b"\xef\xbb\xbf")
+        else "line 1 does not start with them"
+    )
+    reason = "something comes before them" if written and reason.startswith("line") else reason
     message = f"sbatch refuses a script unless its very first characters are #!, and {reason}"
     yield LintFinding("missing-shebang", "error", message, written or "#!/bin/bash")
 
@@ -27,10 +31,9 @@ def line_ends(script: Script) -> Findings:
     found = script.raw.find(b"\r\n" if b"\n" in script.raw else b"\r")
     if found >= 0:
         line = script.raw.count(b"\n", 0, found) + 1
+        path = shlex.quote(str(script.path))
         convert = r"s/\r$//" if b"\n" in script.raw else r"s/\r/\n/g"
-        message = (
-            f"sbatch refuses DOS line ends; convert them all with: sed -i '{convert}' {shlex.quote(str(script.path))}"
-        )
+        message = f"sbatch refuses DOS line endings. Convert them with: sed -i '{convert}' {path}"
         yield LintFinding("dos-line-endings", "error", message, script.lines[line - 1], line)
 
 
@@ -40,7 +43,7 @@ def ignored_directives(script: Script) -> Findings:
         if number in script.here_documents:
             continue
         if text.lstrip().startswith("#SBATCH") and number > script.first_command:
-            message = f"sbatch ignores all after the first command: move this above line {script.first_command}"
+            message = f"sbatch ignores directives after the first command. Move this above line {script.first_command}"
             yield LintFinding("directive-after-command", "error", message, text.strip(), number)
         elif re.match(r"\s+#SBATCH", text):
             yield LintFinding(
@@ -72,16 +75,18 @@ def typography(script: Script) -> Findings:
             fixed = text
             for word in reversed(dashed):
                 fixed = fixed[: word.start] + _with_hyphens(fixed[word.start : word.end]) + fixed[word.end :]
-            yield LintFinding("unicode-dash", "error", f"{dashed[0].text} has a dash that is no hyphen", fixed, number)
+            yield LintFinding(
+                "unicode-dash", "error", f"{dashed[0].text} has a typographic dash instead of a hyphen", fixed, number
+            )
         elif re.search(_SPACES, re.sub("\".*?\"|'.*?'", "", own)):
-            message = "this has a space that is not the plain one, so sbatch takes it for part of a word"
+            message = "this line has a special space character, so sbatch reads it as part of a word"
             yield LintFinding("bad-directive", "error", message, re.sub(_SPACES, " ", text), number)
         elif re.search("[= ][\u201c\u2018]", re.sub("\".*?\"|'.*?'", "", own)):
-            message = "curly quotes quote nothing, and become part of the value"
+            message = "sbatch does not treat curly quotes as quotes, so they become part of the value"
             yield LintFinding("bad-directive", "error", message, text.translate(_QUOTES), number)
         elif open_quote:
             fix = _with_quote_mended(text)
-            yield LintFinding("bad-directive", "error", "this has a quote that is not closed", fix, number)
+            yield LintFinding("bad-directive", "error", "this line has a quote that is not closed", fix, number)
 
 
 def _with_quote_mended(text: str) -> str:

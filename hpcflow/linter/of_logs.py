@@ -24,8 +24,10 @@ def folder(script: Script) -> Findings:
         made = [(other != wanted, line) for line, other in _made(script) if wanted in (other, *other.parents[:-1])]
         if made:
             only_inside, line = min(made)
-            message = f"line {line} makes {wanted} too late: Slurm opens the log first, and before 23.02 it fails"
-            message += " the job if the folder is missing, with no log at all"
+            message = (
+                f"line {line} makes {wanted} too late. Slurm opens the log before the script starts. If the folder is "
+            )
+            message += "missing, Slurm before 23.02 fails the job and writes no log"
             fix = f"mkdir -p {shlex.quote(path)} && sbatch {shlex.quote(str(script.path))}"
             yield LintFinding("log-folder-missing", "note" if only_inside else "warning", message, fix, directive.line)
 

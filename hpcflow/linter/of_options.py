@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Container
 
-from hpcflow.linter import Findings, LintFinding, corrections
+from hpcflow.linter import Findings, LintFinding, Rule, corrections
 from hpcflow.linter.batch_script import Script, Severity
 from hpcflow.linter.directives import Directive
 from hpcflow.slurm import options
@@ -46,7 +46,7 @@ def check(script: Script, site_options: Container[str] | None) -> Findings:
     asked = [script.obeyed[name] for name in options.MEMORIES if name in script.obeyed]
     if len(asked) > 1 and not script.heterogeneous:
         first, last = sorted(asked, key=lambda one: one.line)[-2:]
-        message = f"--{first.name} and --{last.name} exclude each other: keep one"
+        message = f"--{first.name} and --{last.name} cannot be used together. Keep only one"
         fix = script.with_words(last, "") if first.line == last.line else f"#{script.lines[last.line - 1]}"
         yield LintFinding("bad-memory", "error", message, fix, last.line)
 
@@ -60,7 +60,7 @@ def _of_stranger(
     if (is_long and name in (site_options or ())) or (word == "--" and directive is script.directives[-1]):
         return None
     if is_long and _OF_PLUGINS.fullmatch(name):
-        message = f"--{name} comes from a plugin, which the site's file does not list"
+        message = f"--{name} comes from a plugin that the site file does not list"
         return None if site_options is None else LintFinding("unknown-option", "note", message, _ASK, line)
     if previous and previous.line == line and not word.startswith("-") and not (equals and name in options.BY_NAME):
         return _of_stray_word(script, directive, previous)
@@ -78,9 +78,9 @@ def _of_stranger(
             "unknown-option", "error", message, script.with_words(directive, f"--{meant}{equals}{value}"), line
         )
     if is_long and site_options is None and not fitting and corrections.could_be_a_plugins(name):
-        message += ", and refuses the script unless a plugin of your site adds it"
+        message += ", and refuses the script unless a plugin on your cluster adds it"
         return LintFinding("unknown-option", "note", message, _ASK, line)
-    fix = f"correct or remove {word}; `sbatch --help` lists the options"
+    fix = f"correct or remove {word}. `sbatch --help` lists the options"
     return LintFinding("unknown-option", "error", message, fix, line)
 
 
@@ -90,7 +90,7 @@ def _of_memory_per_task(script: Script, directive: Directive, message: str) -> L
     share = corrections.as_size(size / (script.count("cpus-per-task") or 1)) if size else "SIZE"
     text = script.lines[directive.line - 1]
     fix = text.replace(typed[0] if typed else directive.first.text, f"--mem-per-cpu={share}", 1)
-    message += "; memory is asked for by the node (--mem), or by the CPU"
+    message += ". Ask for memory per node (--mem) or per CPU (--mem-per-cpu)"
     return LintFinding("unknown-option", "error", message, fix, directive.line)
 
 
@@ -108,26 +108,26 @@ def _of_stray_word(script: Script, stray: Directive, previous: Directive) -> Lin
     elif re.match(r"[;(<]|//", stray.first.text) or not (previous.option and previous.value is not None):
         remarked = f"{text[: stray.first.start]}# {text[stray.first.start :]}"
         if previous.option and previous.option.value == "optional" and len(strays) == 1:
-            return script.about(whole, rule, "error", f"{message}; the value of --{name} needs an =", value)
-        return LintFinding(rule, "error", f"{message}; a comment starts with #", remarked, stray.line)
+            return script.about(whole, rule, "error", f"{message}. The value of --{name} needs an = before it", value)
+        return LintFinding(rule, "error", f"{message}. A comment must start with #", remarked, stray.line)
     elif name in options.TIMES:
         better = corrections.time(value)
     elif name in options.SIZES:
         better = corrections.size(value)
     elif " " not in closed_up and name not in (*_LABELS, *_PATHS):
-        message, better = f"{message}; a blank ends a value", closed_up
+        message, better = f"{message}. A space ends a value", closed_up
     elif name in _LISTS:
-        message, better = f"{message}; a list needs commas", closed_up.replace(" ", ",")
+        message, better = f"{message}. A list needs commas", closed_up.replace(" ", ",")
     elif name in (*_FREE_TEXT, *_PATHS, "wrap", "constraint"):
-        message, better = f"{message}; a value with blanks needs quotes", shlex.quote(value)
+        message, better = f"{message}. A value with spaces needs quotes", shlex.quote(value)
         if text[previous.last.end - 1] == "\\":
-            message += ", since a backslash keeps a blank only from Slurm 24.05"
+            message += ", because a backslash protects a space only from Slurm 24.05"
     else:
         return LintFinding(rule, "error", message, f"give --{name} one value, or put # before a comment", stray.line)
     return script.about(whole, rule, "error", message, better)
 
 
-def _rule_for(name: str, otherwise: str) -> str:
+def _rule_for(name: str, otherwise: Rule) -> Rule:
     return "bad-time" if name in options.TIMES else "bad-memory" if name in options.SIZES else otherwise
 
 
@@ -136,7 +136,7 @@ def _of_value(script: Script, directive: Directive) -> LintFinding | None:
     name, value, typed, line = directive.name, directive.value, directive.first.text, directive.line
     long_name = re.match(r"-([a-z][a-z-]+)(=|$)", typed)
     if long_name and (meant := corrections.known_name(long_name[1])):
-        message = f"with one hyphen, {typed} is -{typed[1]} with the value {typed[2:]}"
+        message = f"{typed} has only one hyphen, so sbatch reads it as -{typed[1]} with the value {typed[2:]}"
         rest = script.lines[line - 1][directive.first.start : directive.first.end].removeprefix(f"-{long_name[1]}")
         return LintFinding("unknown-option", "error", message, script.with_words(directive, f"--{meant}{rest}"), line)
     if not typed.startswith("--") and (meant := corrections.for_letter(typed[1], plain := (value or "").lstrip("="))):
@@ -152,13 +152,17 @@ def _of_value(script: Script, directive: Directive) -> LintFinding | None:
         )
     rule = _rule_for(name, "bad-value")
     if directive.option.value == "required" and (value is None or (directive.last.line != line and value[0] == "-")):
-        return script.about(directive, rule, "error", f"--{name} needs a value, and takes whatever comes next", "VALUE")
+        return script.about(
+            directive, rule, "error", f"--{name} has no value, so sbatch uses the next word as its value", "VALUE"
+        )
     if value is None:
         return None
     if value.startswith("=") and (name not in _LABELS or value == "="):  # -N=2, or --time = 10
         rest = script.lines[line - 1][directive.last.start :].partition("=")[2].lstrip()
         fix = f"{script.lines[line - 1][: directive.first.start]}--{name}={rest}"
-        return LintFinding(rule, "error", "the = becomes part of the value; only --NAME=VALUE has one", fix, line)
+        return LintFinding(
+            rule, "error", "sbatch reads this = as part of the value. Write --NAME=VALUE, with no spaces", fix, line
+        )
     return _of_variable(script, directive, value) or _of_form(script, directive, value)
 
 
@@ -178,10 +182,10 @@ def _of_variable(script: Script, directive: Directive, value: str) -> LintFindin
     fixed = value
     for known, pattern in patterns.items() if name in _PATHS[:3] else ():
         fixed = re.sub(rf"\$(?:\{{{known}\}}|{known}\b)", pattern, fixed)
-    message = f"sbatch expands nothing in a directive, so --{name} is literally {value}"
+    message = f"sbatch does not expand variables or ~ in a directive, so --{name} is literally {value}"
     fix = script.with_words(directive, f"--{name}={fixed}")
     if re.search(r"[$`]|^~", fixed):
-        message += "; write it out, or give it on the command line"
+        message += ". Write the value in full, or give the option on the command line"
         fix = f'sbatch --{name}="{re.sub("^~", "$HOME", fixed)}" {shlex.quote(script.path.name)}'
         if re.search(r"\$\{?(SLURM_|[0-9])", fixed) or script.expanded(fixed) != fixed:  # Not yet set at submission.
             fix = script.with_words(directive, f"--{name}=VALUE")
@@ -202,7 +206,9 @@ def _of_form(script: Script, directive: Directive, value: str) -> LintFinding | 
         message = f"{value!r} is not MINUTES, HOURS:MINUTES:SECONDS or DAYS-HOURS[:MINUTES[:SECONDS]]"
         return script.about(directive, "bad-time", "error", message, corrections.time(value))
     if name == "time" and re.fullmatch(r"0*[1-9][0-9]*:[0-9]+", value):
-        return script.about(directive, "bad-time", "note", f"{value} is minutes and seconds, not hours", f"{value}:00")
+        return script.about(
+            directive, "bad-time", "note", f"{value} means minutes and seconds, not hours and minutes", f"{value}:00"
+        )
     if name in options.SIZES and options.mebibytes(value) is None:
         message = f"{value!r} is not a whole number with K, M, G or T"
         return script.about(directive, "bad-memory", "error", message, corrections.size(value))

@@ -44,9 +44,9 @@ def variables(script: Script) -> Findings:
             continue
         if re.search(rf"\b{_SLURMS_FOR_PBS.get(name, 'SLURM_JOB_NODELIST')}\b", text):  # Whichever of the two is set.
             continue
-        message = f"${name} is PBS's, not Slurm's, and is empty unless the site imitates PBS"
+        message = f"${name} is a PBS variable. Under Slurm it is empty, unless the cluster imitates PBS"
         if re.match(rf"\s*cd\s+\$\{{?{name}\}}?\s*$", text):
-            message += ", so `cd` goes to your home"
+            message += ". Then `cd` goes to your home folder"
         # A script for several clusters reads it only in its branch for PBS.
         sure = name in (*_SLURMS_FOR_PBS, "PBS_NODEFILE") and not is_inside(node, *BRANCHES)
         severity: Severity = "warning" if sure else "note"
@@ -69,7 +69,7 @@ def _with_slurms(text: str, name: str) -> str:
     if name in _SLURMS_FOR_PBS:
         return re.sub(rf"\b{name}\b", _SLURMS_FOR_PBS[name], text)
     if name != "PBS_NODEFILE":
-        return f"set {name} yourself, or do without it"
+        return f"set {name} yourself, or remove it"
     variable = r'"?\$(?:\{PBS_NODEFILE\}|PBS_NODEFILE\b)"?'
     if re.search(r"\bmpi(run|exec)\b", text):  # It learns the nodes from Slurm.
         text = re.sub(rf"\s+--?(?:hostfile|machinefile|f)[= ]\s*{variable}", "", text)
@@ -81,8 +81,8 @@ def _with_slurms(text: str, name: str) -> str:
 def commands(script: Script) -> Findings:
     for command in script.commands:
         if (name := command.words[0]) in _PBS_COMMANDS:
-            message = f"{name} is PBS's, and works only where the site has installed a stand-in"
-            fix = f"use {_PBS_COMMANDS[name]}, whose options differ"
+            message = f"{name} is a PBS command. It works only if the cluster has installed a replacement for it"
+            fix = f"use {_PBS_COMMANDS[name]}, which has different options"
             yield LintFinding("pbs-leftover", "note", message, fix, command.line)
 
 
@@ -91,7 +91,7 @@ def directives(script: Script) -> Findings:
     severity: Severity = "note" if script.intended else "warning"
     for number, text in script.numbered():
         if text.startswith("#PBS") and "ignore-pbs" not in script.intended and number not in script.here_documents:
-            message = "sbatch obeys some #PBS lines and drops others without a word"
+            message = "sbatch obeys some #PBS lines, and ignores the others without a warning"
             yield LintFinding("pbs-leftover", severity, message, _translated(text), number)
 
 
@@ -106,4 +106,4 @@ def _translated(text: str) -> str:
         pairs = [(_PBS_RESOURCES.get(key) if amount[:1].isdigit() else None, amount) for key, _, amount in parts]
     if all(name for name, _ in pairs):
         return "#SBATCH " + " ".join(f"--{name}={value}" for name, value in pairs)
-    return "say this with an #SBATCH line, or remove it"
+    return "replace this line with an #SBATCH line, or remove it"

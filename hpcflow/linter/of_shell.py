@@ -32,17 +32,17 @@ def syntax(script: Script) -> Findings:
     if script.interpreter not in ("bash", "sh") or not (said := _parsed("\n".join(script.lines))):
         return
     if failure := re.search(r"(?m)^bash: (?:line (\d+): )?(?:syntax error:? |(?=unexpected |conditional ))(.*)", said):
-        line, reason, advice = int(failure[1] or 0), failure[2], "mend the line"
+        line, reason, advice = int(failure[1] or 0), failure[2], "correct the line"
         if re.search("EOF|end of file", reason):
             line = _left_open(script, line if "matching" in reason else 0)
-            advice = "close the quote, brace or block that is open from here on"
+            advice = "close the quote, brace or block that opens at or after this line"
         if line <= script.end:  # bash parses as it goes, so it never sees what follows an exit.
             fix = f"{advice}, and check with: bash -n {shlex.quote(str(script.path))}"
             yield LintFinding("shell-syntax", "error", f"bash stops with a syntax error: {reason}", fix, line)
     elif opened := re.search(r"here-document at line (\d+) delimited by end-of-file \(wanted `(.*)'\)", said):
         ends = (number for number, text in script.numbered() if number > int(opened[1]) and text.strip() == opened[2])
         if (line := next(ends, 0)) and "".join(script.lines[line:]).strip():
-            message = f"with blanks around it, {opened[2]} does not end the here-document, which takes in all the rest"
+            message = f"{opened[2]} has spaces around it, so the here-document does not end, and no later line runs"
             yield LintFinding("shell-syntax", "warning", message, opened[2], line)
 
 
@@ -94,14 +94,14 @@ def _hands_on(text: str) -> bool:
 
 
 def _cut_off(before: str, line: int, option: str) -> LintFinding:
-    outcome = f"so bash runs {option} as a command of its own"
+    outcome = f"so bash runs {option} as a separate command"
     if re.fullmatch(r"[^#]*\\\s+", before):
-        message, fix, line = f"a blank follows the backslash, {outcome}", before.rstrip(), line - 1
+        message, fix, line = f"a space follows the backslash, {outcome}", before.rstrip(), line - 1
     elif "#" in before or not before.strip():
-        message = f"a comment or an empty line comes before this one, {outcome}"
-        fix = "move that out from between the command's lines, or comment these out too"
+        message = f"a comment or an empty line comes before this line, {outcome}"
+        fix = "move the comment or empty line out of the command, or comment out the remaining lines too"
     else:
-        message, fix, line = f"no backslash ends this line, {outcome}", f"{before.rstrip()} \\", line - 1
+        message, fix, line = f"this line does not end with a backslash, {outcome}", f"{before.rstrip()} \\", line - 1
     return LintFinding("shell-syntax", "warning", message, fix, line)
 
 
@@ -109,7 +109,7 @@ def spaced_assignments(script: Script) -> Findings:
     for command in script.commands:
         spaced = re.match(r"(\s*(\w+)) += *(?![=~])(.*)", script.lines[command.line - 1])
         if spaced and spaced[2] == command.words[0] and spaced[2] not in ("echo", "printf"):
-            message = f"with a blank before the =, bash runs {spaced[2]} as a command and sets no variable"
+            message = f"there is a space before the =, so bash runs {spaced[2]} as a command and sets no variable"
             yield LintFinding("shell-syntax", "warning", message, f"{spaced[1]}={spaced[3]}", command.line)
 
 
@@ -117,7 +117,7 @@ def dashes(script: Script) -> Findings:
     for command in script.commands:
         for node in command.node.named_children if command.words[0] not in ("echo", "printf") else ():
             if re.match(rf"-?[{DASHES}]-?[A-Za-z]", word := text_of(node)):
-                message = f"{word} starts with a dash that is no hyphen, so it is not taken for an option"
+                message = f"{word} starts with a typographic dash instead of a hyphen, so it is not read as an option"
                 yield LintFinding("unicode-dash", "warning", message, "type one or two plain hyphens", line_of(node))
 
 

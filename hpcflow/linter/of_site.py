@@ -47,7 +47,7 @@ def limits(script: Script, site: Site) -> Findings:
         able = [offer for offer in offers if has(offer) >= wanted]
         if directive and not able:
             most = max(map(has, offers))
-            message = f"this asks for {unit(wanted)}, and {where} gives such a job {unit(most)}"
+            message = f"this asks for {unit(wanted)}, but {where} allows such a job {unit(most)}"
             yield script.about(directive, "site-limit", "error", message, corrected(most, directive.value or ""))
         offers = able or offers
 
@@ -113,7 +113,7 @@ def _gpu_type(script: Script, site: Site, offers: list[Offer]) -> Findings:
         form = r"(?:^|,)gpu:([^:,]+):[0-9]+" if directive.name == "gres" else r"^([^:,]+):[0-9]+"
         typed = re.search(form, directive.value or "")
         if typed and known and typed[1] not in known:
-            message = f"{site.title}'s site file has no GPU type {typed[1]} there, only {', '.join(known)}"
+            message = f"{site.title}'s site file has no GPU type {typed[1]} for this job, only {', '.join(known)}"
             better = str(directive.value).replace(f"{typed[1]}:", f"{_nearest(typed[1], known)}:", 1)
             yield script.about(directive, "site-limit", "error", message, better)
 
@@ -133,7 +133,7 @@ def modules(script: Script, site: Site) -> Findings:
         family = name.partition("/")[0]
         kin = [known for known in site.all_modules if known.partition("/")[0].lower() == family.lower()]
         nearest = difflib.get_close_matches(name, kin or site.all_modules, n=1, cutoff=0 if kin else 0.7)
-        message = f"{site.title}'s site file has no module {name}; on the cluster, see: module spider {family}"
+        message = f"{site.title}'s site file has no module {name}. On the cluster, check with: module spider {family}"
         text = script.lines[line - 1]
         yield LintFinding(
             "unknown-module", "warning", message, text.replace(name, nearest[0]) if nearest else text, line

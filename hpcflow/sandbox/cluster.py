@@ -44,7 +44,11 @@ def sandbox(
     """Yields the environment variables of a process inside the sandbox. Unless it `trains`, all modules are empty."""
     site = load_site(cluster)
     if site.scheduler != "slurm":
-        raise InputError("sandbox", f"the site {site.name} has no Slurm to rehearse", "try --cluster owens")
+        raise InputError(
+            "sandbox",
+            f"the site {site.name} has no Slurm for the sandbox to simulate",
+            "try --cluster owens",
+        )
     separate = _check_machine(site, separate_hosts)
     nodes = slurm_config.nodes_of(site, nodes_per_type)
     variables = _own_variables(cluster, separate)
@@ -70,7 +74,7 @@ def sandbox(
             _log.info("%s", notice.in_words(site, len(nodes), separate, tracking, with_driver, real))
             yield variables
             if left := _ask(["squeue", "--noheader", "--states=PENDING,RUNNING", "--format=%i"], variables).split():
-                message = f"job {', '.join(left)} had not finished, and ends with the sandbox"
+                message = f"job {', '.join(left)} had not finished, and is stopped with the sandbox"
                 _log.warning("%s", warning("sandbox", message, "add --wait to hpcflow run or sbatch"))
     finally:
         proctrack.clear(folder)
@@ -86,7 +90,7 @@ def _check_machine(site: Site, separate_hosts: bool) -> bool:
         _log.warning("%s", warning("sandbox", message, fix))
     obstacle = hosts.obstacle() if separate_hosts else None
     if obstacle:
-        message = f"the nodes cannot be separate hosts, since {obstacle}"
+        message = f"the nodes cannot be separate hosts, because {obstacle}"
         _log.warning("%s", warning("sandbox", message, "run it as root, with iproute2 installed"))
     elif separate_hosts:
         return True
@@ -100,6 +104,8 @@ def _own_variables(cluster: str, separate: bool) -> dict[str, str]:
     variables.setdefault("PATH", os.defpath)
     variables |= _OPEN_MPI | _OPEN_MPI_AS_ROOT | MPICH_WHEEL_UNDER_SRUN
     variables |= {} if separate else load_site("local").variables | _OPEN_MPI_ON_LOOPBACK
+    if not separate:  # The nodes have no disks of their own, and a copy would stay in this machine's /tmp.
+        variables.setdefault("HPCFLOW_NODE_DISK", "off")
     return variables | {
         "SQUEUE_ALL": "1",  # The partition that stands in for a site's own routing is hidden.
         "HPCFLOW_CLUSTER": cluster if cluster.lower() in site_files() else str(site_file(cluster).absolute()),
@@ -139,7 +145,11 @@ def _daemons(folder: Path, nodes: list[str], variables: dict[str, str]) -> Itera
         while set(_ask(["sinfo", "--noheader", "--Node", "--format=%N=%t"], variables).split()) != ready:
             if time.monotonic() > deadline or keeper.poll() is not None:
                 said = records.last_lines(folder / "daemons.log", 8)
-                raise HpcflowError("sandbox", f"Slurm did not start. Its last words:\n{said}", "correct what they name")
+                raise HpcflowError(
+                    "sandbox",
+                    f"Slurm did not start. The end of its log:\n{said}",
+                    "fix the problem that these lines name",
+                )
             time.sleep(0.1)
         yield
 

@@ -19,7 +19,7 @@ def _hide_at_first_use(context: Any) -> None:
         if gpus:
             cards = [ctypes.CDLL("libcuda.so.1").pretend_card(int(gpu.name.split(":")[-1])) for gpu in gpus]
             where = os.environ["HPCFLOW_PRETEND_GPUS"]
-            print(f"sandbox: claimed the pretend cards {cards} of {where}; computing on the CPU", file=sys.stderr)
+            print(f"sandbox: claimed the simulated GPUs {cards} of {where}; computing on the CPU", file=sys.stderr)
             self.set_visible_devices([], "GPU")
         return config.fget(self)
 

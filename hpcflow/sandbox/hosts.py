@@ -24,7 +24,7 @@ _CLIENTS = ("sbatch", "srun", "salloc", "sattach", "sbcast", "squeue", "scancel"
 def obstacle() -> str | None:
     """Why hosts cannot be made here."""
     if os.geteuid() != 0:
-        return "that takes root"
+        return "that needs root"
     if missing := [name for name in ("ip", "unshare", "nsenter", "hostname", "mount") if not program(name)]:
         return f"{missing[0]} is not installed"
     trial = (
@@ -101,7 +101,8 @@ def on_node(folder: Path, node: str, number: int) -> list[str]:
         "ip link set eth0 up",
         "mount -t tmpfs none /dev/shm",
         f"mount -t tmpfs none {own}",
-        f"mkdir -m 1777 {own}/{node} {own}/.root",
+        f"mkdir -p -m 1777 {own}/{node} {own}/.root {folder}/disks/{node}",
+        f"mount --bind {folder}/disks/{node} {own}/.root",  # Its /tmp is on a disk, as on most clusters.
     ]
     for name in (folder / "shared").read_text().split("\0"):
         source, target = shlex.quote(f"/tmp/{name}"), shlex.quote(f"{own}/.root/{name}")

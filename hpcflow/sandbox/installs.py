@@ -33,7 +33,7 @@ def once(name: str, build: Callable[[Path], None]) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{path}.lock"):
         if not (path / "ready").exists():
-            _log.info("Installing %s for the sandbox, once.", name)
+            _log.info("Installing %s for the sandbox. This happens only once.", name)
             shutil.rmtree(path, ignore_errors=True)
             build(path)
             (path / "ready").touch()
@@ -47,7 +47,7 @@ def run(*command: str | Path, fix: str = "check the network") -> None:
 
 
 def uv(*arguments: str | Path) -> None:
-    fix = "check the network; for an old Python, put it on the PATH (python3.6, say) or install it with pyenv"
+    fix = "check the network. An old Python, such as python3.6, must be on the PATH or installed with pyenv"
     run(find_uv_bin(), "--quiet", *arguments, fix=fix)
 
 

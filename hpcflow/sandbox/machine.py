@@ -55,7 +55,7 @@ def loopback_address() -> str:
             return address
     raise HpcflowError(
         "sandbox",
-        f"this machine's name, {host}, does not stand for a loopback address, so Slurm would listen on the network",
+        f"this machine's name, {host}, does not resolve to a loopback address, so Slurm would listen on the network",
         f"put `127.0.1.1 {host}` first in /etc/hosts",
     )
 

@@ -14,7 +14,7 @@ def write(tree: Path, names: list[str], software: dict[str, Software], hook: Pat
     """
     for name in names:
         behind = software.get(name, Software())
-        lines = [f"whatis({_lua(f'{name}, as the hpcflow sandbox pretends it')})"]
+        lines = [f"whatis({_lua(f'{name}, simulated by the hpcflow sandbox')})"]
         if behind.broken:
             lines.append(f'if mode() == "load" then LmodError({_lua(behind.broken)}) end')
         if behind.bin:

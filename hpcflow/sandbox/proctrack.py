@@ -33,13 +33,21 @@ def prepare(folder: Path, confine_devices: bool = False) -> Tracking:
             *["ConstrainDevices=yes"] * confined,
         ]
         (folder / "cgroup.conf").write_text("\n".join([*settings, ""]))
-        return Tracking("proctrack/cgroup", "Signals reach only a task's own process, under real cgroups.", confined)
+        return Tracking(
+            "proctrack/cgroup",
+            "Signals reach a task's own process but not its children. The sandbox uses real cgroups.",
+            confined,
+        )
     if _needs_cgroups_turned_off():
         (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
     if _compile_filter(folder):
-        return Tracking("proctrack/linuxproc", "Signals reach only a task's own process, in imitation of cgroups.")
+        return Tracking(
+            "proctrack/linuxproc",
+            "Signals reach a task's own process but not its children, as with cgroups on a cluster.",
+        )
     kinder = (
-        "With neither cgroups nor a C compiler here, signals reach all of a task's processes, unlike most clusters."
+        "Signals reach all of a task's processes, unlike on most clusters. "
+        "This machine has no usable cgroups and no C compiler."
     )
     return Tracking("proctrack/linuxproc", kinder)
 

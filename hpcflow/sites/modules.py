@@ -98,5 +98,5 @@ def missing_modules(names: Iterable[str], catalogue: Catalogue) -> Iterator[Find
         family = name.partition("/")[0]
         kin = [other for other in catalogue.modules if other.partition("/")[0].lower() == family.lower()]
         nearest = difflib.get_close_matches(name, kin or catalogue.modules, n=3, cutoff=0 if kin else 0.7)
-        fix = f"the nearest there: {', '.join(nearest)}" if nearest else f"see: module avail {family}"
+        fix = f"similar modules on the cluster: {', '.join(nearest)}" if nearest else f"see: module avail {family}"
         yield error("modules", f"the module {name} is not on the cluster", fix)

@@ -44,10 +44,15 @@ Release = Annotated[str, _like(r"\d+(\.\d+)+", 'a version such as "2.15.1"')]
 Variable = Annotated[str, _like(r"[A-Za-z_]\w*", "the name of a variable")]
 Line = Annotated[str, _like(r"[^\x00-\x1f\x7f]*", "one line of text")]
 Place = Annotated[
-    str, _like(r"(?=[/$])([\w./+@-]|\$[A-Za-z_]|\{account\})+", "an absolute path, with at most $VARIABLE or {account}")
+    str,
+    _like(r"(?=[/$])([\w./+@-]|\$[A-Za-z_]|\{account\})+", "an absolute path (it may contain $VARIABLE or {account})"),
 ]
 GpuRequest = Annotated[
-    str, _like(r"([\w.:,&|+-]|\{(per_node|total|type)\})+", "a value with at most {per_node}, {total} or {type}")
+    str,
+    _like(
+        r"([\w.:,&|+-]|\{(per_node|total|type)\})+",
+        "a valid GPU request (it may contain {per_node}, {total} or {type})",
+    ),
 ]
 TimeLimit = Annotated[
     timedelta, BeforeValidator(lambda text: parse_time(str(text))), WithJsonSchema({"type": ["string", "integer"]})
@@ -128,7 +133,7 @@ class Containers(Table):
 
 
 class Cloud(Table):
-    bucket: Annotated[str, _like(r"[a-z0-9][a-z0-9-]{2,30}", "3 to 31 small letters, digits and -")] = "hpcflow"
+    bucket: Annotated[str, _like(r"[a-z0-9][a-z0-9-]{2,30}", "3 to 31 lower-case letters, digits and -")] = "hpcflow"
     region: Name | None = None
     profile: Name | None = None
     gpu_profile: Name | None = None
@@ -213,14 +218,20 @@ class Site(Table):
         for version, stack in self.stacks.items():
             needed = {"wheel": "python", "image": "image"}.get(stack.build, "python_module")
             _require(getattr(stack, needed), f'stacks."{version}".{needed} is missing')
-        _require(self.modules.system != "none" or not self.all_modules, "modules are named, but modules.system is not")
+        _require(
+            self.modules.system != "none" or not self.all_modules,
+            "the file names modules, but modules.system is not set",
+        )
         _require(self.node_types, "node_types is empty")
         for key in {"qarnot": ("profile", "gpu_profile"), "ovh": ("region",)}.get(self.scheduler, ()):
             _require(getattr(self.cloud, key), f"cloud.{key} is missing")
         if self.scheduler != "slurm":
-            _require(self.mpi.launcher == "mpiexec", 'mpi.launcher must be "mpiexec" where there is no Slurm')
+            _require(self.mpi.launcher == "mpiexec", 'mpi.launcher must be "mpiexec" on a site without Slurm')
             return self
-        _require(any(partition.automatic for partition in self.partitions.values()), "partitions has no automatic one")
+        _require(
+            any(partition.automatic for partition in self.partitions.values()),
+            "every partition has automatic = false, but one must be automatic",
+        )
         _require(self.mpi.pmi or self.mpi.launcher != "srun", "mpi.pmi is missing (see `srun --mpi=list`)")
         keys = ["cores", "memory_mib"] if self.asks_for_memory else ["cores"]
         missing = [

@@ -117,6 +117,8 @@ def tried(script: Path) -> subprocess.CompletedProcess[str]:
 
 
 def judge_trial(result: subprocess.CompletedProcess[str]) -> None:
+    if result.returncode and re.search(r"Unable to contact slurm|timed out|Zero Bytes", result.stderr):
+        raise ControllerError(f"Slurm's controller did not answer: {' '.join(result.stderr.split())}")
     # A job may well wait for a partition or for nodes that are down now.
     if result.returncode and not re.search(r"Required (partition|node) not available|nodes are busy", result.stderr):
         raise refusal(result.stderr)
@@ -124,7 +126,7 @@ def judge_trial(result: subprocess.CompletedProcess[str]) -> None:
 
 def _sbatch_for(script: Path) -> list[str]:
     if script.stat().st_size > 2**22:
-        raise InputError("run", f"{script} is larger than the limit of 4 MiB", "keep data out of it")
+        raise InputError("run", f"{script} is larger than the limit of 4 MiB", "do not put data in the batch script")
     text = script.read_text(encoding="utf-8", errors="replace")
     return sbatch_command(re.findall(r"(?m)^#SBATCH\s+--([\w-]+)", text))
 

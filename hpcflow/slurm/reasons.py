@@ -4,13 +4,13 @@ import re
 
 _REASONS = {
     "Priority": "other jobs are ahead of it",
-    "Resources": "it is next, and waits for nodes to come free",
+    "Resources": "it is next in the queue, and is waiting for free nodes",
     "DependencyNeverSatisfied": "the job that it waits for has failed, so it will never start",
     "Dependency": "it waits for another job to finish",
-    "BeginTime": "it may not start yet, as is usual just after a requeue",
-    "JobHeldUser": "you have held it; `scontrol release` lets it go",
-    "JobHeldAdmin": "an administrator has held it",
-    "JobArrayTaskLimit": "as many of the sweep's points are running as --parallel allows",
+    "BeginTime": "it is not allowed to start yet, which is normal just after a requeue",
+    "JobHeldUser": "you have put it on hold. Release it with `scontrol release`",
+    "JobHeldAdmin": "an administrator has put it on hold",
+    "JobArrayTaskLimit": "the sweep is already running as many points as --parallel allows",
     "Partition(Down|Inactive)": "its partition is closed for now",
     "Partition(Time|Node)Limit|PartitionConfig": "it asks for more than its partition allows, so it may never start",
     "ReqNodeNotAvail.*|NodeDown|Nodes required.*": "nodes that it needs are down, or reserved for maintenance",
@@ -18,9 +18,9 @@ _REASONS = {
     "Invalid(Account|QOS)": "its account or QOS is not valid, so it will not start",
     "(Assoc|QOS).*(Minutes|Billing).*": "the project has too little of its allocation left",
     "(Assoc|QOS).*PerJob.*": "it asks for more than one job may have, so it may never start",
-    "(Assoc|QOS).*": "you or your project are at a limit on what may run at once",
+    "(Assoc|QOS).*": "you or your project have reached a limit on what can run at the same time",
     "Licenses": "it waits for a software licence",
-    "Cleaning": "its last attempt is being cleared away",
+    "Cleaning": "Slurm is still cleaning up after its last attempt",
 }
 
 

@@ -40,7 +40,7 @@ def test_a_site_that_is_wrong_in_three_ways_is_mended_in_one_job(campus):
     assert report["shown"].startswith(
         "At most 4 jobs of 20 minutes, on 2 of Campus's nodes: 2.67 GPU-hours, 21.33 core"
     )
-    assert "by MPI, at" in report["rungs"]["allreduce"]["message"]
+    assert "over MPI, at" in report["rungs"]["allreduce"]["message"]
     assert "Slurm's timer" in report["rungs"]["signal"]["message"]
     assert tomllib.loads(Path("ours.toml").read_text()) == {
         "extends": "./given.toml",
@@ -54,7 +54,7 @@ def test_a_site_that_is_wrong_in_three_ways_is_mended_in_one_job(campus):
 @full
 def test_a_site_that_works_gets_no_file(campus):
     result = campus("hpcflow", "doctor", status=3)
-    assert "Cannot tell of every rung, but none failed." in result.stdout and "Wrote" not in result.stdout
+    assert "Cannot tell: some checks gave no answer, but none failed." in result.stdout and "Wrote" not in result.stdout
     assert "mended" not in result.stderr and not list(Path().glob("*.toml"))
 
 
@@ -125,7 +125,7 @@ def test_where_no_launcher_can_start_mpi_the_other_engine_is_taken(campus):
     report = examine(campus.changed(MPIR_CVAR_CH4_NETMOD="none"))
     assert report["changes"] == {"defaults": {"engine": "tf"}}
     assert "a script that uses Horovod may still fail" in report["rungs"]["ranks"]["message"]
-    assert "by gRPC" in report["rungs"]["allreduce"]["message"]
+    assert "over gRPC" in report["rungs"]["allreduce"]["message"]
     assert_trains_on_two_nodes(campus.changed(MPIR_CVAR_CH4_NETMOD="none"), report["site_file"])
 
 
@@ -141,7 +141,7 @@ def test_a_partition_that_is_down_is_for_the_help_desk(campus):
 def test_the_note_names_a_node_that_is_out_of_service(campus):
     campus("scontrol", "update", "NodeName=gpu-02", "State=DRAIN", "Reason=bad DIMM")
     try:
-        assert "Out of service are:\n    gpu-02: bad DIMM\n" in examine(campus, status=1)["note"]
+        assert "These nodes are out of service:\n    gpu-02: bad DIMM\n" in examine(campus, status=1)["note"]
     finally:
         campus("scontrol", "update", "NodeName=gpu-02", "State=RESUME")
 
@@ -190,7 +190,7 @@ def test_a_folder_that_the_nodes_do_not_share_is_named(campus):
         result = campus("hpcflow", "doctor", cwd=folder, status=1)
     finally:
         campus("rm", "-r", folder)
-    assert "the nodes may not see /dev/shm" in result.stderr and "help desk" not in result.stdout
+    assert "may not be able to see /dev/shm" in result.stderr and "help desk" not in result.stdout
 
 
 @pytest.mark.parametrize(
@@ -213,7 +213,7 @@ def test_an_interruption_leaves_no_job(campus, state, number):
 @pytest.mark.parametrize(
     ("words", "status", "said"),
     [
-        (["--cluster", "local"], 2, "describes no Slurm cluster"),
+        (["--cluster", "local"], 2, "is not a Slurm cluster"),
         (["--cluster", "ascend"], 1, "add --ssh ascend.osc.edu"),
         (["--cluster", "ascend", "--out", "taken.toml"], 2, "exists already"),
         (["--cluster", "ascend", "--out", "taken.toml/new.toml"], 2, "cannot write"),

@@ -32,7 +32,7 @@ def campus(site, tmp_path_factory):
 def test_a_pretend_gpu_is_never_reported_as_one(campus, site):
     report = examine(campus, base=site)
     assert states(report) == dict.fromkeys(report["rungs"], "works") | {"gpu": "cannot tell"}
-    assert "the cards are pretend" in report["rungs"]["gpu"]["message"]
+    assert "the GPUs are simulated" in report["rungs"]["gpu"]["message"]
     assert "NCCL" not in report["rungs"]["allreduce"]["message"]
     probed = campus("hpcflow", "check-cuda", "--probe", status=3)
     assert "pretend GPU:0" in probed.stdout and "Cannot tell." in probed.stdout
@@ -41,7 +41,7 @@ def test_a_pretend_gpu_is_never_reported_as_one(campus, site):
 def test_a_request_that_slurm_takes_and_that_brings_no_gpu_is_replaced(campus, site):
     report = examine(campus, 'gpu_request = { comment = "gpu" }', base=site)
     assert report["changes"] == {"gpu_request": {"gpus-per-node": "{per_node}"}} and len(report["jobs"]) == 2
-    assert "at first: the job was shown no GPU on gpu-01" in report["rungs"]["gpu"]["message"]
+    assert "at first: the job could not see any GPU on gpu-01" in report["rungs"]["gpu"]["message"]
     assert_trains_on_two_nodes(campus, report["site_file"])
     assert {row["device"] for row in campus.summary("run")} == {"pretend GPU:0"}
 

@@ -103,12 +103,12 @@ def test_a_library_under_a_false_name_warns(toolkit):
 @pytest.mark.parametrize(
     ("machine", "works", "part", "words"),
     [
-        ({"failure": "no devices"}, None, "gpu", "says nothing of compute nodes"),
+        ({"failure": "no devices"}, None, "gpu", "compute nodes may still have GPUs"),
         ({"failure": "no driver"}, None, "gpu", "couldn't communicate"),
         ({"failure": "no library"}, None, "gpu", "libnvidia-ml.so"),
-        ({"failure": "off the bus"}, None, "driver", "could not be asked"),
+        ({"failure": "off the bus"}, None, "driver", "could not query the GPUs"),
         ({"failure": "off the bus", "gpus": [V100], "driver": "535.54.03"}, False, "gpu", "device handle"),
-        ({"failure": "mismatch"}, False, "driver", "restarted"),
+        ({"failure": "mismatch"}, False, "driver", "restart the machine"),
         ({"gpus": [V100], "driver": "418.67"}, False, "driver", "450.80.02"),
         ({"gpus": [V100, ("GRID K520", "3.0")], "driver": "470.57.02"}, False, "gpu", "K520"),
         ({"gpus": [("NVIDIA Z1", "15.0")], "driver": "700.1"}, None, "gpu", "newer than"),

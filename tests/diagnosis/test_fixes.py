@@ -11,25 +11,25 @@ FORMS = {
         "UCX_NET_DEVICES": "Error: ucp_ep_create(proc=0) failed: Destination is unreachable",
         "TF_CONFIG": raised("UnavailableError: failed to connect to all addresses"),
         "host file": "ssh: Could not resolve hostname n1:4: Name or service not known",
-        "choose a port": "E0101 10:00:00.1 7 tcp_server_posix.c:2] bind addr=[::]:2222: Address already in use",
+        "calculate the port": "E0101 10:00:00.1 7 tcp_server_posix.c:2] bind addr=[::]:2222: Address already in use",
     },
     "no-network": {
-        "try again later": raised("urllib.error.HTTPError: HTTP Error 503: Service Unavailable"),
+        "Try again later": raised("urllib.error.HTTPError: HTTP Error 503: Service Unavailable"),
     },
     "permission-denied": {
         "staff": raised("PermissionError: Permission denied: '/apps/site-packages/six.py'"),
     },
     "file-not-found": {
         "makedirs": raised("OSError: [Errno 2] No such file or directory: 'a/b'", "open(b, 'w')"),
-        "script's own path": "python3: can't find '__main__' module in '/s/tiles'",
+        "path of the script": "python3: can't find '__main__' module in '/s/tiles'",
     },
     "python-exception": {
-        "its message says": raised("ValueError: tiles must be square", "raise ValueError(said)"),
+        "message says": raised("ValueError: tiles must be square", "raise ValueError(said)"),
         "MPLBACKEND=Agg": "qt.qpa.xcb: could not connect to display",
         "keep labels below": raised("RuntimeError: CUDA error: device-side assert triggered"),
         "command line": raised("ValueError: no such tiler", file=PACKAGE),
         "smaller input": raised("ValueError: GraphDef cannot be larger than 2GB."),
-        "what the file holds": raised("KeyError: 'x is not a file in the archive'"),
+        "what the file contains": raised("KeyError: 'x is not a file in the archive'"),
         "TF_USE_LEGACY_KERAS=1": "ValueError: Attempt to convert a value (PerReplica:{",
     },
     "python-import-error": {

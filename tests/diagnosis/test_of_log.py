@@ -243,7 +243,7 @@ def test_a_wording_gets_its_cause(cause, text, label):
 def test_every_cause_has_a_wording_and_is_documented():
     named = {signature.cause for signature in signatures.signatures()[0]} - {None}
     assert named == set(signatures.causes()) == set(WORDINGS) - {"none", "unknown"}
-    page = Path(__file__).parents[2].joinpath("docs/how-to/find-why-a-job-failed.md").read_text()
+    page = Path(__file__).parents[2].joinpath("docs/reference/failure-causes.md").read_text()
     assert [cause for cause in WORDINGS if f"`{cause}`" not in page] == []
 
 

@@ -21,7 +21,7 @@ SCRIPTS = [
     ("PATH=/none; conda activate reef; echo done", "conda-not-activated", "conda.sh"),
     ("PATH=/none; conda activate reef; python -c 'import reefnet'", "python-import-error", "conda.sh"),
     ("PATH=/none; module load cuda", "module-not-found", "bash -l"),
-    ("fit_tiles --epochs 3; echo done", "file-not-found", "load its module"),
+    ("fit_tiles --epochs 3; echo done", "file-not-found", "Load its module"),
     ("cd tiles; python fit.py", "file-not-found", "working directory"),
     ("touch fit.py; ./fit.py", "permission-denied", "chmod +x"),
     ("if true; then\necho fi", "shell-error", "bash -n"),

@@ -60,7 +60,7 @@ def test_drift_is_listed(owens):
     )
     findings = json.loads(owens("hpcflow", "sites", "check", "old.toml", "--json", status=1).stdout)
     assert {found["message"] for found in findings} == {
-        "node_types.gpu.gpus is 2, but on the nearest nodes it is 1",
+        "node_types.gpu.gpus is 2, but on the most similar nodes it is 1",
         "partitions.debug.max_time is 02:00:00, but on the cluster it is 01:00:00",
         "the partition gpu is not on the cluster",
         "the module cuda/9.2.148 is not on the cluster",
@@ -210,7 +210,7 @@ def test_environment_modules_and_a_sites_own_tensorflow(campus, tmp_path):
     assert {name: (one.build, one.python_module) for name, one in site.stacks.items()} == {
         "2.13.1": ("site", "tensorflow/2.13")
     }
-    assert "unknown: the Python of tensorflow/2.4.1" in Path("found.toml").read_text()
+    assert "unknown: the Python version of tensorflow/2.4.1" in Path("found.toml").read_text()
 
 
 def test_what_newer_slurms_print_is_read_too():

@@ -17,7 +17,7 @@ def test_a_waiting_job_says_why_and_when(owens):
     Path("train.py").touch()
     owens(*RUN, "--sbatch", "begin=now+1hour")
     status = eventually(lambda: (s := json.loads(owens("hpcflow", "status", "--json").stdout))["expected_start"] and s)
-    assert "may not start yet" in status["reason"]
+    assert "not allowed to start yet" in status["reason"]
     owens("hpcflow", "cancel", status["job_id"])
     assert "cancelled" in owens("hpcflow", "status", status=1).stdout
 

@@ -55,5 +55,5 @@ def test_lint_and_sbatch_agree_on_what_is_valid(owens, directive):
     )
     read = said.returncode == 0 or "allocation failure" in said.stderr  # The controller's refusals are not about form.
     # sbatch takes -comment as -c with the value omment, if it can, and a missing value from the next word.
-    meant_otherwise = any("with one hyphen" in one.message or "whatever comes next" in one.message for one in found)
+    meant_otherwise = any("only one hyphen" in one.message or "uses the next word" in one.message for one in found)
     assert (not any(one.severity == "error" for one in found)) == read or meant_otherwise, said.stderr

@@ -65,7 +65,7 @@ MISTAKES = [
     (
         script("--cpus-per-node=4"),
         "unknown-option",
-        "correct or remove --cpus-per-node=4; `sbatch --help` lists the options",
+        "correct or remove --cpus-per-node=4. `sbatch --help` lists the options",
     ),
     (script("-o My\\ Runs/%j.out"), "bad-directive", "#SBATCH --output='My Runs/%j.out'"),
     (script('-J "my job # shown'), "bad-directive", '#SBATCH -J "my job" # shown'),
@@ -84,9 +84,9 @@ MISTAKES = [
     (
         script("-n 4\n-c 2\n--gpus-per-task=1"),
         "no-launcher",
-        "ask for one task with --cpus-per-task=8 --gpus-per-task=4 in place of the present numbers",
+        "ask for one task with --cpus-per-task=8 --gpus-per-task=4 instead of the current numbers",
     ),
-    (script("-N2 -n12"), "no-launcher", "ask for --nodes=1 and --ntasks=6 in place of the present numbers"),
+    (script("-N2 -n12"), "no-launcher", "ask for --nodes=1 and --ntasks=6 instead of the current numbers"),
     (script("-N2 -n8 -G8", "  time python train.py\npython plot.py"), "no-launcher", "  time srun python train.py"),
     (script("-N2", "torchrun --nnodes 2 t.py"), "no-launcher", "srun torchrun --nnodes 2 t.py"),
     (script("-N2", "torchrun --standalone t.py"), "no-launcher", "#SBATCH --nodes=1"),
@@ -103,7 +103,7 @@ MISTAKES = [
     (
         script("-N2", "srun -n 8 python -m torch.distributed.run --nproc_per_node 4 t.py"),
         "double-launch",
-        "give srun --ntasks=2 --ntasks-per-node=1 --cpus-per-task=4 in place of the present numbers",
+        "give srun --ntasks=2 --ntasks-per-node=1 --cpus-per-task=4 instead of the current numbers",
     ),
     (script("-n 8", "srun horovodrun -np 8 python t.py"), "double-launch", "horovodrun -np 8 python t.py"),
     (script("-N2", "srun -l mpirun ./solver"), "double-launch", "start mpirun once, without srun before it"),
@@ -125,7 +125,7 @@ MISTAKES = [
     (
         script("-t 5", "python t.py \\\n# --lr 1 \\\n --epochs 2"),
         "shell-syntax",
-        "move that out from between the command's lines, or comment these out too",
+        "move the comment or empty line out of the command, or comment out the remaining lines too",
     ),
     (script("-t 5", "RATE = 0.1"), "shell-syntax", "RATE=0.1"),
     (script("-t 5", "cat <<END\nrate = 1\n  END\npython t.py"), "shell-syntax", "END"),
@@ -133,7 +133,7 @@ MISTAKES = [
     (script("--mem=8G", "python t.py --device cuda:0"), "no-gpu-requested", "#SBATCH --gpus-per-node=1"),
     (script("--mem-per-gpu=4G"), "no-gpu-requested", "#SBATCH --gpus-per-node=1"),
     (script("#PBS -l walltime=1:00:00"), "pbs-leftover", "#SBATCH --time=1:00:00"),
-    (script("#PBS -l nodes=2:ib"), "pbs-leftover", "say this with an #SBATCH line, or remove it"),
+    (script("#PBS -l nodes=2:ib"), "pbs-leftover", "replace this line with an #SBATCH line, or remove it"),
     (script("-t 5", "echo $((PBS_NP * 2))"), "pbs-leftover", "echo $((SLURM_NTASKS * 2))"),
     (script("-a 1-3", 'python t.py "${PBS_ARRAYID}"'), "pbs-leftover", 'python t.py "${SLURM_ARRAY_TASK_ID}"'),
 ]
@@ -148,7 +148,7 @@ def test_oscs_example_pays_for_two_nodes_and_uses_one(cli):
     Path("job.txt").write_text(OSC)
     launcher, pbs = cli("lint", "job.txt", "--cluster", "owens", "--json").json()
     assert (pbs["line"], pbs["fix"]) == (6, "cd $SLURM_SUBMIT_DIR")
-    assert "$PBS_O_WORKDIR is PBS's, not Slurm's" in pbs["message"]
+    assert "$PBS_O_WORKDIR is a PBS variable" in pbs["message"]
     assert "pays for 2 nodes and uses one" in launcher["message"]
     assert (launcher["line"], launcher["fix"]) == (3, "#SBATCH --nodes=1 --ntasks-per-node=28 --gpus-per-node=1")
     assert list(launcher) == ["rule", "line", "severity", "message", "fix"]
@@ -183,7 +183,7 @@ def test_a_site_adds_its_limits_and_modules(cluster, text, rule, fix):
 
 
 def test_every_rule_is_documented():
-    page = (ROOT / "docs/how-to/check-a-batch-script.md").read_text()
+    page = (ROOT / "docs/reference/lint-rules.md").read_text()
     assert {case[-2] for case in MISTAKES + ON_SITES if f"`{case[-2]}`" not in page} == set()
 
 

@@ -79,7 +79,7 @@ def test_the_probe_tries_a_convolution_and_an_allreduce_on_compute_nodes(request
     assert [(row["convolution"], row["allreduce"]) for row in report["workers"]] == [(True, True)] * 2
     assert len({row["host"] for row in report["workers"]}) == hosts
     assert report["workers"][0]["machine"]["tensorflow"]["version"] == "2.15.1"
-    assert "shows nothing of GPUs" in report["findings"][-1]["message"]
+    assert "says nothing about GPUs" in report["findings"][-1]["message"]
 
 
 @pytest.mark.full
@@ -107,7 +107,7 @@ def test_a_module_that_does_not_load_stops_the_job(owens, module, said, cause, f
     Path("site.toml").write_text(f'extends = "owens"\nstacks."1.9.0".modules = ["{module}"]')
     refusal = owens(*run_words("site.toml"), status=1).stderr
     assert "nothing was submitted" in refusal
-    assert ("the nearest there: cuda/9.2.88" in refusal) == (cause == "module-not-found")
+    assert ("similar modules on the cluster: cuda/9.2.88" in refusal) == (cause == "module-not-found")
     owens("sbatch", "--wait", "run/job.txt", cwd=".", status=1)  # From outside, too, it finds its folder.
     shutil.move(next(Path().glob("slurm-*.out")), "run")
     (whole,) = owens.summary("run", "run")
@@ -135,7 +135,7 @@ def assert_worker_1_is_blamed(shell, process, state, cause):
     [
         ("submitit", "worker", "failed", "killed by SIGKILL"),
         pytest.param("sbatch", "worker", "failed", "killed by SIGKILL", marks=pytest.mark.full),
-        pytest.param("sbatch", "supervisor", "lost", "it left no last word", marks=pytest.mark.full),
+        pytest.param("sbatch", "supervisor", "lost", "it ended without a record", marks=pytest.mark.full),
         pytest.param("submitit", "task", "failed", "the process that started it was killed", marks=pytest.mark.full),
     ],
 )
@@ -148,7 +148,7 @@ def test_a_killed_rank_fails_the_run_and_is_named(owens, via, victim, state, cau
     if victim == "task":  # Under cgroups, Slurm kills what a task leaves behind, usually before it can say a word.
         eventually(lambda: process.poll() is not None, 90)
         if record("run", 1, "status.json")["state"] == "running":
-            state, cause = "lost", "it left no last word"
+            state, cause = "lost", "it ended without a record"
     assert_worker_1_is_blamed(owens, process, state, cause)
 
 
@@ -224,7 +224,7 @@ def test_ctrl_c_leaves_a_cluster_job_alone(owens):
         process = owens.start(*run_words("owens", "-p", "gpudebug", "--wait"))
         eventually(lambda: "waiting" in process.stderr.readline())
         process.send_signal(signal.SIGINT)
-        assert "The job goes on" in finish(process, status=130).stderr
+        assert "The job continues" in finish(process, status=130).stderr
         assert owens.summary("run", "run")[0]["state"] == "pending"
 
 

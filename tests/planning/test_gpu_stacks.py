@@ -36,7 +36,7 @@ def test_the_sites_nvcc_serves_the_build_and_is_not_loaded_in_the_job():
 
 def test_a_site_without_a_toolkit_is_told_that_it_gets_no_nccl():
     plan = plan_for(site('extends = "ascend"\nmodules.available = []'), nodes=2)
-    assert any("gets no NCCL" in found.message for found in plan.findings)
+    assert any("is built without NCCL" in found.message for found in plan.findings)
 
 
 def test_an_nvcc_that_takes_the_sites_gcc_comes_first():
@@ -101,5 +101,5 @@ def test_a_job_is_kept_off_nodes_that_cannot_run_its_stack(old, new, directive):
 
 
 def test_it_is_refused_where_slurm_cannot_tell_those_nodes_apart():
-    with pytest.raises(HpcflowError, match=r"could land on nodes where .*K20"):
+    with pytest.raises(HpcflowError, match=r"could be given nodes where .*K20"):
         plan_for(site(MIXED.format(old='gres_type = "a100"', new="")))

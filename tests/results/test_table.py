@@ -100,4 +100,4 @@ def test_why_names_the_worker_and_the_point_that_diverged(cli):
 
 def test_a_crash_keeps_its_own_cause_and_mentions_the_divergence(cli):
     found = hpcflow.why(trained(script(), epochs(loss=[NAN]), state="failed", stderr="ValueError: Input has NaN\n"))
-    assert (found.cause, "also, the training diverged" in found.message) == ("python-exception", True)
+    assert (found.cause, "Also, the training diverged" in found.message) == ("python-exception", True)

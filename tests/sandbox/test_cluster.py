@@ -40,7 +40,7 @@ def test_it_forgets_a_real_cluster_says_what_is_pretend_and_passes_on_the_exit_s
     result = outside("hpcflow", "sandbox", "--cluster", "owens", "--", "bash", "-c", "env; exit 7", status=7)
     assert "real" not in [line.partition("=")[2].strip("/").split("/")[0] for line in result.stdout.splitlines()]
     assert "HPCFLOW_ALLOW_CPU=1" in result.stdout
-    assert "Pretend:" in result.stderr
+    assert "Simulated:" in result.stderr
 
 
 @pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGKILL])

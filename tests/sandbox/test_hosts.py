@@ -47,11 +47,11 @@ def test_a_job_can_open_only_its_own_gpus(cluster):
 
 
 def test_without_the_rights_it_says_so_and_goes_on(monkeypatch, caplog):
-    monkeypatch.setattr(hosts, "obstacle", lambda: "that takes root")
+    monkeypatch.setattr(hosts, "obstacle", lambda: "that needs root")
     caplog.set_level(logging.INFO, "hpcflow")
     with contextlib.contextmanager(start_sandbox)("owens", trains=False, separate_hosts=True) as shell:
         assert shell("srun", "hostname").stdout.strip() == socket.gethostname()
-    assert "cannot be separate hosts, since that takes root" in caplog.text
+    assert "cannot be separate hosts, because that needs root" in caplog.text
     assert "every node is this machine" in caplog.text
 
 

@@ -30,7 +30,7 @@ def by_hand(shell, *words):
 def assert_a_card_each(shell, per_node):
     rows = shell.summary("run")
     logs = [Path(f"run/attempt_1/worker_{rank}/stderr").read_text() for rank in range(len(rows))]
-    claims = [re.findall(r"claimed the pretend cards \[(.*)\] of (\S+);", log) for log in logs]
+    claims = [re.findall(r"claimed the simulated GPUs \[(.*)\] of (\S+);", log) for log in logs]
     hosts = sorted({row["host"] for row in rows})
     assert len(hosts) == 2
     assert sorted(claims) == sorted([(str(card), host)] for host in hosts for card in range(per_node))

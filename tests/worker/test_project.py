@@ -109,7 +109,7 @@ def test_env_reaches_the_nodes_disk_and_pythons_path(laptop, tmp_path):
 def test_why_does_not_send_anybody_to_the_index_for_their_own_package(laptop):
     write({"train.py": "import unet", "lib/unet/__init__.py": ""})
     hpcflow.run("train.py", engine="none", out="run")
-    assert laptop.why("run")["fix"] == "unet is your project's own: run again with --env PYTHONPATH=lib"
+    assert laptop.why("run")["fix"] == "unet is part of your project: run again with --env PYTHONPATH=lib"
 
 
 @pytest.mark.full
