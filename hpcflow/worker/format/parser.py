@@ -39,6 +39,12 @@ class Parser(argparse.ArgumentParser):
             "--allow-cpu", action="store_true", help="Train on the CPU if TensorFlow cannot use the job's GPU."
         )
 
+    def add_images(self) -> None:
+        labels = "A file with the classes of the validation images. Usually found with the data."
+        self.add_argument("--labels", metavar="FILE", help=labels)
+        size = "The width and height that the model sees."
+        self.add_argument("--image-size", type=between(int, 32, 1024), default=224, metavar="PIXELS", help=size)
+
 
 def between(kind: Callable[[str], float], low: float, high: float) -> Callable[[str], float]:
     def convert(text: str) -> float:

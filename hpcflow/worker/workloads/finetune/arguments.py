@@ -13,38 +13,14 @@ DEFAULT_WEIGHTS = "microsoft/resnet-50"
 def parser() -> Parser:
     result = Parser("finetune")
     result.add_training()
-    result.add_argument(
-        "--labels",
-        metavar="FILE",
-        help="A file with the classes of the validation images. Usually found with the data.",
-    )
-    result.add_argument(
-        "--weights",
-        default=DEFAULT_WEIGHTS,
-        metavar="NAME_OR_DIR",
-        help="A ResNet-50 on Hugging Face, or a folder with its model.safetensors.",
-    )
-    result.add_argument(
-        "--layers",
-        type=str.lower,
-        choices=["head", "last", "all"],
-        default="last",
-        help="What to train: the head, the head and the last stage, or everything.",
-    )
-    result.add_argument(
-        "--image-size",
-        type=between(int, 32, 1024),
-        default=224,
-        metavar="PIXELS",
-        help="The width and height that the model sees.",
-    )
-    result.add_argument(
-        "--validation",
-        type=between(float, 0.001, 0.9),
-        default=0.2,
-        metavar="SHARE",
-        help="The share of each class to hold out, if there are no validation images.",
-    )
+    result.add_images()
+    add, share = result.add_argument, between(float, 0.001, 0.9)
+    weights = "A ResNet-50 on Hugging Face, or a folder with its model.safetensors."
+    add("--weights", default=DEFAULT_WEIGHTS, metavar="NAME_OR_DIR", help=weights)
+    layers = "What to train: the head, the head and the last stage, or everything."
+    add("--layers", type=str.lower, choices=["head", "last", "all"], default="last", help=layers)
+    held_out = "The share of each class to hold out, if there are no validation images."
+    add("--validation", type=share, default=0.2, metavar="SHARE", help=held_out)
     result.set_defaults(epochs=3, batch_size=16, learning_rate=0.02)
     return result
 

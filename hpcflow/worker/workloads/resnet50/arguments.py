@@ -13,64 +13,21 @@ SHARE_HELD_OUT = 0.1  # as by `data tfrecords`
 def parser() -> Parser:
     result = Parser("resnet50")
     result.add_training()
-    result.add_argument(
-        "--labels",
-        metavar="FILE",
-        help="A file with the classes of the validation images. Usually found with the data.",
-    )
-    result.add_argument(
-        "--synthetic", action="store_true", help="Train on one random batch instead of --data, for 1 epoch by default."
-    )
-    result.add_argument(
-        "--dtype",
-        type=str.lower,
-        choices=["fp32", "bf16", "fp16"],
-        default="fp32",
-        help="The number format of the calculations.",
-    )
-    result.add_argument(
-        "--optimizer", type=str.lower, choices=["sgd", "lars"], default="sgd", help="Both optimizers use momentum."
-    )
-    result.add_argument("--warmup-epochs", type=between(float, 0, 1e6), metavar="N", help="The length of the warm-up.")
-    result.add_argument(
-        "--weight-decay", type=between(float, 0, 1), metavar="RATE", help="The strength of the weight decay."
-    )
-    result.add_argument(
-        "--label-smoothing",
-        type=between(float, 0, 1),
-        default=0.1,
-        metavar="SHARE",
-        help="The strength of the label smoothing.",
-    )
-    result.add_argument(
-        "--image-size",
-        type=between(int, 32, 1024),
-        default=224,
-        metavar="PIXELS",
-        help="The width and height that the model sees.",
-    )
-    result.add_argument(
-        "--least-crop",
-        type=between(float, 0.01, 1),
-        default=0.08,
-        metavar="SHARE",
-        help="The smallest share of an image that a random crop keeps.",
-    )
-    result.add_argument(
-        "--classes",
-        type=between(int, 2, 10**5),
-        metavar="N",
-        help="The number of classes. By default from the data, or 1000 for standard TFRecords.",
-    )
-    result.add_argument(
-        "--steps", type=COUNT, metavar="N", help="The steps in an epoch of --synthetic. By default 100."
-    )
-    result.add_argument(
-        "--no-checkpoints", action="store_true", help="Save no checkpoints. A time limit then loses the training."
-    )
-    result.add_argument(
-        "--stage", action="store_true", help="First copy each worker's TFRecords to the node's own disk."
-    )
+    result.add_images()
+    add, share = result.add_argument, between(float, 0, 1)
+    add("--synthetic", action="store_true", help="Train on one random batch instead of --data, for 1 epoch by default.")
+    add("--dtype", type=str.lower, choices=["fp32", "bf16", "fp16"], default="fp32", help="The number format.")
+    add("--optimizer", type=str.lower, choices=["sgd", "lars"], default="sgd", help="Both optimizers use momentum.")
+    add("--warmup-epochs", type=between(float, 0, 1e6), metavar="N", help="The length of the warm-up.")
+    add("--weight-decay", type=share, metavar="RATE", help="The strength of the weight decay.")
+    add("--label-smoothing", type=share, default=0.1, metavar="SHARE", help="The strength of the label smoothing.")
+    crop = "The smallest share of an image that a random crop keeps."
+    add("--least-crop", type=between(float, 0.01, 1), default=0.08, metavar="SHARE", help=crop)
+    classes = "The number of classes. By default from the data, or 1000 for standard TFRecords."
+    add("--classes", type=between(int, 2, 10**5), metavar="N", help=classes)
+    add("--steps", type=COUNT, metavar="N", help="The steps in an epoch of --synthetic. By default 100.")
+    add("--no-checkpoints", action="store_true", help="Save no checkpoints. A time limit then loses the training.")
+    add("--stage", action="store_true", help="First copy each worker's TFRecords to the node's own disk.")
     result.set_defaults(batch_size=32)
     return result
 
