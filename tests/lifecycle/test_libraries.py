@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from support import ROOT
-from support.fabricated import epochs, script, trained
+from support.fabricated import script, trained
 from tensorboard.summary import Writer
 from uv import find_uv_bin
 
@@ -21,7 +21,7 @@ from hpcflow.lifecycle import libraries
 @pytest.fixture
 def run(cli, monkeypatch, tmp_path):
     monkeypatch.setenv("HPCFLOW_CACHE_DIR", str(tmp_path / "cache"))
-    run = trained(script(), epochs(loss=[2, 1]))
+    run = trained(script(), stdout="epoch=1 loss=2\n")
     writer = Writer(str(run.path / "attempt_1/worker_0/collected/0/train"))
     writer.add_scalar("gain", 0.75, 0)
     writer.close()
@@ -76,7 +76,7 @@ def test_after_a_plain_install_each_command_downloads_only_what_it_needs_and_onl
             finally:
                 board.terminate()
 
-    assert "0.75" in hpcflow("summary", "--json").stdout and not cache.exists()
+    assert "0.75" in hpcflow("summary", "--format", "json").stdout and not cache.exists()
     assert "Downloading plotly" in hpcflow("report").stderr
     assert [path.name for path in cache.rglob("*") if path.is_file()] == ["plotly.min.js"]
     assert {"loss", "gain"} <= curves()
