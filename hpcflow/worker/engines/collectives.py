@@ -20,6 +20,7 @@ class Collectives(abc.ABC):
 
     device = "CPU"
     averages_in_loops = False  # whether `average` works within the framework's own `compile_loop`
+    polling_threads: Sequence[int] = ()  # Linux's ids of the threads that spin while they wait for other ranks
 
     def __init__(self, world: World, framework: "Framework") -> None:
         self.world, self.framework = world, framework

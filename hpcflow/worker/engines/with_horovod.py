@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Callable, Dict, List
 
 from hpcflow.worker import imports
-from hpcflow.worker.engines import collectives, keras_2, rendezvous, transport
+from hpcflow.worker.engines import collectives, keras_2, priority, rendezvous, transport
 from hpcflow.worker.engines.collectives import Collectives
 from hpcflow.worker.engines.world import World, leaving_at_once_on_failure
 from hpcflow.worker.format import records
@@ -95,16 +95,18 @@ def start(world: World, cores: int) -> Collectives:
 
     from hpcflow.worker.training import frameworks
 
+    before = priority.threads()
     with joining.waiting_for("MPI"):
         hvd.init()
+    horovods = sorted(priority.threads() - before)
     if hvd.size() != world.size:
         raise Problem(
             f"Horovod joined {hvd.size()} workers, but mpi4py joined {world.size}",
-            "they were built on different MPI libraries: remove the environment and run setup.sh again",
+            "they were built on different MPI libraries. Remove the environment, and run setup.sh again",
         )
 
     class Horovod(Collectives):
-        averages_in_loops = True
+        averages_in_loops, polling_threads = True, horovods
 
         def average(self, gradients: List[Any]) -> List[Any]:
             sizes = [gradient.shape.num_elements() or _SMALL_MODEL + 1 for gradient in gradients]

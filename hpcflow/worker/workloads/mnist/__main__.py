@@ -4,7 +4,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Sequence
 
-from hpcflow.worker.engines import collectives, world
+from hpcflow.worker.engines import collectives, priority, world
 from hpcflow.worker.training.dataset import InMemory
 from hpcflow.worker.training.schedule import Settings
 from hpcflow.worker.workloads.mnist import arguments, staging
@@ -16,6 +16,8 @@ def main(words: Sequence[str]) -> None:
     with ThreadPoolExecutor(1) as meanwhile:
         loading = meanwhile.submit(staging.load, options.data)
         engine = collectives.start(everyone, options.allow_cpu, threads=None if cnn else 1)
+    if engine.device == "CPU" and everyone.size > 1:  # A step sends its gradients at its end, so no overlap is lost.
+        priority.lower(engine.polling_threads)
     # TensorFlow takes seconds to import, and a job of the wrong size should not wait for it.
     from hpcflow.worker.training.loop import Training
     from hpcflow.worker.workloads.mnist import models

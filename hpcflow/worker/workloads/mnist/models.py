@@ -18,8 +18,9 @@ def _cnn_weights(random: Any) -> List[Any]:
 def _cnn_logits(weights: List[Any], images: Any, _: Statistics) -> Any:
     layer = tf.expand_dims(images, -1)
     for kernel, bias in (weights[0:2], weights[2:4]):
-        layer = tf.nn.bias_add(tf.nn.conv2d(layer, kernel, [1, 1, 1, 1], "VALID"), bias)
-        layer = tf.nn.relu(tf.nn.max_pool(layer, [1, 2, 2, 1], [1, 2, 2, 1], "VALID"))
+        layer = tf.nn.conv2d(layer, kernel, [1, 1, 1, 1], "VALID")
+        # A bias moves no maximum, so it is added after the pooling, to a quarter as many numbers.
+        layer = tf.nn.relu(tf.nn.bias_add(tf.nn.max_pool(layer, [1, 2, 2, 1], [1, 2, 2, 1], "VALID"), bias))
     layer = tf.nn.relu(tf.matmul(tf.reshape(layer, [-1, 4 * 4 * 32]), weights[4]) + weights[5])
     return tf.matmul(layer, weights[6]) + weights[7]
 
