@@ -1,17 +1,21 @@
-"""Gets the data onto the shared disk before the job needs it. setup.sh runs this with the workload's arguments."""
+"""Gets the data onto the shared disk before the job needs it. setup.sh runs this with the workload's arguments.
+
+It runs twice for each job, and mostly has nothing to do. So numpy and urllib are imported only where they are used.
+"""
 
 import os
 import shutil
 import sys
 import tempfile
 from pathlib import Path
-from typing import Optional
+from typing import TYPE_CHECKING, Optional
 
 from hpcflow.worker.format.parser import MOUNTED, located
 from hpcflow.worker.format.problem import Problem, at_a_terminal
-from hpcflow.worker.training.dataset import Dataset
-from hpcflow.worker.workloads.download import download
-from hpcflow.worker.workloads.mnist import arguments, reader
+from hpcflow.worker.workloads.mnist import arguments
+
+if TYPE_CHECKING:
+    from hpcflow.worker.training.dataset import Dataset
 
 MIRRORS = ("https://storage.googleapis.com/cvdf-datasets/mnist/", "https://ossci-datasets.s3.amazonaws.com/mnist/")
 _SILENCE_SECONDS = 20  # A look-up takes over 5 when the first name server is down.
@@ -27,8 +31,10 @@ def _is_empty_mount(given: str) -> bool:
     return Path(given).parts[:1] == (MOUNTED,) and not any(Path(given).glob("*"))
 
 
-def load(given: Optional[str]) -> Dataset:
+def load(given: Optional[str]) -> "Dataset":
     """The user's data, or else the staged data set, or else the sample. Never downloads."""
+    from hpcflow.worker.workloads.mnist import reader
+
     if given is not None and not _is_empty_mount(given):
         return reader.read(located(given))
     return reader.read(_cache() if _cache().is_dir() else reader.SAMPLE_FILE)
@@ -49,15 +55,18 @@ def stage(given: Optional[str]) -> None:
             return
         except (OSError, Problem) as failure:
             reason = failure.message if isinstance(failure, Problem) else failure
-    place = "on this compute node" if "SLURM_JOB_ID" in os.environ else "here"
+    place = "on this compute node" if "SLURM_JOB_ID" in os.environ else "on this computer"
     print(
         f"warning: MNIST could not be downloaded {place} ({reason}), so training will use a sample of 6,000 images\n"
-        "  fix: for all 60,000, run setup.sh where there is internet, or add `-- --data DIR`",
+        "  fix: to use all 60,000, run setup.sh on a node with internet access, or add `-- --data DIR`",
         file=sys.stderr,
     )
 
 
 def _download_all(mirror: str) -> None:
+    from hpcflow.worker.workloads.download import download
+    from hpcflow.worker.workloads.mnist import reader
+
     cache = _cache()
     cache.parent.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(dir=str(cache.parent), prefix=".mnist-"))
