@@ -12,6 +12,8 @@ from hpcflow.sites.schema import Mpi, Stack
 from hpcflow.tasks.task import Task
 
 _SWITCHES = "WITH_TENSORFLOW WITHOUT_PYTORCH WITHOUT_MXNET WITH_MPI WITHOUT_GLOO"
+# setuptools puts these after Python's own flags, which ask for debugging symbols. CMake ignores them.
+_WITHOUT_SYMBOLS = 'CPPFLAGS="${CPPFLAGS:-} -g0"'
 
 
 def obstacle(tensorflow: Number) -> str | None:
@@ -85,14 +87,14 @@ def _checks(recipe: Recipe) -> list[str]:
     if recipe.python_from == "module":
         lines += [
             "export CC=gcc CXX=g++ # TensorFlow's compiler, whatever the default modules set",
-            'command -v make > /dev/null || fail "Horovod is built with make, and there is none" '
-            '"load a module that has it"',
+            'command -v make > /dev/null || fail "Horovod is built with make, and make was not found" '
+            '"load a module that has make"',
         ]
     lines += [
         'command -v "${CXX:-c++}" > /dev/null || '
         'fail "Horovod has to be compiled, and there is no C++ compiler (${CXX:-c++})" \\',
-        '    "install g++ (apt install g++, or dnf install gcc-c++), or on a cluster load a gcc module. '
-        'Code that uses neither Horovod nor MPI can take --engine none"',
+        '    "install g++ (apt install g++, or dnf install gcc-c++). On a cluster, load a gcc module. '
+        'If your code uses neither Horovod nor MPI, add --engine none"',
     ]
     if recipe.mpi4py_from_source:
         lines.append(
@@ -111,7 +113,7 @@ def _mpi4py(recipe: Recipe) -> list[str]:
         "# On a Cray, only cc links the library without which MPI aborts on a GPU node.",
         '[[ -z $CRAYPE_VERSION ]] || export MPICC="${MPICC:-cc -shared}"',
         "# What is compiled here belongs to this MPI, so no cache may keep it.",
-        f'kept "compiling mpi4py" add --no-cache-dir --no-deps {anew} --no-binary mpi4py {wanted}',
+        f'{_WITHOUT_SYMBOLS} kept "compiling mpi4py" add --no-cache-dir --no-deps {anew} --no-binary mpi4py {wanted}',
     ]
 
 
@@ -132,7 +134,7 @@ def _variables(recipe: Recipe) -> list[str]:
 def _compiling(recipe: Recipe) -> list[str]:
     clearing = 'rm -rf "$environment"/lib/python*/site-packages/horovod{,-*}'
     lines, options = (
-        [f"{clearing} # One that failed its check is compiled anew."],
+        [f"{clearing} # One that failed its check is compiled again."],
         "--no-cache-dir --no-build-isolation",
     )
     if recipe.with_ninja:
@@ -141,4 +143,4 @@ def _compiling(recipe: Recipe) -> list[str]:
             "export CMAKE_GENERATOR=Ninja",
         ]
         options += " --config-settings=--global-option=--quiet"
-    return [*lines, f'step "compiling Horovod" add {options} {recipe.horovod}']
+    return [*lines, f'{_WITHOUT_SYMBOLS} step "compiling Horovod" add {options} {recipe.horovod}']

@@ -38,12 +38,15 @@ class Built(Environment):
             inheriting = piece("setup/inherit.sh").splitlines() if recipe.inherits_packages else []
             installer = piece("setup/with_module.sh.j2", pip=recipe.pip, inheriting=inheriting)
             checks, steps = engine.checks, [*steps, "use_driver_stub"]
-        steps += ['step "importing TensorFlow" python -c "import tensorflow"', *engine.commands]
+        importing = 'step "importing TensorFlow" python -c "${noting_imports}import tensorflow"'
+        steps += [*engine.meanwhile, importing, *engine.commands]
+        values = {"checks": checks, "steps": steps, "last": engine.last}
         return [
             installer,
             piece("setup/room.sh.j2", gigabytes=recipe.gigabytes),
+            piece("setup/note_imports.sh"),
             *engine.functions,
-            piece("setup/built.sh.j2", python=recipe.python, tensorflow=recipe.tensorflow, checks=checks, steps=steps),
+            piece("setup/built.sh.j2", python=recipe.python, tensorflow=recipe.tensorflow, **values),
         ]
 
 

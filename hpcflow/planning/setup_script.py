@@ -1,9 +1,11 @@
 """Plan -> setup.sh, and the lines that find and enter what it builds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from hpcflow import engines
 from hpcflow.bash import quoting
+from hpcflow.bash.steps import Steps
 from hpcflow.bash.templates import joined, piece
 from hpcflow.compat.recipes import UNKNOWN, pins, row
 from hpcflow.environments.environment import Contents
@@ -18,7 +20,7 @@ def setup_script(plan: Plan) -> str:
         "#!/bin/bash\n# Builds the workers' environment and stages their data. Does nothing when both are there.\n"
     )
     return heading + joined(
-        environment_script(plan).rstrip(),
+        environment_script(plan, stages=True).rstrip(),
         *_marking(plan),
         _checking_mpi(plan),
         _looking_for_program(plan),
@@ -27,18 +29,21 @@ def setup_script(plan: Plan) -> str:
     )
 
 
-def environment_script(plan: Plan) -> str:
-    """The part of setup.sh that needs no run folder."""
+def environment_script(plan: Plan, stages: bool = False) -> str:
+    """The part of setup.sh that needs no run folder, unless it `stages` the data while it builds."""
     engine, environment = engines.named(plan.engine), plan.environment
     # Where there are requirements, it may be among them.
-    imports = {"tensorflow": "install it there"} if plan.task.needs_tensorflow and not plan.packages else {}
-    imports |= dict.fromkeys(plan.task.needs_packages if environment.sealed else (), "install it there")
+    imports = (
+        {"tensorflow": "install it in that environment"} if plan.task.needs_tensorflow and not plan.packages else {}
+    )
+    imports |= dict.fromkeys(plan.task.needs_packages if environment.sealed else (), "install it in that environment")
     lacking = [name for name in engine.imports(plan.task) if not any(one.startswith(name) for one in plan.packages)]
-    imports |= dict.fromkeys(lacking, "install it there" + _or_without_mpi(plan))
+    imports |= dict.fromkeys(lacking, "install it in that environment" + _or_without_mpi(plan))
     if "horovod" in lacking and not environment.installs and _needs_patches(plan.recipe.tensorflow):
-        imports["horovod"] = "let hpcflow build the environment: on this TensorFlow, Horovod compiles only with patches"
+        imports["horovod"] = "let hpcflow build the environment. On this TensorFlow, Horovod compiles only with patches"
     variables = [*plan.variables, *plan.user_variables]
-    contents = Contents(plan.recipe, engine.steps(plan.recipe), imports, variables, _is_queued(plan))
+    steps = _with_staging(engine.steps(plan.recipe), plan) if stages else engine.steps(plan.recipe)
+    contents = Contents(plan.recipe, steps, imports, variables, _is_queued(plan))
     functions = ["step.sh", "once.sh"] if plan.packages else environment.functions()
     return joined(
         piece("strict.sh"),
@@ -86,9 +91,16 @@ def _extras(plan: Plan) -> str:
         ]
     if installs or plan.task.needs_tensorflow:
         module = engine.module if installs or engine.imports(plan.task) == ["horovod"] else "tensorflow"
-        after.append(f'step "checking the result" "$extras/bin/python" -c "import {module}"')
+        after += [
+            f'! affects_import {module} "$folder" ||',
+            f'    step "checking the result" "$extras/bin/python" -c "import {module}"',
+        ]
     values = {"packages": plan.packages, "constraints": plan.constraints or [""], "before": before, "after": after}
-    return piece("setup/extras.sh.j2", options="--no-deps " if plan.frozen else "", **values)
+    return joined(
+        piece("setup/pip_by_uv.sh" if installs and plan.recipe.python_from == "uv" else "setup/pip_by_ensurepip.sh"),
+        piece("setup/affects_import.sh") if installs or plan.task.needs_tensorflow else "",
+        piece("setup/extras.sh.j2", options="--no-deps " if plan.frozen else "", **values),
+    ).rstrip()
 
 
 def _marking(plan: Plan) -> list[str]:
@@ -101,8 +113,10 @@ def _looking_for_program(plan: Plan) -> list[str]:
     """Only a warning, since a compute node may have what a login node has not."""
     if not plan.task.needs_program or plan.environment.sealed:
         return []
-    message = quoting.word(f"warning: there is no program {plan.task.needs_program} in the job's environment here")
-    fix = "'  fix: check its name, and name the package that has it in --requirements'"
+    message = quoting.word(
+        f"warning: there is no program {plan.task.needs_program} in the job's environment on this machine"
+    )
+    fix = "'  fix: check the name, and add the package that has this program to --requirements'"
     found = f"PATH={_path(plan)} command -v {quoting.path(plan.task.needs_program)} > /dev/null"
     return [f"{found} ||", f"    printf '%s\\n' {message} {fix} >&2"]
 
@@ -206,6 +220,31 @@ def locating(plan: Plan) -> list[str]:
 
 
 def _staging(plan: Plan) -> list[str]:
-    words = plan.task.staging(plan.arguments)
-    command = f'{_WORKER_PACKAGE} "$environment/bin/python" {quoting.words(words)}'
-    return ['cd "$(dirname "$0")"', *exports(plan.environment.variables(plan.arguments)), command] if words else []
+    if not plan.task.staging(plan.arguments):
+        return []
+    return ["was_staged || (stage_data)"] if plan.environment.installs else _staging_commands(plan)
+
+
+def _staging_commands(plan: Plan, start: str = "") -> list[str]:
+    words = quoting.words(plan.task.staging(plan.arguments))
+    command = f'{_WORKER_PACKAGE} {start}"$environment/bin/python" {words}'
+    return ['cd "$(dirname "$0")"', *exports(plan.environment.variables(plan.arguments)), command]
+
+
+def _with_staging(steps: Steps, plan: Plan) -> Steps:
+    """Staging needs only NumPy. A path that it would not find is refused before anything is downloaded."""
+    if not plan.task.staging(plan.arguments):
+        return steps
+    function = "\n".join(["stage_data() {", *(f"    {line}" for line in _staging_commands(plan, "exec ")), "}"])
+    fix = "'check the path. It must exist on the machine that runs the job'"
+    checks = [
+        f"[[ -e {quoting.path(path)} ]] || fail {quoting.word(f'{path} does not exist')} {fix}"
+        for path in plan.task.staged_paths(plan.arguments)
+    ]
+    return replace(
+        steps,
+        functions=[*steps.functions, piece("setup/meanwhile.sh"), function],
+        checks=[*checks, *steps.checks],
+        meanwhile=["stage_meanwhile"],
+        last=["wait_for_data"],
+    )

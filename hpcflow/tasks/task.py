@@ -54,6 +54,10 @@ class Task(Protocol):
         """What Python is given to put the data in place. Empty if there is none."""
         return []
 
+    def staged_paths(self, arguments: Sequence[str]) -> list[str]:
+        """Those without which its staging fails."""
+        return []
+
     def downloads_to(self, arguments: Sequence[str]) -> str | None:
         """A folder of the cache, if with these arguments its staging downloads anything."""
         return None

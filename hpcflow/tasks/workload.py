@@ -67,5 +67,9 @@ class Workload(Task):
     def staging(self, arguments: Sequence[str]) -> list[str]:
         return ["-m", f"{self.program[0]}.staging", *arguments] if self._row.staged else []
 
+    def staged_paths(self, arguments: Sequence[str]) -> list[str]:
+        named = [] if self.downloads_to(arguments) else paths.named(arguments, [self._row.staging_reads])[-1:]
+        return [path for path in named if path.startswith(("/", "~/"))]  # Any other is a mount, or starts with ~name.
+
     def downloads_to(self, arguments: Sequence[str]) -> str | None:
         return self._arguments.staged(arguments) if self._row.staged else None

@@ -18,12 +18,12 @@ check_horovod() {
     local packages
     packages=$(python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
     prefer_newest_libstdcxx "$packages" || return
-    python - "$packages/hpcflow-built.json" << 'END'
+    python -c "$noting_imports"'
 import json, os, sys
 import horovod.tensorflow as hvd, mpi4py
 nccl = int(hvd.nccl_built()) if hasattr(hvd, "nccl_built") else None
 given = {"toolkit": "HOROVOD_CUDA_HOME", "gpu_code": "HOROVOD_BUILD_CUDA_CC_LIST"} if nccl else {}
 with open(sys.argv[1], "w") as file:
     json.dump(dict({name: os.environ.get(given[name]) for name in given}, horovod=os.path.dirname(hvd.__file__), nccl=nccl), file)
-END
+' "$packages/hpcflow-built.json"
 }

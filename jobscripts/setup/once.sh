@@ -6,7 +6,7 @@ once() {
         fail "cannot write to $HPCFLOW_CACHE_DIR" "set HPCFLOW_CACHE_DIR to a folder with 10 GB free"
     (
         flock --nonblock 9 || { echo "Waiting for another run that is building the same environment." >&2; flock 9; } ||
-            fail "the file system of $HPCFLOW_CACHE_DIR has no locks" "set HPCFLOW_CACHE_DIR to a folder on another"
+            fail "the file system of $HPCFLOW_CACHE_DIR has no locks" "set HPCFLOW_CACHE_DIR to a folder on another file system"
         is_ready "$1" || "$2"
     ) 9> "$1.lock"
 }

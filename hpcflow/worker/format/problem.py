@@ -1,6 +1,7 @@
 """The worker's one error."""
 
 import contextlib
+import signal
 import sys
 from typing import Iterator
 
@@ -17,6 +18,7 @@ class Problem(Exception):
 @contextlib.contextmanager
 def at_a_terminal() -> Iterator[None]:
     """For a program that setup.sh runs: neither a Problem nor Ctrl-C shows a traceback."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that a partial download is removed
     try:
         yield
     except Problem as problem:

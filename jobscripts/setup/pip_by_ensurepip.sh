@@ -1,0 +1,1 @@
+install_pip() { "$extras/bin/python" -m ensurepip; }
