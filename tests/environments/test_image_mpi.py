@@ -67,7 +67,7 @@ def test_open_mpi_under_pmi2_is_refused_before_the_queue_and_the_fix_works(owens
     said = finish(submitted(shell), status=1).stderr
     assert f"the image's Open MPI {release}." in said
     assert "cannot start under srun --mpi=pmi2" in said
-    assert "give srun --mpi=pmix in job.txt" in said
+    assert "use srun --mpi=pmix in job.txt" in said
     assert "nothing was submitted" in said
     job = Path("run/job.txt")
     job.write_text(job.read_text().replace("--mpi=pmi2", "--mpi=pmix"))
