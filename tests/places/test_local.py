@@ -83,7 +83,7 @@ def test_ctrl_c_stops_a_local_run_and_leaves_no_worker(laptop):
     run = hpcflow.open_run("run")
     with pytest.raises(TimeoutError):
         run.wait(timeout=0.1)
-    assert "still under way" in laptop("hpcflow", "run", "run", status=2).stderr
+    assert "waiting or running" in laptop("hpcflow", "run", "run", status=2).stderr
     process.send_signal(signal.SIGINT)
     finish(process, status=130, seconds=90)
     assert run.state == "cancelled"

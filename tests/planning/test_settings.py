@@ -36,7 +36,7 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
         ("lr;n\n0,1;2\n", "line 2: '0,1' may be a number or a list"),
         ('lr,n\n1,2\n1,"2,048"\n', "line 3: '2,048' may be"),
         ("lr,n\n#DIV/0!,2\n1,2\n", "line 2: '#DIV/0!' is a spreadsheet error"),
-        ("lr,n\n-,(images)\n1,2\n", "line 2: '-' is no value"),
+        ("lr,n\n-,(images)\n1,2\n", "line 2: '-' is not a number"),
         ("0.1,64\n0.2,32\n", "no line of option names"),
         ("lr,lr\n1,2\n", "two columns"),
         ("lr,n\n1,2\n1,2,3\n", "line 3"),
