@@ -16,6 +16,7 @@ from hpcflow.lifecycle.create import ONE_RUN, Layout, check_path, create
 from hpcflow.lifecycle.outcome import outcome, outcomes
 from hpcflow.lifecycle.prepare import Prepared, tell
 from hpcflow.places.submission import Submission
+from hpcflow.planning import node_disks
 from hpcflow.runs import lookup
 from hpcflow.runs.folder import RunFolder
 from hpcflow.runs.lock import exclusively
@@ -35,7 +36,7 @@ def start(prepared: Prepared, out: Path | None, layout: Layout = ONE_RUN, after:
         tell(prepared.findings)
     found = found or create(prepared, out, layout)
     _send_through(found, prepared.request.ssh)
-    via = layout.via or prepared.request.via or "submitit"
+    via = layout.via or prepared.request.via or node_disks.usual_route(prepared.plans[0])
     with turn_at(found):
         if runs := _unsubmitted(found.members()):
             submit(Submission(found, runs, via, data_checked=True), after)
@@ -49,8 +50,8 @@ def start_as_it_is(folder: RunFolder, ssh: str | None, after: After | None) -> b
         if not repeated:
             check_idle([folder])
             if _has_nothing_left(folder):
-                way = "for new inputs, use hpcflow resume" if folder.plan.task.grows else "to go on, edit its job.txt"
-                _log.info("%s has completed, so nothing was started; %s.", folder.shell_path, way)
+                way = "for new inputs, use hpcflow resume" if folder.plan.task.grows else "to run it again, edit its job.txt"
+                _log.info("%s has completed, so nothing was started: %s.", folder.shell_path, way)
                 return False
         if ssh or not folder.latest()[0]:
             route(folder, ssh)
@@ -100,10 +101,10 @@ def check_idle(folders: Sequence[RunFolder]) -> None:
     for folder, result in zip(folders, outcomes(folders), strict=True):
         check_path(folder.plan, folder.path)
         if not result.finished and result.job and result.job.stale:
-            message = f"{folder.shell_path} may still be under way, so nothing was started: {result.job.detail}"
-            raise Unanswered("run", message, "repeat the command once `hpcflow status` can tell")
+            message = f"{folder.shell_path} may still be running, so nothing was started: {result.job.detail}"
+            raise Unanswered("run", message, "repeat the command when `hpcflow status` shows its state again")
         if not result.finished and result.job and (result.job.phase != "unknown" or result.job.detail):
-            message = f"{folder.shell_path} is still under way as job {result.job_id}"
+            message = f"{folder.shell_path} is still waiting or running as job {result.job_id}"
             raise InputError("run", message, "wait for it, or cancel it")
     check_no_strays(folders)
 
@@ -154,5 +155,5 @@ def _unsubmitted(folders: list[RunFolder]) -> list[RunFolder]:
         return folders
     results = outcomes(folders)
     if known := sorted({result.job_id.partition("_")[0] for result in results if result.job_id}):
-        _log.info("It had been submitted as job %s before the connection was cut.", ", ".join(known))
+        _log.info("The run had been submitted as job %s before the connection was lost.", ", ".join(known))
     return [folder for folder, result in zip(folders, results, strict=True) if not result.job_id]

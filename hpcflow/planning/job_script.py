@@ -14,7 +14,7 @@ def scripts(plan: Plan, scheduler: Planner) -> dict[str, str]:
     return {
         "bookkeeping.sh": _bookkeeping(plan, shell),
         "job.txt": _job(plan, shell),
-        "setup.sh": setup.setup_script(plan),
+        "setup.sh": joined(setup.setup_script(plan).rstrip("\n"), *shell.after_setup),
     }
 
 
@@ -36,6 +36,7 @@ def prologue(plan: Plan, shell: Shell) -> list[list[str]]:
             "prepare # Runs setup.sh, which does nothing if all is there.",
             *setup.location(plan),
             *setup.entering(plan),
+            *shell.entered,
             *([arranging] if plan.task.users_code else []),
         ],
     ]

@@ -49,13 +49,15 @@ class Shell:
     directives: list[str]
     advice: list[str]  # comments
     opening: list[str]  # They go into the run folder.
-    # The rest go into bookkeeping.sh.
+    # These go into bookkeeping.sh.
     start: str  # It sets $job and the size, if `opening` has not, and makes attempt_$n with its attempt.json.
     started: list[str] = field(default_factory=list)  # A failure of these is recorded as the attempt's.
     before_launch: list[str] = field(default_factory=list)
     waiting: list[str] = field(default_factory=list)  # once the launcher, $1, has been started
     ending: list[str] = field(default_factory=list)  # They see $failed and $saved.
     on_term: str = "pass_on stop"
+    entered: list[str] = field(default_factory=list)  # for job.txt, once its shell has the environment
+    after_setup: list[str] = field(default_factory=list)  # paragraphs for the end of setup.sh
 
 
 class Planner(Limits, Protocol):

@@ -105,8 +105,10 @@ class Attempt:
         told = (read_json(self.path / manifest.AT_START) or {}).get("notes")
         raised = (read_json(self.worker(0) / records.TRAINING) or {}).get("raised")
         went_on = raised and (read_json(self.worker(0) / records.STATUS) or {}).get("state") == "completed"
-        unheeded = [f"{raised}, but the command went on and ended with status 0"] if went_on else []
-        return [*map(str, told if isinstance(told, list) else []), *unheeded]
+        unheeded = [f"{raised}, but the command continued and ended with status 0"] if went_on else []
+        not_copied = (read_json(self.path / "node_disk.json") or {}).get("note")
+        slower = [str(not_copied)] if not_copied else []
+        return [*map(str, told if isinstance(told, list) else []), *unheeded, *slower]
 
     def worker(self, rank: int) -> Path:
         return records.worker_folder(self.path, rank)
@@ -195,8 +197,8 @@ class RunFolder:
         try:
             records.write_json(self.submission_file, record)
         except OSError as failure:
-            message = f"job {job_id} was started, but that could not be recorded in {self.path}: {failure.strerror}"
-            raise HpcflowError("run", message, "make room there before the job needs it") from None
+            message = f"job {job_id} was started, but hpcflow could not record this in {self.path}: {failure.strerror}"
+            raise HpcflowError("run", message, "free some disk space there before the job needs it") from None
 
     def record_working_directory(self, directory: Path, landmark: Path | None = None) -> None:
         """Where a script is to run. With a `landmark`, relative to this folder, and valid only where that is found."""

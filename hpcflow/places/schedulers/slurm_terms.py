@@ -7,7 +7,7 @@ from hpcflow.bash import quoting
 from hpcflow.bash.templates import joined, piece
 from hpcflow.compat.recipes import MPICH_WHEEL_UNDER_SRUN
 from hpcflow.findings import Finding, note, warning
-from hpcflow.planning import landing, launchers
+from hpcflow.planning import landing, launchers, node_disks
 from hpcflow.planning.directives import directives, is_small
 from hpcflow.planning.plan import Plan
 from hpcflow.planning.planner import Draft, Planner, Shell, Terms
@@ -89,15 +89,19 @@ class SlurmTerms(Planner):
         gpus = f"${{SLURM_GPUS_ON_NODE:-{plan.gpus_per_node}}}" if plan.gpus_per_node else "0"
         own = piece("slurm/start.sh.j2", max_requeues=plan.max_requeues, may_grow=int(plan.task.grows), gpus=gpus)
         before_launch = {"srun": [_SRUNS_CORES], "openmpi": piece("slurm/open_mpi.sh").splitlines()}
+        is_one_file = plan.environment.sealed  # An image has nothing to gain from a copy.
+        copying = "" if is_one_file else node_disks.functions()
         return Shell(
             lines(plan.directives),
             advice,
             _FINDING_THE_FOLDER,
-            start=joined(own, piece("slurm/watch_start.sh"), piece("claim.sh.j2", holding=[])).rstrip(),
+            start=joined(own, piece("slurm/watch_start.sh"), copying, piece("claim.sh.j2", holding=[])).rstrip(),
             started=[f'{_TOO_OFTEN} "hpcflow resume"'],
             before_launch=before_launch.get(plan.variables["HPCFLOW_LAUNCHER"], []),
             waiting=['watch_start "$1" &'],
             ending=['((!failed)) || requeue "$saved"'],
+            entered=[] if is_one_file else [node_disks.JOB_LINE],
+            after_setup=node_disks.ahead(plan),
         )
 
     def sweep_script(self, plan: Plan, points: int, parallel: int, alike: bool) -> str:

@@ -16,14 +16,14 @@ def enter(picks_its_gpu: bool = True) -> Dict[str, Any]:
     theirs = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep)[1:] if entry]
     # Python took the relative ones to start in the run folder.
     misread = {os.path.abspath(entry) for entry in theirs if not os.path.isabs(entry)}
-    os.environ["PYTHONPATH"] = os.pathsep.join([str(run / "runtime"), *filter(os.path.isabs, theirs)])
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(installation.RUNTIME), *filter(os.path.isabs, theirs)])
     with world.leaving_at_once_on_failure():
         device.settle(picks_its_gpu)
         os.chdir(str(folders.of_script(run)))
     os.environ.pop("HPCFLOW_IMPORT_LAST", None)  # of a shell that this job was submitted from
     os.environ.update({hooks.VARIABLE: str(attempt / manifest.AT_START), "PWD": os.getcwd()})
     record = hooks.at_start()
-    paths = [str(run / "runtime"), *(hooks.in_copy(record, entry) or os.path.abspath(entry) for entry in theirs)]
+    paths = [str(installation.RUNTIME), *(hooks.in_copy(record, entry) or os.path.abspath(entry) for entry in theirs)]
     sys.path[1:] = [*paths, *(entry for entry in sys.path[1:] if entry not in {*paths, *misread})]
     # Its child processes should find `hpcflow`, its modules and this Python too, wherever they start.
     os.environ["PYTHONPATH"] = os.pathsep.join([str(installation.STARTUP), *paths])

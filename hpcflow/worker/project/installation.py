@@ -13,6 +13,7 @@ from hpcflow.worker.project.layout import Layout
 
 FOLDER = "installed"  # in the attempt's
 STARTUP = Path(__file__).resolve().with_name("startup")
+RUNTIME = Path(os.path.abspath(__file__)).parents[3]  # the run folder's runtime/, or this node's copy of it
 # A shell script that sets PYTHONPATH anew would take `hpcflow.worker` and the guards from its Pythons.
 _PYTHON = """\
 #!/bin/sh
@@ -44,7 +45,7 @@ def write(layout: Layout, attempt: Path) -> None:
         programs.update(dict.fromkeys(["bin/pip", "bin/pip3"], f'#!/bin/sh\nexec {shlex.quote(python)} -m pip "$@"\n'))
     for name in ("python", "python3"):  # An image may have only one of them.
         if (starts_pythons and source["sets_python_path"]) or not Path(python).with_name(name).exists():
-            ours = shlex.quote(f"{STARTUP}{os.pathsep}{layout.run / 'runtime'}")
+            ours = shlex.quote(f"{STARTUP}{os.pathsep}{RUNTIME}")
             programs[f"first/{name}"] = _PYTHON.format(ours=ours, python=shlex.quote(python))
     for name, text in programs.items():
         path = attempt / FOLDER / name
