@@ -12,8 +12,7 @@ def page() -> str:
 
     def table(names: str) -> str:
         listed.extend(names.split())
-        says = {name: causes()[name].says for name in names.split()}
-        return pages.table("cause, meaning", ([f"`{name}`", f"{s[0].upper()}{s[1:]}."] for name, s in says.items()))
+        return pages.table("cause, meaning", ([f"`{name}`", causes()[name].says] for name in names.split()))
 
     text = pages.from_template(PAGE, table=table)
     pages.require_same(causes(), listed, f"{PAGE.name}.j2")

@@ -209,7 +209,7 @@ def _own_libraries_win(c: Combination) -> Findings:
         yield note("cuda", f"{_name(c)} comes from conda, and brings its own CUDA and cuDNN")
     elif _brings_cuda(c) and (c.cuda or c.cudnn):
         message = (
-            "tensorflow[and-cuda] brings its own CUDA and cuDNN. Other copies on the library path may clash with them"
+            "tensorflow[and-cuda] brings its own CUDA and cuDNN. Other copies on the library path may cause conflicts"
         )
         yield warning("cuda", message, "load no CUDA or cuDNN module")
 

@@ -1,6 +1,9 @@
 """The forms of a cause that have a fix of their own."""
 
+import re
+
 import pytest
+from support import ROOT
 from support.logs import raised, why
 
 PACKAGE = "/env/site-packages/tiler.py"
@@ -82,3 +85,9 @@ FORMS = {
 def test_a_known_form_of_a_fault_gets_its_own_fix(cause, fix):
     found = why(FORMS[cause][fix] + "\n")
     assert found.cause == cause and fix in found.fix
+
+
+def test_a_download_that_setup_could_not_make_is_known_in_the_words_of_any_release():
+    (today,) = re.findall(r'"(on a compute node, [^"]*download)"', (ROOT / "jobscripts/setup/step.sh").read_text())
+    for words in today, "on a compute node, and these often cannot download":
+        assert why(f"error: installing TensorFlow failed {words} (see build.log)\n").cause == "no-network"
