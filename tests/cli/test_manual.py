@@ -1,5 +1,6 @@
 """The manual says what the commands do."""
 
+import importlib
 import os
 import pty
 import re
@@ -9,25 +10,50 @@ from pathlib import Path
 
 import commands_page
 import pytest
-from support import HPCFLOW
+from support import HPCFLOW, ROOT
 from support.manual import EXAMPLES, PAGES, lines
 
 import hpcflow
 from hpcflow.cli import _regrouped, app
 
 COMMANDS = [name for name, _ in commands_page.commands()]
+WORKLOAD = r" (mnist|resnet50|finetune|label|count)\b"
 
 
-def test_the_reference_is_what_the_code_makes():
-    assert commands_page.PAGE.read_text() == commands_page.page(), "run tools/commands_page.py"
+@pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "tools").glob("*_page.py")))
+def test_the_reference_is_what_the_code_makes(name):
+    tool = importlib.import_module(name)
+    assert tool.PAGE.read_text() == tool.page(), f"run tools/{name}.py"
 
 
 def test_every_command_that_is_shown_is_accepted_as_typed():
     shown = [line for page in PAGES for line in lines(page, "sh")] + EXAMPLES
-    commands = [one for line in shown for one in re.findall(r"hpcflow ((?:(?! -- hpcflow)[^;&#>)])*)", line)]
+    commands = [one for line in shown for one in re.findall(r"hpcflow ((?:(?! -- hpcflow)[^;&#>)|])*)", line)]
     assert len(commands) > 80
     for command in commands:
         app.parse_args(_regrouped(shlex.split(command)), exit_on_error=False, print_error=False)
+
+
+def test_commands_that_a_sentence_mentions_have_the_options_that_it_gives_them():
+    options = {
+        name: {one for argument in arguments_of(command) for one in argument.names} | {"--help"}
+        for name, command in commands_page.commands()
+    }
+    groups = {"hpcflow", *(name.rpartition(" ")[0] for name in options)}
+    mentions = [(page, one) for page in PAGES for one in re.findall(r"`(hpcflow [a-z][^`\n]*)`", page.read_text())]
+    assert len(mentions) > 50
+    wrong = []
+    for page, mention in mentions:
+        name = next((name for name in options if f"{mention} ".startswith(f"{name} ")), None)
+        flags = set(re.findall(r"(?<![\w-])--[a-z][\w-]*", re.split(r" -- |&&|;", mention)[0]))
+        # A built-in workload's own options need no -- before them.
+        if mention not in groups and not (name and (flags <= options[name] or re.search(WORKLOAD, mention))):
+            wrong.append(f"{page.name}: {mention}")
+    assert wrong == []
+
+
+def arguments_of(command):
+    return command.assemble_argument_collection(default_parameter=app.default_parameter)
 
 
 def test_nothing_is_public_but_what_is_documented():

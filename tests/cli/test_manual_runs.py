@@ -1,4 +1,7 @@
-"""Every command that the manual shows is typed as it stands, in a project that has the files it names."""
+"""Every command that the manual shows is typed as it stands, in a project that has the files it names.
+
+test_tutorial.py has the lessons that share one terminal, and the commands that are typed in a clone.
+"""
 
 import contextlib
 import os
@@ -12,13 +15,11 @@ import pytest
 from support import ROOT, SLURM_SITES, Shell, eventually, finish, pictures, start_sandbox
 from support.containers import with_apptainer, with_docker
 from support.login_node import login_node
-from support.manual import EXAMPLES, PAGES, blocks, lines
+from support.manual import EXAMPLES, IN_A_CLONE, LESSONS, PAGES, blocks, lines
 from support.projects import notebook
 
 pytestmark = pytest.mark.full
 
-# test_installed.py and .ci/run run the README's two that install. These others are for maintainers, or need root.
-NOT_HERE = ("python3 -m venv", "python -m benchmarks", "pip download", "python tools/", "sudo apt-get")
 # Where the right answer is no (1) or cannot tell (3).
 STATUSES = {
     r"hpcflow (lint|why slurm)": 1,
@@ -37,7 +38,8 @@ for name in "lr", "batch-size", "epochs":
     parser.add_argument(f"--{name}")
 first_try = os.environ["HPCFLOW_ATTEMPT"] == "attempt_1"
 assert not (parser.parse_args().batch_size == "13" and first_try)
-worker.log(epoch=1, loss=0.5, examples_per_second=100)
+worker.log(epoch=1, loss=0.5, val_loss=0.6, examples_per_second=100)
+open("model.keras", "w").close()
 if "HPCFLOW_DISTRIBUTE" in os.environ:
     import tensorflow as tf
     model = tf.keras.Sequential([tf.keras.layers.Dense(1)])
@@ -103,7 +105,7 @@ class Reader:
 
     def follow(self, block):
         self.folder = Path.cwd()
-        for line in (line for line in block if not line.startswith(NOT_HERE)):
+        for line in (line for line in block if not line.startswith(IN_A_CLONE)):
             if line.startswith("cd "):
                 self.folder /= line[3:]
                 continue
@@ -168,7 +170,9 @@ def name_of(page):
     return page.stem
 
 
-WITH_COMMANDS = [page for page in PAGES if not all(line.startswith(NOT_HERE) for line in lines(page, "sh"))]
+WITH_COMMANDS = [
+    page for page in PAGES if page not in LESSONS and not all(line.startswith(IN_A_CLONE) for line in lines(page, "sh"))
+]
 
 
 @pytest.mark.parametrize("page", WITH_COMMANDS, ids=name_of)
