@@ -136,6 +136,15 @@ def test_what_is_refused_starts_no_build(builder, tmp_path, words):
     assert "setup.sh" not in result.stderr and not Path("cache").exists()
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("words", ["run mnist", "sweep mnist --grid epochs=1,2", "scale mnist --nodes 1,2"])
+def test_what_slurm_would_refuse_starts_no_build(owens, tmp_path, words):
+    Path("site.toml").write_text('extends = "owens"\nnode_types.gpu.gpus = 8')
+    shell = owens.changed(HPCFLOW_ENVIRONMENT=None, HPCFLOW_CACHE_DIR=tmp_path / "cache")
+    said = shell("hpcflow", *words.split(), "--cluster", "site.toml", "--gpus-per-node", 8, status=1).stderr
+    assert "node configuration is not available" in said and not Path("cache").exists()
+
+
 def test_a_terminal_shows_the_time_and_the_package_of_a_long_step(builder):
     ours, theirs = pty.openpty()
     command, shown = ["bash", hpcflow.render("probe").path / "setup.sh"], b""

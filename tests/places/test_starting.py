@@ -83,7 +83,7 @@ def test_what_a_modules_dependency_put_on_pythons_path_stays_there(owens, tmp_pa
     own_module(owens, "numbers/1", f'prepend_path("PYTHONPATH", "{tmp_path}/of-the-module")')
     shell = own_module(owens, "framework/1", 'if not isloaded("numbers/1") then load("numbers/1") end')
     shell("hpcflow", "render", "mnist", "--module", "framework/1", "--out", "run")
-    setup = Path("run/setup.sh").read_text().rpartition("\ncd ")[0]
+    setup = Path("run/setup.sh").read_text().rpartition("\nwas_staged ")[0]
     inside_a_job = f'PYTHONPATH=/the/users\nmodule load framework/1\n{setup}\necho "$PYTHONPATH"'
     assert shell("bash", "-c", inside_a_job).stdout == f"{tmp_path}/of-the-module\n"
 
