@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import io
 import os
 import re
 import struct
@@ -71,7 +72,8 @@ def _find(folder: Path) -> Dict[str, Path]:
 
 def _read_idx(path: Path) -> Any:
     try:
-        with path.open("rb") as raw:
+        # gzip would ask a shared disk for 8 KiB at a time.
+        with io.BufferedReader(io.FileIO(str(path)), 2**22) as raw:
             # Browsers unpack downloads and keep the .gz, so the name proves nothing.
             file: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
             (magic,) = struct.unpack(">I", file.read(4))
