@@ -58,7 +58,8 @@ def _cached(
 ) -> Path:
     """The folder appears whole or not at all. `only` is the one file to keep, and `without` are unwanted packages."""
     folder = cache_folder().absolute() / "libraries" / name
-    if os.path.exists(folder / (only or wanted.name)):
+    sign = folder / (only or f"{wanted.name}/__init__.py")
+    if os.path.exists(sign):
         return folder
     logging.getLogger("hpcflow").info(
         "Downloading %s into %s. `hpcflow %s` does this only once.", wanted.name, shell_path(folder.parent), command
@@ -70,10 +71,10 @@ def _cached(
             if only:
                 whole, made = made, Path(scratch, "kept")
                 os.renames(whole / only, made / only)
-            if not os.path.exists(folder / (only or wanted.name)):
+            if not os.path.exists(sign):
                 _put_in_place(made, folder, Path(scratch, "damaged"))
     except OSError as failure:
-        if os.path.exists(folder / (only or wanted.name)):  # Another command was quicker.
+        if os.path.exists(sign):  # Another command was quicker.
             return folder
         message = f"cannot store {wanted.name} in {shell_path(folder.parent)}: {failure.strerror}"
         raise HpcflowError(command, message, "set HPCFLOW_CACHE_DIR to a folder that has free space") from None
