@@ -153,12 +153,18 @@ def last_lines(path: Path, count: int) -> str:
     return "\n".join([line for line in text.splitlines() if line.strip()][-count:])
 
 
-def output_times(folder: Path) -> Dict[str, float]:
+def output_times(folder: Path, only_leaving: bool = False) -> Dict[str, float]:
     """When a rank last showed progress, last complained, and left its script. A copy of its folder may lose them."""
 
     def latest(*names: str) -> float:
-        return max([(folder / name).stat().st_mtime for name in names if (folder / name).exists()], default=0.0)
+        times = [0.0]
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                times.append((folder / name).stat().st_mtime)
+        return max(times)
 
+    if only_leaving:
+        return {"left_at": latest(LEFT)}
     return {
         "output_at": latest(STDOUT, METRICS, PROGRESS, STEPPED),
         "stderr_at": latest(STDERR),

@@ -54,7 +54,8 @@ class _Latecomers:
 
     @staticmethod
     def find_spec(fullname: str, path: Any = None, target: Any = None) -> Optional[machinery.ModuleSpec]:
-        for entry in sys.path if path is None else ():
+        runs_users_code = "HPCFLOW_PROJECT_AT_START" in os.environ
+        for entry in sys.path if path is None and runs_users_code else ():
             finder = sys.path_importer_cache.get(entry or os.getcwd())
             if isinstance(finder, _Finder) and finder.find_unlisted(fullname):
                 finder.invalidate_caches()
