@@ -38,7 +38,7 @@ def until_the_first_step(task: list[str], copies: bool) -> list[Call]:
         output(*HPCFLOW, *words, variables=variables, cwd=project)
         if note := next(project.glob("run/attempt_1/node_disk.json"), None):
             raise SystemExit(f"the job made no copy: {note.read_text()}")
-        calls, stepped = [], set()
+        calls, stepped = [], set[str]()
         for call in cluster.calls(started):
             calls.append(call)
             stepped.update(_STEPPED.findall(call.path) if call.name == "openat" else ())

@@ -1,7 +1,6 @@
 """Which jobs copy their environment to each node's own disk, and the shell that does it under Slurm."""
 
 import os
-from collections.abc import Mapping
 
 from hpcflow.bash.templates import joined, piece
 from hpcflow.planning.plan import Plan
@@ -19,16 +18,13 @@ def functions() -> str:
 
 
 def ahead(plan: Plan) -> list[str]:
-    """Paragraphs for the end of setup.sh."""
-    return [piece("slurm/pack_names.sh"), piece("slurm/pack_ahead.sh")] if _is_likely(plan, {}) else []
+    """Paragraphs for the end of setup.sh. They do nothing until a job has packed the environment."""
+    return [piece("slurm/pack_names.sh"), piece("slurm/pack_ahead.sh")] if plan.environment.installs else []
 
 
 def usual_route(plan: Plan) -> str:
     """Through submitit, every rank would first start the launcher's Python, from the shared file system."""
-    return "sbatch" if _is_likely(plan, os.environ) else "submitit"
-
-
-def _is_likely(plan: Plan, inherited: Mapping[str, str]) -> bool:
-    asked = plan.user_variables.get(VARIABLE) or plan.variables.get(VARIABLE) or inherited.get(VARIABLE)
+    asked = plan.user_variables.get(VARIABLE) or plan.variables.get(VARIABLE) or os.environ.get(VARIABLE)
     is_large = plan.workers >= _FEWEST_WORKERS and plan.nodes >= _FEWEST_NODES
-    return plan.environment.installs and asked != "off" and (bool(asked) or is_large)
+    copies = plan.environment.installs and asked != "off" and (asked or is_large)
+    return "sbatch" if copies else "submitit"
