@@ -59,13 +59,18 @@ def start():
     """Starts a job's supervisors, and returns them."""
     started = []
 
-    def start(code, ranks=RANKS, launcher="spawn", apart=(), only=None, **more):
+    def start(code, ranks=RANKS, launcher="spawn", apart=(), only=None, supervised=True, **more):
         ATTEMPT.mkdir(exist_ok=True)
         variables = {"HPCFLOW_ATTEMPT": ATTEMPT, "HPCFLOW_LAUNCHER": launcher, "HPCFLOW_ENGINE": "none", **more}
         variables |= {"HPCFLOW_WORKERS": ranks, "SLURM_NTASKS": ranks, "HPCFLOW_NODE_GPUS": 0}
         for rank in range(ranks) if only is None else only:
             own = dict.fromkeys(["HPCFLOW_RANK", "SLURM_PROCID", "SLURM_LOCALID", "PMI_RANK", "MPI_LOCALRANKID"], rank)
             words = [sys.executable, "-m", "hpcflow.worker.supervisor", sys.executable, "-c", code]
+            if not supervised:
+                folder = ATTEMPT / f"worker_{rank}"
+                folder.mkdir()
+                own |= {"RANK": rank, "HPCFLOW_RUN_DIR": ".", "HPCFLOW_OUTPUT_DIR": folder}
+                words = ["sh", "-c", f'exec "$@" > {folder}/stdout', "-", *words[3:]]
             if rank in apart:
                 words = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-", *words]
             environment = os.environ | {name: str(value) for name, value in (variables | own).items()}
@@ -210,7 +215,7 @@ results.append(all.agree("a sum", 1, add))
 print(json.dumps([results, max(sizes), len(all._peers)]))
 all.agree(END)
 """
-    assert states(start(code, ranks)) == {"completed"}
+    assert {process.wait(timeout=300) for process in start(code, ranks, supervised=False)} == {0}
     results, merged, sockets = zip(*(json.loads(output(rank)) for rank in range(ranks)), strict=True)
     assert list(results) == [[sum(range(ranks)), True, False, 0, ranks]] * ranks
     assert max(merged) == 9 and max(sockets) <= 9
