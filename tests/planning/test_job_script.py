@@ -31,7 +31,8 @@ NASTY = st.lists(st.sampled_from(PIECES), min_size=1, max_size=6).map("".join)
 
 
 def assert_shellcheck_passes(*runs):
-    shellcheck(*(run.path / name for run in runs for name in ("job.txt", "bookkeeping.sh", "setup.sh")))
+    scripts = (run.path / name for run in runs for name in ("job.txt", "bookkeeping.sh", "setup.sh"))
+    shellcheck(*{script.read_bytes(): script for script in scripts}.values())  # Many are the same.
 
 
 def every_job(cluster):
