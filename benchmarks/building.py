@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import hpcflow
@@ -36,7 +36,7 @@ def _recipe(workload: str | Path) -> Recipe:
     return RunFolder(hpcflow.render(workload, cluster="local", gpus_per_node=0, out=fresh() / "run").path).plan.recipe
 
 
-def _by_hand(folder: Path, variables: dict[str, str], *installs: list[object]) -> float:
+def _by_hand(folder: Path, variables: dict[str, str], *installs: Sequence[object]) -> float:
     """Makes a venv in the folder, and calls its pip once for each list."""
     commands = [[sys.executable, "-m", "venv", folder], *([folder / "bin/pip", "install", *one] for one in installs)]
     return sum(timed(*command, variables=variables)[0] for command in commands)
@@ -87,7 +87,7 @@ def first_script(_: Path) -> Iterator[Row]:
 
     def theirs() -> float:
         with _empty_caches() as (folder, variables):
-            building = _by_hand(folder / "venv", variables, list(recipe.packages))
+            building = _by_hand(folder / "venv", variables, recipe.packages)
             training, said = timed(folder / "venv/bin/python", "-B", PLAIN_SCRIPT, variables=variables)
             return _if_trained(building + training, float(re.findall(r"val_accuracy: ([\d.]+)", said)[-1]), 0.8)
 
