@@ -186,7 +186,9 @@ class Options(BaseModel):
         Topic.TIME, "End the job if it makes no progress for this long. Write it like `--time`, or in seconds as `90s`."
     )
     via: Literal["submitit", "sbatch"] | None = _option(
-        Topic.SLURM, "How hpcflow submits the job to Slurm. Default: `submitit`."
+        Topic.SLURM,
+        "How hpcflow submits the job to Slurm. Default: `submitit`, or `sbatch` for a large job that copies its "
+        "environment to its nodes.",
     )
     ssh: Annotated[str, AfterValidator(_destination)] | None = _option(
         Topic.PLACE,
