@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import assert_one_model, eventually, finish, harsh_sandbox, job_of, record, shared_library
+from support import eventually, finish, harsh_sandbox, job_of, record, shared_library
 
 full = pytest.mark.full
 NAME = "tf2.15.1-py3.10-0123456789"
@@ -296,7 +296,7 @@ def test_horovod_trains_from_the_copies_with_a_users_requirement(launcher, tmp_p
     with harsh_sandbox("site.toml", False) as shell:
         words = ["run", "mnist", *options, "--out", "run", "--wait", "--", "--model", "softmax", "--epochs", "1"]
         shell.changed(HPCFLOW_NODE_DISK="/tmp")("hpcflow", *words)
-    assert_one_model("run", 2)
+    assert len({record("run", rank, "training.json")["final_weights"] for rank in (0, 1)}) == 1
     probe = record("run", 1, "probe.json")
     assert on_a_node(probe["executable"]) and on_a_node(probe["tensorflow"]["folder"])
     assert "cowsay" in json.loads(Path("run/attempt_1/packages.json").read_text())["versions"]
