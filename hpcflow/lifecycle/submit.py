@@ -50,7 +50,7 @@ def start_as_it_is(folder: RunFolder, ssh: str | None, after: After | None) -> b
         if not repeated:
             check_idle([folder])
             if _has_nothing_left(folder):
-                way = "for new inputs, use hpcflow resume" if folder.plan.task.grows else "to run it again, edit its job.txt"
+                way = "for new inputs, use hpcflow resume" if folder.plan.task.grows else "to repeat, edit job.txt"
                 _log.info("%s has completed, so nothing was started: %s.", folder.shell_path, way)
                 return False
         if ssh or not folder.latest()[0]:

@@ -82,7 +82,7 @@ def test_a_run_is_steered_from_the_laptop_and_its_secret_is_kept(laptop, login, 
     assert shell.why()["cause"] == "cancelled"
     login.cut(4, "after")
     shell("hpcflow", "resume", "--time", "7", status=3)
-    assert "still under way" in shell("hpcflow", "resume", "--time", "7", status=2).stderr
+    assert "waiting or running" in shell("hpcflow", "resume", "--time", "7", status=2).stderr
     assert owens("squeue", "--noheader", "--name=steered", "--format=%l").stdout == "7:00\n"
     files = [path for top in (tmp_path, login.home / "elsewhere") for path in top.rglob("*") if path.is_file()]
     assert not [path for path in files if b"s3cr3t" in path.read_bytes()]

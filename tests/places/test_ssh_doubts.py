@@ -155,7 +155,7 @@ def test_a_false_end_that_the_release_recorded_is_put_right(cli, profile, login,
     as_the_release_misread_it(job_id)
     login.cut(1, "notice")
     resumed = cli("resume", "run").stderr
-    assert "not confirmed that the job has ended" in resumed and "still under way" in resumed
+    assert "not confirmed that the job has ended" in resumed and "waiting or running" in resumed
     assert (cli("status", "run", "--json").json()["state"], record()["ended"]) == ("pending", {})
     assert ("Cancelled" in cli("cancel", "run").stderr, queued(owens)) == (True, [])
 

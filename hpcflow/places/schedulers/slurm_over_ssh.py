@@ -113,7 +113,7 @@ class SlurmOverSsh(slurm.Slurm):
         jobs = [(run, job_id) for run, job_id in latest if self.transport.doubts(run)]
         for (run, job_id), state in zip(jobs, self.states(jobs) if jobs else [], strict=True):
             if state.phase != "ended":
-                message = f"{run.shell_path} is still under way as job {job_id}"
+                message = f"{run.shell_path} is still waiting or running as job {job_id}"
                 raise InputError("run", message, "wait for it, or cancel it")
 
     def interact(self, folder: RunFolder, on_a_terminal: bool) -> int:

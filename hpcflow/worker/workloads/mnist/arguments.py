@@ -13,9 +13,11 @@ DEFAULTS = {
 
 def parser() -> Parser:
     result = Parser("mnist")
-    result.add_argument("--model", type=str.lower, choices=sorted(DEFAULTS), default="cnn")
-    result.add_training()
-    result.add_argument("--test-examples", type=COUNT, metavar="N")
+    result.add_argument("--model", type=str.lower, choices=sorted(DEFAULTS), default="cnn", help="The model to train.")
+    result.add_training(rate="The learning rate. hpcflow multiplies it by the number of workers.")
+    result.add_argument(
+        "--test-examples", type=COUNT, metavar="N", help="Test on only the first N images. By default, cnn uses all."
+    )
     return result
 
 
