@@ -9,12 +9,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import distributing, launching, projects, reporting, training
+from benchmarks import building, distributing, large_jobs, launching, projects, reporting, training
 
 GROUPS = [training.cnn, training.softmax, training.scaling, launching.supervising, launching.submitting]
 GROUPS += [launching.start_up, launching.summary, launching.pool, training.pipeline, launching.diagnosis]
 GROUPS += [reporting.printed, reporting.report]
 GROUPS += [projects.large_project, distributing.distribute, distributing.distribute_alone]
+GROUPS += [building.first_mnist, building.first_script, building.second_environment]
+GROUPS += [large_jobs.shared_file_system]
 
 
 def main(words: list[str]) -> None:

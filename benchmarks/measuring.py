@@ -30,8 +30,13 @@ class Row:
             pairs.append((found[self.ours], found[self.baseline]))
         ratios = [ours / baseline for ours, baseline in pairs]
         ours, baseline = (f"{_figure(statistics.median(side))} {self.unit}" for side in zip(*pairs, strict=True))
-        spread = f"{min(ratios):.2f} to {max(ratios):.2f}, of {self.repeats}"
-        return f"| {self.what} | {ours} | {baseline} | **{statistics.median(ratios):.2f}** | {spread} | {self.target} |"
+        spread = f"{_ratio(min(ratios))} to {_ratio(max(ratios))}, of {self.repeats}"
+        ratio = _ratio(statistics.median(ratios))
+        return f"| {self.what} | {ours} | {baseline} | **{ratio}** | {spread} | {self.target} |"
+
+
+def _ratio(value: float) -> str:
+    return f"{value:.3f}" if value < 0.1 else f"{value:.2f}"
 
 
 def _figure(value: float) -> str:
