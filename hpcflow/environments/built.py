@@ -5,8 +5,12 @@ from typing import Any
 
 from hpcflow.bash import quoting
 from hpcflow.bash.templates import piece
+from hpcflow.compat.numbers import Number
 from hpcflow.compat.recipes import Recipe, uv_install
 from hpcflow.environments.environment import Contents, Environment
+
+# uv downloads the packages of one step side by side. An older Python's TensorFlow may refuse the tools' setuptools.
+_FIRST_PYTHON_FOR_ONE_STEP = Number("3.8")
 
 
 class Built(Environment):
@@ -58,6 +62,8 @@ def _installing(recipe: Recipe) -> list[str]:
     add = "add --no-index" if recipe.wheelhouse else "add"
     if recipe.wheelhouse:  # Its CMake is a module, and the wheel of that name is empty.
         lists["build tools"] = tuple(name for name in recipe.tools if not name.startswith("cmake"))
+    elif recipe.python_from == "uv" and Number(recipe.python) >= _FIRST_PYTHON_FOR_ONE_STEP:
+        lists = {" and ".join(lists): tuple(name for names in lists.values() for name in names)}
     if recipe.tf_keras:  # It asks for `tensorflow`, which would be installed over tensorflow-cpu.
         lists["Keras 2"] = ("--no-deps", recipe.tf_keras)
     return [f'kept "installing {what}" {add} {quoting.words(names)}' for what, names in lists.items() if names]

@@ -172,7 +172,7 @@ def test_a_log_gets_whole_lines_during_a_long_step(builder):
 )
 def test_tensorflow_is_imported_again_only_if_a_requirement_could_break_it(tmp_path, added, is_checked):
     Path("framework.py").write_text("import json\ntry:\n    import tried_in_vain\nexcept ImportError:\n    pass")
-    for name in (added, "base.pth", "pip", "pip-24.0.dist-info"):
+    for name in (added, "base.pth", "mpi.pth", "pip", "pip-24.0.dist-info"):
         Path("extras", name).mkdir(parents=True)
     script = f"""set -e; environment={tmp_path}/base; {sys.executable} -m venv --without-pip base
         source {ROOT}/jobscripts/setup/note_imports.sh; source {ROOT}/jobscripts/setup/affects_import.sh
