@@ -17,9 +17,9 @@ def functions() -> str:
     return joined(piece("slurm/pack_names.sh"), piece("slurm/on_node.sh"), copying).rstrip()
 
 
-def ahead(plan: Plan) -> list[str]:
+def ahead() -> list[str]:
     """Paragraphs for the end of setup.sh. They do nothing until a job has packed the environment."""
-    return [piece("slurm/pack_names.sh"), piece("slurm/pack_ahead.sh")] if plan.environment.installs else []
+    return [piece("slurm/pack_names.sh"), piece("slurm/pack_ahead.sh")]
 
 
 def usual_route(plan: Plan) -> str:

@@ -231,7 +231,12 @@ def damaged_pack(cluster):
 
 
 def sbcast_fails(cluster):
-    return {"SBCAST_COMPRESS": "no-such-library"}, "sbcast could not send"
+    path, folder = cluster.shell.variables["PATH"], Path("slurm").absolute()
+    folder.mkdir()
+    (folder / "srun").symlink_to(shutil.which("srun", path=path))
+    (folder / "sbcast").write_text(f'#!/bin/sh\nexec {shutil.which("sbcast", path=path)} --jobid=1 "$@"\n')  # no job
+    (folder / "sbcast").chmod(0o755)
+    return {"PATH": f"{folder}:{path}"}, "sbcast could not send"
 
 
 def own_environment(cluster):

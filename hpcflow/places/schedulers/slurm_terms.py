@@ -89,8 +89,8 @@ class SlurmTerms(Planner):
         gpus = f"${{SLURM_GPUS_ON_NODE:-{plan.gpus_per_node}}}" if plan.gpus_per_node else "0"
         own = piece("slurm/start.sh.j2", max_requeues=plan.max_requeues, may_grow=int(plan.task.grows), gpus=gpus)
         before_launch = {"srun": [_SRUNS_CORES], "openmpi": piece("slurm/open_mpi.sh").splitlines()}
-        is_one_file = plan.environment.sealed  # An image has nothing to gain from a copy.
-        copying = "" if is_one_file else node_disks.functions()
+        can_move = plan.environment.installs  # Only one that hpcflow fills is known to work in another folder.
+        copying = node_disks.functions() if can_move else ""
         return Shell(
             lines(plan.directives),
             advice,
@@ -100,8 +100,8 @@ class SlurmTerms(Planner):
             before_launch=before_launch.get(plan.variables["HPCFLOW_LAUNCHER"], []),
             waiting=['watch_start "$1" &'],
             ending=['((!failed)) || requeue "$saved"'],
-            entered=[] if is_one_file else [node_disks.JOB_LINE],
-            after_setup=node_disks.ahead(plan),
+            entered=[node_disks.JOB_LINE] if can_move else [],
+            after_setup=node_disks.ahead() if can_move else [],
         )
 
     def sweep_script(self, plan: Plan, points: int, parallel: int, alike: bool) -> str:
