@@ -61,7 +61,8 @@ def _row(*values: object) -> Row:
 
 
 def _of_environment(environment: cache.Cached, need: str | None, yes: bool) -> Row:
-    size, need = size_of(environment.path), need or ("it is being built" if cache.is_being_built(environment) else None)
+    size = size_of(environment.path, *environment.packs())
+    need = need or ("it is being built" if cache.is_being_built(environment) else None)
     if need:
         return _row("environment", environment.path.name, size, 0, False, f"in use: {need}")
     if yes:

@@ -43,7 +43,7 @@ def environment_rows(options: dict[str, Any]) -> list[dict[str, Any]]:
         {
             "name": one.path.name,
             "state": "ready" if one.is_ready else "unfinished",
-            "bytes": size_of(one.path),
+            "bytes": size_of(one.path, *one.packs()),
             "packages": one.contents(),
             "runs": list(dict.fromkeys(shell_path(cache.top_of(run)) for run in one.runs())),
             "folder": str(one.path),
@@ -52,10 +52,10 @@ def environment_rows(options: dict[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
-def size_of(folder: Path) -> int:
+def size_of(folder: Path, *beside_it: Path) -> int:
     """On the disk. A file that is linked twice counts once."""
     sizes = {}
-    for path in files_in(folder):
+    for path in [*files_in(folder), *beside_it]:
         try:
             facts = os.lstat(path)
         except OSError:  # A job has just removed it.

@@ -54,6 +54,10 @@ class Cached:
         main = r"(tensorflow(_[cg]pu)?|horovod|torch|jax)-" if not self.base else r"(?!pip-|setuptools-)"
         return list(dict.fromkeys(name.replace("-", "==", 1) for name in names if re.match(main, name)))
 
+    def packs(self) -> list[Path]:
+        """The files that large jobs have made of it, to send to their nodes."""
+        return [path for path in self.path.parent.glob("*.pack-*") if path.name.startswith(f"{self.path.name}.pack-")]
+
     def runs(self) -> list[RunFolder]:
         """Those that are still where they were when they used it."""
         marked = (RunFolder(Path(os.path.realpath(link))) for link in Path(f"{self.path}.runs").glob("*"))
@@ -83,7 +87,7 @@ def in_use(environments: list[Cached]) -> dict[str, str]:
     for run in dict.fromkeys([*marked, *queued, *nearby]):
         names = marked.get(run) or [one.path.name for one in environments if _may_serve(one, run)]
         if set(names) - set(reasons) and (run in queued or needs_its_files(run)):
-            reasons = dict.fromkeys(names, f"{shell_path(run.path)} is not over") | reasons
+            reasons = dict.fromkeys(names, f"{shell_path(run.path)} has not ended") | reasons
     for one in environments:
         if one.base and one.path.name in reasons:
             reasons.setdefault(one.base, reasons[one.path.name])
@@ -145,8 +149,10 @@ def remove(environment: Cached) -> None:
             shutil.rmtree(path)
             shutil.rmtree(f"{path}.runs", ignore_errors=True)
             Path(f"{path}.log").unlink(missing_ok=True)
+            for pack in environment.packs():
+                pack.unlink(missing_ok=True)
     except Timeout:
-        raise InputError("environment", f"{path.name} is being built", "wait for that to end") from None
+        raise InputError("environment", f"{path.name} is being built", "wait until the build ends") from None
 
 
 def is_being_built(environment: Cached) -> bool:
