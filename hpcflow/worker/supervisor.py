@@ -130,7 +130,7 @@ class Supervisor:
                 child.wait(timeout=0.25)
             with contextlib.suppress(OSError):
                 if self.rank == 0:
-                    sys.stdout.buffer.write(output.read())
+                    sys.stdout.buffer.writelines(iter(lambda: os.read(output.fileno(), 2**16), b""))
                     sys.stdout.flush()
             if self._has_news():
                 self._record()

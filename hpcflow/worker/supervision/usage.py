@@ -15,6 +15,7 @@ from hpcflow.worker.supervision import placement
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 1.0, 60.0
 _GPU_SECONDS = 10.0  # nvidia-smi takes about a tenth of a second.
 _IDLE_CORES = 0.015
+_TIMES_SECONDS = 10.0  # between two looks at a busy rank's output files, which are on the shared file system
 
 
 class _Processes(NamedTuple):
@@ -34,6 +35,8 @@ class Sampler(threading.Thread):
         self._gpus = own_gpus() if shutil.which("nvidia-smi") else []
         self._begun = self._sampled_at = self._busy_at = self._gpu_at = time.monotonic()
         self._cpu_seconds = 0.0
+        self._times_at = -float("inf")
+        self._file: Optional[int] = None
         self._gpu_weight = self._gpu_busy = 0.0
 
     def run(self) -> None:
@@ -51,7 +54,10 @@ class Sampler(threading.Thread):
             self._busy_at = now
         self._sampled_at, self._cpu_seconds = now, seen.cpu_seconds
         figures = dict(self.figures, cpu_seconds=seen.cpu_seconds, idle_seconds=round(now - self._busy_at))
-        figures.update(frozen=seen.state in "Tt", **records.output_times(self._folder))
+        frozen = seen.state == "T" or (seen.state == "t" and not cores)  # A tracer stops a working process all the time.
+        is_fresh = cores > _IDLE_CORES and not frozen and now - self._times_at < _TIMES_SECONDS
+        self._times_at = self._times_at if is_fresh else now
+        figures.update(frozen=frozen, **records.output_times(self._folder, only_leaving=is_fresh))
         sample = {"time": round(time.time(), 1), "cores": round(cores, 2), "memory_mib": round(seen.memory_mib)}
         due = self._gpus and (not self._gpu_weight or now - self._gpu_at >= _GPU_SECONDS)
         reading = _gpu_use(self._gpus) if due else None
@@ -66,8 +72,9 @@ class Sampler(threading.Thread):
             self._gpus = []  # It does not answer for these GPUs, as under MIG.
         if not self._finished():
             self.figures = figures
-            with (self._folder / records.USAGE).open("a") as file:
-                file.write(json.dumps(sample) + "\n")
+            if self._file is None:  # It stays open, since each call counts on a shared file system.
+                self._file = os.open(str(self._folder / records.USAGE), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+            os.write(self._file, json.dumps(sample).encode() + b"\n")
 
 
 def _processes(pid: int) -> _Processes:
