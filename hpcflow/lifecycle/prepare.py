@@ -50,7 +50,7 @@ def request_for(
     site = site_here(values["cluster"])
     if not places.scheduler_named(site.scheduler).has_login_node:
         if options.get("ssh"):
-            raise InputError("ssh", f"--ssh needs a Slurm cluster, and {site.title} is none", "add --cluster")
+            raise InputError("ssh", f"--ssh needs a Slurm cluster, and {site.title} is not one", "add --cluster")
         values["ssh"] = None
     return Request(**values, workload=os.fspath(workload), arguments=tuple(map(str, args)), inputs=inputs), site
 
@@ -159,7 +159,7 @@ def _with_settings(request: Request, assignments: bool) -> Request:
 def _checked(request: Request) -> Request:
     arguments = request.arguments
     if sum(map(len, arguments)) > 64_000 or any("\0" in word for word in arguments):
-        raise InputError("workload", "the arguments hold a NUL or exceed 64,000 characters", "shorten or retype them")
+        raise InputError("workload", "the arguments contain a NUL or exceed 64,000 characters", "shorten or edit them")
     return request.model_copy(update={"arguments": request.task.checked(arguments)})
 
 
@@ -183,21 +183,21 @@ def _on_the_files(request: Request, elsewhere: bool) -> list[Finding]:
     except InputError as failure:
         if not elsewhere:
             raise
-        return [warning("data", failure.finding.message, "see that it is there on the cluster")]
+        return [warning("data", failure.finding.message, "make sure that it exists on the cluster")]
     return []
 
 
 def _on_the_engine(plan: Plan, request: Request) -> Iterator[Finding]:
     if plan.task.is_shared_out:
         how = f"one model on {plan.workers} workers, each with a share of every batch (engine {plan.engine})"
-        yield note("engine", f"{plan.task.name} trains {how if plan.workers > 1 else 'on one worker, as it is'}")
+        yield note("engine", f"{plan.task.name} trains {how if plan.workers > 1 else 'on one worker, unchanged'}")
     elif plan.engine not in (engines.USUAL, engines.NONE) and plan.task.averages:
         which = f"release {plan.recipe.tensorflow} of" if plan.environment.installs else f"{plan.environment.called}'s"
         yield note("engine", f"the engine is {plan.engine} ({plan.reasons['engine']}), on {which} TensorFlow")
     in_case = plan.task.alone and plan.task.averages and plan.engine == engines.USUAL and not request.engine
     if plan.script and in_case and plan.environment.installs:
         why = (
-            f"it imports {', '.join(plan.script.unseen[:3])}" if plan.script.unseen else "the project has signs of them"
+            f"it imports {', '.join(plan.script.unseen[:3])}" if plan.script.unseen else "the project may use them"
         )
         message = f"{plan.task.name} gets Horovod and MPI in case it needs them, since {why}"
         yield note("engine", message, "if it needs neither, --engine none is quicker to set up")

@@ -50,7 +50,7 @@ def launch_line(plan: Plan) -> str:
 def _job(plan: Plan, shell: Shell) -> str:
     known = plan.recipe.tensorflow != UNKNOWN
     tensorflow = f"TensorFlow {plan.recipe.tensorflow}" if known else f"the TensorFlow of {plan.environment.called}"
-    what = f"{plan.workload} on {plan.site_title}, with {tensorflow}. Written by hpcflow, and fine to edit."
+    what = f"{plan.workload} on {plan.site_title}, with {tensorflow}. Written by hpcflow. You can edit it."
     opening, environment = prologue(plan, shell)
     return joined(
         ["#!/bin/bash", *shell.directives],

@@ -214,7 +214,7 @@ def test_locally_the_size_is_one_number_and_a_launcher_takes_no_argument_for_its
 def test_a_job_txt_without_its_folder_says_so(owens):
     Path("job.txt").write_text((hpcflow.render("mnist", cluster="owens").path / "job.txt").read_text())
     owens("sbatch", "--wait", "job.txt", status=1)
-    assert "this is no run folder; go there" in next(Path().glob("slurm-*.out")).read_text()
+    assert "go to the run folder, and submit" in next(Path().glob("slurm-*.out")).read_text()
 
 
 def test_no_template_holds_a_branch():

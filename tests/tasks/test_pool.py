@@ -121,7 +121,7 @@ def test_a_pool_that_is_stopped_half_way_finishes_the_rest(owens, how):
     [
         (["work.py", "--inputs", "nowhere"], "cannot read"),
         (["work.py", "--inputs", "in", "--function", "proces"], "did you mean process?"),
-        (["work.py", "--inputs", "in", "--workers", "5", "--nodes", "2"], "do not fill 2 nodes evenly"),
+        (["work.py", "--inputs", "in", "--workers", "5", "--nodes", "2"], "divided evenly over 2 nodes"),
         (["label", "--inputs", "in", "--model", "in"], "does not contain model.safetensors"),
         (["mnist", "--inputs", "in"], "use: hpcflow run mnist"),
     ],

@@ -18,7 +18,7 @@ from hpcflow.slurm.times import format_time
 
 _FINDING_THE_FOLDER = [
     '''[[ -e plan.json ]] || cd "$(dirname "$(squeue --noheader --jobs="${SLURM_JOB_ID:?}" --format=%o)")"''',
-    """[[ -e plan.json ]] || { echo "error: this is no run folder; go there, then: sbatch job.txt" >&2; exit 1; }""",
+    """[[ -e plan.json ]] || { echo "error: go to the run folder, and submit job.txt from there" >&2; exit 1; }""",
 ]
 _TOO_OFTEN = (
     '((${SLURM_RESTART_COUNT:-0} <= max_requeues)) || fail "the job was requeued more than $max_requeues times"'
