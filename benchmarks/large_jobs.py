@@ -1,5 +1,6 @@
 """Calls to the shared file system until the first step, on two nodes of four workers. It needs strace and root."""
 
+import functools
 import re
 import shutil
 import time
@@ -59,12 +60,15 @@ def mnist(data: Path) -> list[str]:
 
 
 def shared_file_system(data: Path) -> Iterator[Row]:
-    def row(what: str, task: list[str], target: str, packs: bool = False, repeats: int = 1) -> Row:
-        ours, baseline = lambda: _for_each_rank(task, True, packs), lambda: _for_each_rank(task, False)
-        return Row(what, ours, baseline, target, "calls", repeats)
+    """Each job takes minutes under strace, so each is counted once, and the two rows of mnist share their baseline."""
+    in_place = functools.cache(lambda *task: _for_each_rank(list(task), False))
+
+    def row(what: str, task: list[str], target: str, packs: bool = False) -> Row:
+        return Row(what, lambda: _for_each_rank(task, True, packs), lambda: in_place(*task), target, "calls", 1)
 
     what = "calls to the shared file system until the first step, for each rank"
+    softmax = mnist(data)
     # This one comes first, since it leaves the pack for the others.
-    yield row(f"{what}, in the one job that makes the pack", mnist(data), "none", packs=True)
-    yield row(f"{what}, with four on a node", mnist(data), "at most 0.02", repeats=3)
+    yield row(f"{what}, in the one job that makes the pack", softmax, "none", packs=True)
+    yield row(f"{what}, with four on a node", softmax, "at most 0.02")
     yield row(f"{what}, for a script with `--distribute`", ["train.py", "--distribute"], "at most 0.02")
