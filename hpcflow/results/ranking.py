@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hpcflow.findings import InputError, choose_from
-from hpcflow.results import names
+from hpcflow.results import bars, names
 from hpcflow.results.metrics import Figures, Metrics
 from hpcflow.results.names import Direction
 from hpcflow.results.reading import POSITIONS
@@ -76,7 +76,7 @@ def likeliest_metric(runs: Sequence[Metrics]) -> str | None:
     """What a model would be chosen by, of those that most runs have."""
     counts = {name: sum(run.last.get(name) is not None for run in runs) for name in logged_names(runs)}
     fitting = [name for name, count in counts.items() if names.is_quality(name) and 2 * count >= max(counts.values())]
-    return min(fitting, key=names.by_interest, default=None)
+    return min((name for name in fitting if not bars.is_untold(name)), key=names.by_interest, default=None)
 
 
 def _as_logged(typed: str, runs: Sequence[Metrics]) -> str:

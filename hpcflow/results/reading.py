@@ -18,6 +18,7 @@ class Reading:
     worker: int = 0
     attempt: int = 0
     training: int = 1  # grows each time the script counts its epochs from the start again
+    ends_epoch: bool = False  # These values come once in an epoch, so a repeat is of another training.
 
     @property
     def epoch(self) -> int | None:
@@ -38,3 +39,4 @@ class Gaps:
 
     damaged_lines: int = 0
     too_many_names: bool = False
+    untold_bars: bool = False  # They may be of `fit` or of `evaluate`.

@@ -24,7 +24,11 @@ def files_in(worker: Path) -> list[Path]:
     """In the order in which the script opened them, which their folders' numbers keep."""
     found = [Path(folder, name) for folder, _, files in os.walk(worker) for name in files if not name.startswith(".")]
     found = [path for path in found if os.path.isfile(path)]  # A script may leave a pipe or a broken link.
-    return sorted(found, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)))
+    return sorted(found, key=lambda path: _by_numbers(str(path)))
+
+
+def _by_numbers(text: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text)
 
 
 def from_events(files: list[Path]) -> Iterator[Reading]:
@@ -36,7 +40,8 @@ def from_events(files: list[Path]) -> Iterator[Reading]:
 
 
 def _opened_at(path: Path) -> str:
-    return path.name.partition("tfevents.")[2].partition(".")[0]
+    """The name has the second, and ends with a count of the files that the process has opened."""
+    return _by_numbers(path.name.partition("tfevents.")[2])
 
 
 def _prefix(name: str) -> str:
@@ -74,7 +79,7 @@ def _events(path: Path, prefix: str) -> Iterator[Reading]:
                     continue
                 else:
                     values = {"step": event.step, prefix + value.tag: number}
-                yield Reading(values, "events", event.wall_time)
+                yield Reading(values, "events", event.wall_time, ends_epoch="epoch" in values)
 
 
 def _is_kerass(path: Path) -> bool:
@@ -97,6 +102,7 @@ def _table(path: Path, completed: bool) -> Iterator[Reading]:
             return
         columns, separator, like_keras = header
         time, prefix, shift = limits.RECORDS.check(path).stat().st_mtime, _prefix(path.stem), None
+        is_of_short_fits = like_keras and "step" not in columns and _has_only_epoch_0(path, separator)
         columns = [name if name in POSITIONS or names.is_held_out(name) else name and prefix + name for name in columns]
         try:
             # Until the worker has completed, a last line without its end may stop in the middle of a number.
@@ -108,10 +114,18 @@ def _table(path: Path, completed: bool) -> Iterator[Reading]:
                     # Keras counts from 0, also in a log that starts at a later `initial_epoch`.
                     shift = int(epoch == 0 or (epoch > 1 and like_keras)) if shift is None else shift
                     reading.values["epoch"] = epoch + shift
+                    reading.ends_epoch = is_of_short_fits
                 if epoch is not None or reading.step is not None:
                     yield reading
         except csv.Error:
             return
+
+
+def _has_only_epoch_0(path: Path, separator: str) -> bool:
+    """As CSVLogger leaves it when it appends for each `fit(epochs=1)`. Other tables may have a row for each batch."""
+    with path.open(encoding="utf-8", errors="replace") as file:
+        rows = itertools.islice(iter(lambda: file.readline(limits.LINE_BYTES), ""), 1, None)
+        return all(row.startswith(f"0{separator}") for row in rows)
 
 
 def _header(line: str) -> tuple[list[str], str, bool] | None:

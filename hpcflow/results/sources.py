@@ -10,8 +10,8 @@ import re2
 from pydantic_core import from_json
 
 from hpcflow.findings import refusing
-from hpcflow.results import printed, script_logs
-from hpcflow.results.reading import POSITIONS, Gaps, Reading
+from hpcflow.results import bars, printed, script_logs
+from hpcflow.results.reading import POSITIONS, Gaps, Reading, Source
 from hpcflow.runs.folder import Attempt, number, read_json
 from hpcflow.worker.format import limits, records
 
@@ -31,6 +31,7 @@ class Part:
 def readings(parts: list[Part], rank: int, guess: bool, gaps: Gaps) -> Iterator[Reading]:
     """With `guess`, a script that has logged nothing through hpcflow has its other logs read."""
     training, spans = 1, dict[str, tuple[int, int]]()  # each name's first and latest epoch
+    ended = dict[str, tuple[int, int]]()  # the attempt and the epoch of each name's latest whole epoch
     for part in parts:
         done = {name: latest for name, (_, latest) in spans.items()}
         for reading in _after(done, _of_attempt(part.attempt, rank, guess, gaps)):
@@ -38,12 +39,21 @@ def readings(parts: list[Part], rank: int, guess: bool, gaps: Gaps) -> Iterator[
                 continue
             if (epoch := reading.epoch) is not None:
                 own = reading.values.keys() - POSITIONS
-                if any(epoch <= spans[name][0] < spans[name][1] for name in own & spans.keys()):
-                    training, spans = training + 1, {}
+                goes_back = any(epoch <= spans[name][0] < spans[name][1] for name in own & spans.keys())
+                now = part.attempt.number, epoch
+                if goes_back or (reading.ends_epoch and any(_repeats(now, ended[name]) for name in own & ended.keys())):
+                    training, spans, ended = training + 1, {}, {}
+                if reading.ends_epoch:
+                    ended |= dict.fromkeys(own, now)
                 for name in own:
                     spans[name] = spans[name][0] if name in spans else epoch, epoch
             reading.worker, reading.attempt, reading.training = rank, part.attempt.number, training
             yield reading
+
+
+def _repeats(now: tuple[int, int], before: tuple[int, int]) -> bool:
+    """Each is an attempt and an epoch. A later attempt may do an epoch of the same training again."""
+    return now <= before or now[1] == 1
 
 
 def _after(done: dict[str, int], found: Iterator[Reading]) -> Iterator[Reading]:
@@ -59,10 +69,13 @@ def _after(done: dict[str, int], found: Iterator[Reading]) -> Iterator[Reading]:
 def _of_attempt(attempt: Attempt, rank: int, guess: bool, gaps: Gaps) -> Iterator[Reading]:
     worker, seen, by_epoch, by_itself = attempt.worker(rank), set[str](), False, False
     with refusing("run"):
-        for source in _sources(worker, guess, gaps):
+        fits = bars.Fits()
+        for source in _sources(worker, guess, gaps, fits):
             taken, epochs_taken = seen - set(POSITIONS), by_epoch
             for reading in source:
                 by_itself = by_itself or reading.source == "logged"
+                if reading.source != "printed":
+                    fits.add(reading)
                 if taken or not reading.values.keys() <= seen:
                     reading.values = _new(reading, taken, seen, gaps)
                     if taken and not reading.values.keys() - POSITIONS:
@@ -81,17 +94,18 @@ def _new(reading: Reading, taken: set[str], seen: set[str], gaps: Gaps) -> dict[
     if reading.source == "printed" and len(seen) >= MOST_NAMES and not values.keys() <= seen.union(POSITIONS):
         gaps.too_many_names = True
         return {name: value for name, value in values.items() if name in seen or name in POSITIONS}
+    gaps.untold_bars |= reading.source == "printed" and any(map(bars.is_untold, values))
     seen.update(values)
     return values
 
 
-def _sources(worker: Path, guess: bool, gaps: Gaps) -> Iterator[Iterable[Reading]]:
+def _sources(worker: Path, guess: bool, gaps: Gaps, fits: bars.Fits) -> Iterator[Iterable[Reading]]:
     yield _logged(worker / records.METRICS, gaps)
     if guess:
         files = script_logs.files_in(worker)
         yield script_logs.from_events(files)
         yield script_logs.from_tables(files, (read_json(worker / records.STATUS) or {}).get("state") == "completed")
-        yield printed.from_output(worker / records.STDOUT, is_stderr=False)
+        yield printed.from_output(worker / records.STDOUT, is_stderr=False, fits=fits)
         yield printed.from_output(worker / records.STDERR, is_stderr=True)
 
 
@@ -100,7 +114,9 @@ def _logged(path: Path, gaps: Gaps) -> Iterator[Reading]:
         if record is None:
             gaps.damaged_lines += 1
         else:
-            yield Reading(numbers(record), "fit" if records.UNASKED in record else "logged", number(record, "time"))
+            source: Source = "fit" if records.UNASKED in record else "logged"
+            # Only hpcflow's callback and its workloads time an epoch, and they do so once.
+            yield Reading(numbers(record), source, number(record, "time"), ends_epoch="epoch_seconds" in record)
 
 
 def numbers(record: dict[str, Any]) -> dict[str, float]:

@@ -109,7 +109,8 @@ def notes_on(run: Metrics) -> Iterator[str]:
     if None in run.last.values():
         yield "each worker trained a model of its own, so metrics that differ are shown only with --by worker"
     gaps = [history.gaps for history in run.workers]
-    yield from _of_gaps(Gaps(sum(one.damaged_lines for one in gaps), any(one.too_many_names for one in gaps)))
+    damaged, too_many = sum(one.damaged_lines for one in gaps), any(one.too_many_names for one in gaps)
+    yield from _of_gaps(Gaps(damaged, too_many, any(one.untold_bars for one in gaps)))
 
 
 def diverged(divergence: Divergence | None) -> str | None:
@@ -121,6 +122,11 @@ def _of_gaps(gaps: Gaps) -> Iterator[str]:
         yield f"{gaps.damaged_lines} unreadable line(s) in {records.METRICS}"
     if gaps.too_many_names:
         yield f"only the first {sources.MOST_NAMES} names of printed metrics are kept"
+    if gaps.untold_bars:
+        yield (
+            "hpcflow cannot tell whether the metrics named bar1_, bar2_ and so on come from fit(epochs=1) or from "
+            "evaluate, because Keras prints the same progress bar for both. To name them, record them with worker.log"
+        )
 
 
 def joined(*parts: object) -> str | None:

@@ -129,3 +129,24 @@ def test_a_kind_of_line_that_is_remembered_reads_as_if_it_were_new(numbers):
     for form in ("Epoch {} top{} acc: 0.{}{}", "step {} class {} loss={}.{}", "epoch {} top-{} acc {}.{}%"):
         for line in (form.format(*own) for own in numbers):
             assert reader.figures(line) == Reader().figures(line)
+
+
+@pytest.mark.parametrize("is_stderr", [False, True])
+@pytest.mark.parametrize(
+    "message",
+    [
+        "hpcflow: this fit continues (epochs done: 4; steps of the next epoch: 130)",
+        "hpcflow: this fit goes on (epochs done: 4; steps of the next epoch: 130)",
+        "[1,0]<stdout>:hpcflow: worker 0 stopped at step 5, code=3",
+        " 40%|####      | hpcflow: worker 0 stopped at step 5, code=3",
+        "warning: at step 3, batch_size=32 is too small\n  fix: from epoch 2, use batch_size=64",
+        "error: at step 3, batch_size=32 is too small\n  fix: use batch_size=64",
+        "[3/9] failed: a.png -> step 2 needs size=4 (worker 0)",
+    ],
+)
+def test_hpcflows_own_messages_are_no_metrics(message, is_stderr):
+    assert read(f"{message}\nstep 7 loss=0.5\n", is_stderr) == [{"step": 7, "loss": 0.5}]
+
+
+def test_a_scripts_own_error_rate_is_a_metric():
+    assert read("error: 0.25\n") == [{"error": 0.25}]
