@@ -112,8 +112,9 @@ def _cell(value: Any, form: str | int) -> str:
 def _footnotes(summary: Summary, wholes: Table | None) -> Iterator[str]:
     if ranked := summary.ranked:
         other = "max" if ranked.direction == "min" else "min"
-        when = "at each run's best epoch" if any(p.epoch is not None for p in ranked.places) else "by its last value"
-        yield f"Best first: the {ranked}, {when}. For the other direction, add: --direction {other}"
+        by_epoch = any(place.epoch is not None for place in ranked.places)
+        when = "at each run's best epoch" if by_epoch else "at the end of each run"
+        yield f"The first row has the {ranked}, {when}. For the other direction, add: --direction {other}"
     lines = [line.own for line in summary.table.lines]
     for own in lines:
         if own.get("note"):
