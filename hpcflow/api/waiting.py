@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 
 from hpcflow.api.handles import Run, Sweep
 from hpcflow.findings import Finding, error, warning
-from hpcflow.lifecycle.outcome import outcomes
+from hpcflow.lifecycle.outcome import outcomes, unfinished_points
 from hpcflow.lifecycle.wait import see_through
 from hpcflow.places.returns import Need
 from hpcflow.runs import lookup
@@ -28,7 +28,7 @@ def failure(started: Run | Sweep) -> Finding | None:
         return None
     if runs != [found]:
         fix = f"run those again: hpcflow resume {found.shell_path}"
-        return error("job", f"{len(failed)} of {len(runs)} points failed", fix)
+        return error("job", unfinished_points(results), fix)
     (result,) = failed
     if result.cause is None:
         return error("job", f"the job was {result.state}")

@@ -29,6 +29,7 @@ def why(run: PathLike | None = None, *, cluster: PathLike | None = None) -> Diag
     """
     from hpcflow.diagnosis.of_log import diagnose_log
     from hpcflow.diagnosis.of_run import diagnose_run
+    from hpcflow.lifecycle.outcome import unfinished_points
     from hpcflow.results.metrics import of_runs
 
     site = load_site(os.fspath(cluster)) if cluster else None
@@ -42,8 +43,9 @@ def why(run: PathLike | None = None, *, cluster: PathLike | None = None) -> Diag
     diverged = [] if failed else [one for one in runs if one.divergence]
     first = (failed or diverged or [one for one in runs if one.result.state != "completed"] or runs)[0]
     diagnosis = diagnose_run(first, site)
-    count, what = len(failed or diverged), "failed" if failed else "diverged"
-    tally = f"{count} of {len(runs)} points {what}; " if count else ""
+    tally = f"{len(diverged)} of {len(runs)} points diverged; " if diverged else ""
+    if failed:
+        tally = f"{unfinished_points([one.result for one in runs])}; "
     return replace(diagnosis, message=f"{tally}in {first.folder.path.name}, {diagnosis.message}")
 
 

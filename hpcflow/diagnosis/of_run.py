@@ -26,6 +26,11 @@ from hpcflow.sites.schema import Site
 from hpcflow.worker.format import records, replicas
 
 _WAITED_SECONDS = 20
+_TELL_THE_STAFF = "tell the cluster's staff that the node gave the job no GPU"
+_AS_ALLOWED = (
+    "none is needed in the sandbox, because its GPUs are simulated. Elsewhere, --allow-cpu or HPCFLOW_ALLOW_CPU "
+    "let the job use the CPU. If you wanted GPUs, test them with `hpcflow doctor`"
+)
 
 
 def diagnose_run(metrics: Metrics, site: Site | None = None) -> Diagnosis:
@@ -92,7 +97,7 @@ def _of_failure(folder: RunFolder, result: Outcome, case: Case) -> Diagnosis:
         lost = [w for w in result.workers if w.status.get("host") == case.facts.get("node", "") or w.state == "lost"]
         return replace(found, worker=lost[0].rank if lost else None)
     if attempt and culprit and found.cause in ("gpu-not-visible", "cuda-library-missing", "cudnn-mismatch"):
-        return _by_examination(attempt, culprit.rank, case, found)
+        return _by_examination(attempt, culprit.rank, case, found, f"{_TELL_THE_STAFF}, then: {case.resume()}")
     return found if found.worker is not None or not culprit else replace(found, worker=_own(found, culprit))
 
 
@@ -157,20 +162,22 @@ def _on_the_cpu(
     hits = hits or [Hit(Signature("cpu", "gpu-not-visible"), f"worker {rank} trained on the CPU")]
     found = of_log.conclude(Evidence(hits), replace(case, facts=scanned.facts))
     assert found
-    found = _by_examination(attempt, rank, case, found)
+    run = folder.shell_path
+    # `resume` refuses a run that has completed, and one that is still running.
+    again = f"hpcflow rerun {run}" if result.finished else f"hpcflow cancel {run}, and: {case.resume()}"
+    fix = _AS_ALLOWED if any(hit.signature.allowed for hit in hits) else _TELL_THE_STAFF
+    found = _by_examination(attempt, rank, case, found, f"{fix}, then: {again}")
     how = "completed" if result.finished else "is running"
     return replace(found, message=f"the job {how}, but on the CPU, so its GPUs were not used: {found.message}")
 
 
-def _by_examination(attempt: Attempt, rank: int, case: Case, found: Diagnosis) -> Diagnosis:
+def _by_examination(attempt: Attempt, rank: int, case: Case, found: Diagnosis, fix_without_gpu: str) -> Diagnosis:
     """The supervisor examined the node, and the compatibility rules can say what was amiss there."""
     report = examine_worker(attempt, rank, case.site)
     clash = next((finding for finding in (report.findings if report else []) if finding.severity == "error"), None)
     if clash is None:
         return replace(found, worker=rank)
-    fix = clash.fix
-    if clash.code == "job-without-gpu":  # It did ask for them.
-        fix = f"tell the cluster's staff that the node gave the job no GPU, then: {case.resume()}"
+    fix = fix_without_gpu if clash.code == "job-without-gpu" else clash.fix  # It did ask for them.
     return replace(found, cause=of_log.cause_of(clash), message=clash.message, worker=rank, fix=fix or found.fix)
 
 

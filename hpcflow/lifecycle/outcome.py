@@ -162,3 +162,12 @@ def _cause_of_job(folder: RunFolder, workers: list[Worker], job: JobState, log: 
         return "every worker was stopped from outside"
     errors = [line for line in records.last_lines(log, 30).splitlines() if line.startswith("error: ")]
     return errors[-1].removeprefix("error: ") if errors else "no worker started"
+
+
+def unfinished_points(results: Sequence[Outcome]) -> str:
+    """How many points of a sweep failed or were cancelled, in words."""
+    failed, cancelled = (sum(result.state == state for result in results) for state in ("failed", "cancelled"))
+    were_cancelled = f"{'was' if cancelled == 1 else 'were'} cancelled"
+    if not failed:
+        return f"{cancelled} of {len(results)} points {were_cancelled}"
+    return f"{failed} of {len(results)} points failed" + f", and {cancelled} {were_cancelled}" * bool(cancelled)

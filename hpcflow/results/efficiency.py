@@ -157,7 +157,8 @@ def amount(value: float) -> str:
 def advice(plan: Plan, run: Row) -> Iterator[str]:
     """`run` is its row of the summary."""
     if plan.gpus_per_node and "CPU" in (run["device"] or ""):
-        yield "GPUs were allocated, but training was on the CPU: see `hpcflow why`"
+        next_step = "this is normal in the sandbox. Elsewhere, see `hpcflow why`"
+        yield f"GPUs were allocated, but training was on the CPU: {next_step}"
     if run["device"] == "GPU" and (cure := _TO_USE_NCCL.get(run.get("transport") or "")):
         yield f"the GPUs exchanged gradients through host memory, by {run['transport']}, and NCCL is faster: {cure}"
     if run["state"] != "completed":
@@ -171,10 +172,18 @@ def advice(plan: Plan, run: Row) -> Iterator[str]:
         cure = "the input pipeline is too slow, so cache or simplify it" if (cpu or 0) > 0.8 else "try a larger batch"
         yield f"the GPUs were busy {gpu:.0%} of the time: {cure}"
     elif cpu is not None and cpu < 0.3 and not plan.gpus_per_node:
-        yield f"the cores were busy {cpu:.0%} of the time: try more --workers-per-node"
+        yield from _on_idle_cores(plan, cpu)
     if number(run, "slowest_vs_median") > 1.2:
         slow = f"worker {run['slowest_worker']} took {run['slowest_vs_median']:.1f} times as long as the median"
         yield f"{slow}: check its node and its share of the data"
+
+
+def _on_idle_cores(plan: Plan, busy: float) -> Iterator[str]:
+    said = f"the cores were busy {busy:.0%} of the time"
+    if plan.inputs or not plan.task.alone:
+        yield f"{said}: try more --workers-per-node"
+    elif plan.directives.get("cpus-per-task", "1") != "1":  # More workers would each train a model of their own.
+        yield f"{said}: ask for fewer with --cpus-per-task"
 
 
 def _on_time(plan: Plan, seconds: float) -> Iterator[str]:
