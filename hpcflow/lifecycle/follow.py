@@ -13,6 +13,7 @@ from hpcflow import places
 from hpcflow.findings import warning
 from hpcflow.lifecycle import stalls
 from hpcflow.lifecycle.outcome import Outcome, job_state, outcome, outcomes
+from hpcflow.lifecycle.restarts import Restarts
 from hpcflow.logfiles.tail import Tail, as_last_drawn
 from hpcflow.places.returns import Need
 from hpcflow.places.state import JobState
@@ -30,7 +31,7 @@ _FIRST_QUESTION_SECONDS = 5.0
 
 def follow(folder: RunFolder, timeout_seconds: float | None, progress: bool) -> None:
     """Returns when the run has finished, or raises TimeoutError."""
-    with _Display(Console(stderr=True, quiet=not progress)) as display:
+    with _Display(Console(stderr=True, quiet=not progress), Restarts(folder)) as display:
         lookout = _Lookout(display.console)
 
         def show(attempt: Attempt | None, job: JobState) -> None:
@@ -154,9 +155,9 @@ def _settled(folder: RunFolder, job: JobState, result: Outcome) -> Outcome:
 class _Display(Live):
     """Rank 0's output, above one line that is redrawn on a terminal and printed on change elsewhere."""
 
-    def __init__(self, console: Console) -> None:
+    def __init__(self, console: Console, restarts: Restarts) -> None:
         super().__init__(console=console, transient=True, auto_refresh=False, redirect_stdout=False)
-        self._tail = Tail()
+        self._tail, self._restarts = Tail(), restarts
         self._waiting = ""
 
     def show(self, attempt: Attempt | None, job: JobState) -> None:
@@ -170,7 +171,9 @@ class _Display(Live):
             self.console.print(Text(line))
         self._waiting = line
         if attempt and not self.console.quiet:
+            self._print("\n".join(self._restarts.on_start(attempt)))
             self._print(self._tail.new_lines(attempt.worker(0) / records.STDOUT))
+            self._print("\n".join(self._restarts.on_end(attempt)))
         self.update(Text(line or (attempt and progress_line(attempt)) or "starting"), refresh=True)
 
     def show_the_rest(self, attempt: Attempt) -> None:
