@@ -10,6 +10,7 @@ from hpcflow.projects import files
 from hpcflow.worker.format import folders, manifest
 
 _NAMED = 3  # paths for each reason, in a message
+_NAMED_AS_MISSING = 40  # Any one of these may be what the job cannot do without.
 
 
 def patterns(top: Path, include: Sequence[str]) -> list[str]:
@@ -59,7 +60,7 @@ def for_the_journey(top: Path, found: files.Files, said: str, mounted: Sequence[
     # What holds a mounted path is named too, as `data` is in `--data data/train`.
     missed = [path for path in missed if not any(_nested(path.resolve(), one) for one in sent)]
     if missed:
-        shown = _some([shell_path(path) for path in missed])
+        shown = _some([shell_path(path) for path in missed], _NAMED_AS_MISSING)
         message = f"the job seems to read {shown}, which will not be there, because the job runs on another machine"
         fix = (
             "copy it with --include (and --project, if it is outside the project). "
@@ -83,6 +84,6 @@ def in_words(top: Path, found: files.Files, travels: bool) -> Iterator[Finding]:
         yield note("project", message, f"to copy one of these, add --include PATH. {manifest.NAME} has the full list")
 
 
-def _some(names: list[str]) -> str:
-    shown = ", ".join(name if name.isprintable() else ascii(name) for name in sorted(names)[:_NAMED])
-    return shown + (f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else "")
+def _some(names: list[str], most: int = _NAMED) -> str:
+    shown = ", ".join(name if name.isprintable() else ascii(name) for name in sorted(names)[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")

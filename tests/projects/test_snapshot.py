@@ -152,3 +152,10 @@ def test_for_another_machine_small_files_that_are_named_go_along_and_the_rest_is
     said = cli("render", "train.py", "--cluster", "owens", "--ssh", "login", "--out", "run").stderr
     assert sorted(os.listdir("run/code")) == ["labels.csv", "train.py"]
     assert "seems to read data, which will not be there" in said
+
+
+def test_the_warning_names_every_file_that_will_be_missing(cli):
+    names = [f"part{number}.libsvm" for number in range(8)]
+    write({"train.py": f"inputs = {names}"} | dict.fromkeys(names, "0" * 2**21))
+    said = cli("render", "train.py", "--cluster", "owens", "--ssh", "login", "--out", "run").stderr
+    assert f"seems to read {', '.join(names)}, which will not be there" in said
