@@ -28,10 +28,11 @@ show_progress() {
     [[ ! -t 2 || ${TERM:-dumb} == dumb ]] || printf '\r\e[K  %s ... ' "$description" >&2 || true
 }
 
-# The last package that the installer has named. An address could contain a password, so it does not count.
+# The last package that the installer has named, until pip installs them all. An address could contain a password, so it does not count.
 latest() {
     tail -n "+$((lines + 1))" "$log" |
-        sed -nE 's/^ *(Download(ing|ed)|Collecting|Building( wheel for)?) ([[:alnum:]_.-]{1,40})([ =<>~[-].*)?$/ (\L\1\E \4)/p' | tail -n 1
+        sed -nE -e 's/^Installing collected packages: .*/ (installing the packages)/p' \
+            -e 's/^ *(Download(ing|ed)|Collecting|Building( wheel for)?) ([[:alnum:]_.-]{1,40})([ =<>~[-].*)?$/ (\L\1\E \4)/p' | tail -n 1
 }
 
 # found PATTERN: puts the step's first such line in $line.

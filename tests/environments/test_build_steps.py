@@ -181,3 +181,9 @@ def test_tensorflow_is_imported_again_only_if_a_requirement_could_break_it(tmp_p
         ! affects_import framework extras || echo checked"""
     said = Shell(dict(os.environ))("bash", "-c", script).stdout.split()
     assert said == (["unknown", "checked"] if is_checked else ["unknown"])
+
+
+def test_once_pip_installs_the_progress_line_no_longer_names_a_download():
+    Path("log").write_text("  Downloading tzdata-2025.2-py3-none-any.whl\nInstalling collected packages: six, tzdata\n")
+    command = ["bash", "-c", 'source "$0"; log=log lines=0; latest', ROOT / "jobscripts/setup/step.sh"]
+    assert subprocess.check_output(command, text=True) == " (installing the packages)\n"
