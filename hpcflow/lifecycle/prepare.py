@@ -196,9 +196,7 @@ def _on_the_engine(plan: Plan, request: Request) -> Iterator[Finding]:
         yield note("engine", f"the engine is {plan.engine} ({plan.reasons['engine']}), on {which} TensorFlow")
     in_case = plan.task.alone and plan.task.averages and plan.engine == engines.USUAL and not request.engine
     if plan.script and in_case and plan.environment.installs:
-        why = (
-            f"it imports {', '.join(plan.script.unseen[:3])}" if plan.script.unseen else "the project may use them"
-        )
+        why = f"it imports {', '.join(plan.script.unseen[:3])}" if plan.script.unseen else "the project may use them"
         message = f"{plan.task.name} gets Horovod and MPI in case it needs them, since {why}"
         yield note("engine", message, "if it needs neither, --engine none is quicker to set up")
 

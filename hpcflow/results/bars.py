@@ -53,10 +53,13 @@ class Fits:
     def named(self, values: dict[str, float], length: str, is_whole: bool = True) -> dict[str, float]:
         """As a test's, or else by the bar's length, which keeps the training data apart from the test data."""
         if self._is_of_evaluate(length, is_whole):
-            prefix = "test"
+            prefixes = ["test"]
         else:
-            prefix = f"bar{self._untold.setdefault(length, len(self._untold) + 1)}"
-        return {f"{prefix}_{name}": value for name, value in values.items()}
+            prefixes = [f"bar{self._untold.setdefault(length, len(self._untold) + 1)}"]
+            # With no sign of any fit, it is usually `evaluate` after a silent one. Released programs read it as that.
+            if is_whole and not self.lengths and self._epoch is None:
+                prefixes.append("test")
+        return {f"{prefix}_{name}": value for prefix in prefixes for name, value in values.items()}
 
     def _is_of_evaluate(self, length: str, is_whole: bool) -> bool:
         none_is_left = is_whole and not self._single  # An epoch that was cut short is in no log.

@@ -125,7 +125,8 @@ def _of_gaps(gaps: Gaps) -> Iterator[str]:
     if gaps.untold_bars:
         yield (
             "hpcflow cannot tell whether the metrics named bar1_, bar2_ and so on come from fit(epochs=1) or from "
-            "evaluate, because Keras prints the same progress bar for both. To name them, record them with worker.log"
+            "evaluate, because Keras prints the same progress bar for both. Metrics named test_ may repeat the last of "
+            "these bars. To choose the names, record the metrics with worker.log"
         )
 
 

@@ -72,15 +72,14 @@ def test_bars_that_may_be_of_either_are_kept_apart_and_the_summary_says_so(run):
     trained(run, stdout=bar(253, 0.5) + bar(63, 0.75) + bar(253, 0.25))
     row = whole(run)
     assert row[["bar1_loss", "bar2_loss"]].tolist() == [0.25, 0.75]
-    assert "test_loss" not in row
     assert "cannot tell" in row["note"]
 
 
-def test_a_report_does_not_rank_by_a_bar_that_may_be_of_either(run):
-    trained(run, stdout=bar(253, 0.5))
-    measured = metrics.of_runs([RunFolder(run.path)])
-    assert ranking.logged_names(measured) == ["bar1_loss"]
-    assert ranking.likeliest_metric(measured) is None
+def test_evaluate_after_a_silent_fit_keeps_its_released_name(run):
+    trained(run, stdout=bar(63, 0.75))
+    assert whole(run)["test_loss"] == 0.75
+    assert "cannot tell" in whole(run)["note"]
+    assert ranking.likeliest_metric(metrics.of_runs([RunFolder(run.path)])) == "test_loss"
 
 
 def test_a_last_short_fit_on_the_training_data_is_no_test(run):

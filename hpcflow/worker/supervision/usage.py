@@ -54,7 +54,8 @@ class Sampler(threading.Thread):
             self._busy_at = now
         self._sampled_at, self._cpu_seconds = now, seen.cpu_seconds
         figures = dict(self.figures, cpu_seconds=seen.cpu_seconds, idle_seconds=round(now - self._busy_at))
-        frozen = seen.state == "T" or (seen.state == "t" and not cores)  # A tracer stops a working process all the time.
+        # A tracer stops a working process all the time.
+        frozen = seen.state == "T" or (seen.state == "t" and not cores)
         is_fresh = cores > _IDLE_CORES and not frozen and now - self._times_at < _TIMES_SECONDS
         self._times_at = self._times_at if is_fresh else now
         figures.update(frozen=frozen, **records.output_times(self._folder, only_leaving=is_fresh))
