@@ -48,7 +48,7 @@ def submitting(_: Path) -> Iterator[Row]:
         Path("train.py").touch()
         ours = partial(_seconds, *HPCFLOW, "run", "train.py", "--gpus-per-node", 0, "-p", "debug", variables=variables)
         theirs = partial(_seconds, sys.executable, "-c", SUBMITIT, variables=variables)
-        yield Row("`run`, until Slurm has the job", ours, theirs, "at most 2", repeats=7)
+        yield Row("`run`, until Slurm has the job", ours, theirs, "none", repeats=7)
 
 
 def supervising(_: Path) -> Iterator[Row]:

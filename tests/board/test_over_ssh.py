@@ -47,7 +47,10 @@ def test_curves_grow_outlast_a_notice_and_stop_at_a_refusal(login):
         login.cut()
         eventually(lambda: points(url) > before)
         login.cut(0, "refused")
-        said = [next(line for line in board.stderr if words in line) for words in ("maintenance", "stay as they are")]
+        said = [
+            next(line for line in board.stderr if words in line)
+            for words in ("maintenance", "no longer updates the curves")
+        ]
         assert ("Permission denied" in said[1], login.sessions(), points(url) > before) == (True, 1, True)
     finally:
         login.cut()

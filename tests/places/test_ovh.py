@@ -234,7 +234,7 @@ def test_tensorboard_starts_nothing_for_a_misspelt_container_or_another_site(ovh
     result = ovh("tensorboard", "my_tf_metric@GRA", "--cluster", "ovh")
     assert (result.returncode, "ovhai bucket list GRA" in result.stderr) == (2, True)
     for options in ([], ["--cluster", "owens"]):
-        assert "give --cluster ovh" in ovh("tensorboard", "my_tf_metrics@GRA", *options).stderr
+        assert "add --cluster ovh" in ovh("tensorboard", "my_tf_metrics@GRA", *options).stderr
     assert not ovh.jobs()
 
 
