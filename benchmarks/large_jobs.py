@@ -17,11 +17,13 @@ _SCRIPT = """\
 import numpy as np
 from tensorflow import keras
 
+from hpcflow import worker
 from network import build
 
+stepped = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda *_: (worker.output_dir() / "stepped").touch())
 model = build()
 model.compile("sgd", keras.losses.MeanSquaredError())
-model.fit(np.ones((256, 4), "float32"), np.ones((256, 1), "float32"), batch_size=64, verbose=0)
+model.fit(np.ones((256, 4), "float32"), np.ones((256, 1), "float32"), batch_size=64, verbose=0, callbacks=[stepped])
 """
 _MODULE = "from tensorflow import keras\n\n\ndef build():\n    return keras.Sequential([keras.layers.Dense(1)])\n"
 
