@@ -112,25 +112,27 @@ def copy_packages(top: Path, packages: Mapping[str, Path]) -> None:
         modes.copy_file(str(source), str(top / name))
 
 
-def _runtime_files() -> list[Path]:
-    return [path for path in (shipped.PACKAGE / "worker").rglob("*") if "__pycache__" not in path.parts[-2:]]
+def _runtime_folders(runtime: Path) -> Iterator[tuple[str, str, list[str]]]:
+    """Each folder of the worker package, its place in `runtime`, and its files. pathlib would take twice as long."""
+    for folder, inner, names in os.walk(shipped.PACKAGE / "worker"):
+        inner[:] = [name for name in inner if name != "__pycache__"]
+        yield folder, os.path.join(runtime, "hpcflow", os.path.relpath(folder, shipped.PACKAGE)), names
 
 
 def write_runtime(runtime: Path) -> None:
     """With the umask's modes, not those of hpcflow's installation."""
-    package = runtime / "hpcflow"
-    for path in filter(Path.is_file, _runtime_files()):
-        copy = package / path.relative_to(shipped.PACKAGE)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(path, copy)
-    (package / "__init__.py").touch()
+    for folder, copy, names in _runtime_folders(runtime):
+        os.makedirs(copy, exist_ok=True)
+        for name in names:
+            shutil.copyfile(f"{folder}/{name}", f"{copy}/{name}")
+    (runtime / "hpcflow" / "__init__.py").touch()
 
 
 def renew_runtime(folder: RunFolder) -> bool:
     """A job.txt that is written anew needs the worker package of the same release. True if it had another."""
     runtime = Path(os.path.realpath(folder.runtime))
-    pairs = [(path, runtime / "hpcflow" / path.relative_to(shipped.PACKAGE)) for path in _runtime_files()]
-    if all(copy.is_file() and filecmp.cmp(path, copy, shallow=False) for path, copy in pairs if path.is_file()):
+    folders = _runtime_folders(runtime)
+    if all(filecmp.cmpfiles(folder, copy, names, shallow=False)[0] == names for folder, copy, names in folders):
         return False
     new = runtime.with_name(".runtime-new")
     shutil.rmtree(new, ignore_errors=True)

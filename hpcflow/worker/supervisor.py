@@ -257,6 +257,8 @@ def _versions() -> Dict[str, str]:
 
 def main(command: List[str]) -> int:
     attempt = Path(os.environ["HPCFLOW_ATTEMPT"])
+    if sys.path[0] == os.getcwd():  # The run folder has no packages, and each search of it costs every rank.
+        del sys.path[0]
     if placement.launcher() in ("mpich", "openmpi"):
         decoy.step_out_of_reach(attempt)
     exit_status = Supervisor(attempt, command).run()

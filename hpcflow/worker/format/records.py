@@ -88,9 +88,10 @@ def replacing(path: Path, durable: bool = False) -> Iterator[IO[bytes]]:
                 file.flush()
                 os.fsync(file.fileno())
         partial.replace(path)
-    finally:
+    except BaseException:
         with contextlib.suppress(FileNotFoundError):
             partial.unlink()
+        raise
 
 
 def write_json(path: Path, value: Dict[str, Any]) -> None:
@@ -108,7 +109,10 @@ def read_json(path: Path, limit_bytes: int = 2**24) -> Any:
 
 def read_own_json(path: Path) -> Dict[str, Any]:
     """Empty if it has not been written."""
-    return dict(read_json(path)) if path.exists() else {}
+    try:
+        return dict(read_json(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
 
 
 def training_facts() -> Dict[str, Any]:

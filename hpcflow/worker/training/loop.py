@@ -40,8 +40,8 @@ class Training:
         # Named by what it was trained on, so that an edited job neither resumes nor overwrites another training.
         identity = repr(((asked or settings).identity(), data.identity))
         self.checkpoint = checkpoints.path_of(f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}")
-        records.add_training_facts(device=engine.device, data=data.name, checkpoint=self.checkpoint.name)
-        records.add_training_facts(seed=seed, initial_weights=_digest(self.learner.state()))
+        facts = {"device": engine.device, "data": data.name, "checkpoint": self.checkpoint.name, "seed": seed}
+        records.add_training_facts(**facts, initial_weights=_digest(self.learner.state()))
         self._progress_at = 0.0
         self._steps_unasked, self._steps_between_questions, self._asked_at = 0, 1, time.monotonic()
         self._saves, self._top_five = saves, False
