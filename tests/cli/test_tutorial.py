@@ -26,6 +26,7 @@ def typed(commands, folder, home):
     commands = [line.replace("MNIST_FOLDER", os.environ.get("HPCFLOW_TESTS_MNIST", ".")) for line in commands]
     script = "".join(f'{line}\necho "status of {number}: $?"\n' for number, line in enumerate(commands))
     variables = os.environ | {"HOME": str(home), "SHELL": "bash", "PYENV_ROOT": str(Path.home() / ".pyenv")}
+    variables["PIP_REQUIRE_VIRTUALENV"] = "1"  # No page's command may change this computer's own Python.
     said = subprocess.run(
         ["bash"], input=script, cwd=folder, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ).stdout
@@ -50,14 +51,15 @@ def test_a_new_user_goes_from_a_laptop_to_two_nodes_a_time_limit_and_a_sweep(lap
     assert Path("digits/long/attempt_2").is_dir()
     assert [row["epoch"] for row in laptop.summary("digits/long", "epoch")] == list(range(1, 2001))
     best = json.loads(laptop("hpcflow", "summary", "digits/rates", "--best", "val_loss", "--format", "json").stdout)[0]
-    assert Path("digits", best["folder"], "work/model.keras").is_file()
+    assert Path(best["folder"], "work/model.keras").is_file()
 
 
 def test_the_commands_for_those_who_change_hpcflow_run_in_a_clone(clone, full_mnist):
     shown = [line for page in PAGES if page not in LESSONS for line in lines(page, "sh")]
-    # The README's two commands are run by test_installed.py and .ci/run.
-    commands = [
-        line for line in dict.fromkeys(shown) if line.startswith(IN_A_CLONE) and line not in lines(PAGES[0], "sh")
-    ]
+    # The README's two commands are run by test_installed.py and .ci/run. These pages assume the second one's venv.
+    install, test = lines(PAGES[0], "sh")[:2]
+    first = [test.rpartition(" && ")[0], "source .venv/bin/activate"]
+    theirs = [line for line in shown if line.startswith(IN_A_CLONE) and line not in (install, test)]
+    commands = list(dict.fromkeys([*first, *theirs]))
     statuses, said = typed(commands, clone, Path.cwd())
     assert list(statuses.values()) == [0] * len(commands), said
