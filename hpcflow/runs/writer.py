@@ -113,7 +113,7 @@ def copy_packages(top: Path, packages: Mapping[str, Path]) -> None:
 
 
 def _runtime_folders(runtime: Path) -> Iterator[tuple[str, str, list[str]]]:
-    """Each folder of the worker package, its place in `runtime`, and its files. pathlib would take twice as long."""
+    """Each folder of the worker package, its place in `runtime`, and its files. Plain strings are faster."""
     for folder, inner, names in os.walk(shipped.PACKAGE / "worker"):
         inner[:] = [name for name in inner if name != "__pycache__"]
         yield folder, os.path.join(runtime, "hpcflow", os.path.relpath(folder, shipped.PACKAGE)), names
