@@ -34,4 +34,4 @@ def test_the_main_job_runs_from_an_installed_copy(laptop, source):
 
 def test_the_readmes_command_installs_and_trains_in_a_fresh_clone(laptop):
     laptop("git", "clone", ROOT, "clone")
-    assert "completed, 2 workers" in laptop("bash", "-c", lines(PAGES[0], "sh")[1], cwd="clone").stdout
+    assert "completed, 2 workers" in laptop("bash", "-c", lines(PAGES[0], "sh")[0], cwd="clone").stdout
