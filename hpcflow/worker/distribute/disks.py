@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from typing import Dict, Set
 
 from hpcflow.worker.format import records
@@ -53,7 +54,20 @@ def host_of(path: str) -> str:
         path = os.path.dirname(path)
     device = os.lstat(os.path.realpath(path) if os.path.exists(path) else path).st_dev
     kind = _file_systems().get(f"{os.major(device)}:{os.minor(device)}")
-    return placement.host() if kind in _OF_ONE_NODE and device != os.stat(str(records.run_folder())).st_dev else ""
+    run = str(records.run_folder())
+    # A node's private /tmp may be a folder of the run folder's disk, as in the sandbox.
+    is_apart = device != os.stat(run).st_dev or _mount_point(path) == "/tmp" != _mount_point(run)
+    return placement.host() if kind in _OF_ONE_NODE and is_apart else ""
+
+
+def _mount_point(path: str) -> str:
+    return max(lineage(os.path.realpath(path)) & _mount_points(), key=len, default="/")
+
+
+@functools.lru_cache(maxsize=None)
+def _mount_points() -> Set[str]:
+    with open("/proc/self/mountinfo", errors="replace") as mounts:
+        return {re.sub(r"\\([0-7]{3})", lambda code: chr(int(code.group(1), 8)), line.split()[4]) for line in mounts}
 
 
 @functools.lru_cache(maxsize=None)

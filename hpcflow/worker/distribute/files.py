@@ -5,6 +5,7 @@ writing is the real one on one rank. The others write to a file that nobody keep
 """
 
 import contextlib
+import io
 import itertools
 import os
 import re
@@ -103,6 +104,9 @@ class Files:
         opened = self._plainly(call, *at.replaced(given, named, private))
         with contextlib.suppress(OSError):
             self._plainly(os.unlink, [private], {})
+        raw = getattr(getattr(opened, "buffer", opened), "raw", opened)
+        if isinstance(raw, io.FileIO):  # The script may open `file.name` again.
+            raw.name = os.fspath(at.of(given, named))
         return opened
 
     def read(self, at: Argument, call: Call, *given: Any, **named: Any) -> Any:

@@ -81,6 +81,14 @@ def test_a_scaling_study_compares_the_epochs_of_one_training():
     assert study.summary("run")["val_loss"].std() < 1e-4
 
 
+def test_every_rank_can_open_a_file_again_by_the_name_that_it_has():
+    Path("again.py").write_text(
+        f"{SCRIPT}\nwith open('a.txt', 'w') as a:\n    a.write('b')\nprint(open(a.name).read())"
+    )
+    run = hpcflow.run("again.py", distribute=True, workers_per_node=2)
+    assert [(run.path / f"attempt_1/worker_{rank}/stdout").read_text().split()[-1] for rank in (0, 1)] == ["b", "b"]
+
+
 def test_two_hosts_train_one_model_and_each_has_the_file_on_its_own_disk():
     alone = hpcflow.run("train.py")
     with harsh_sandbox("ascend", False) as shell:
