@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from typing import Dict, Set
+from typing import Dict, NamedTuple, Set
 
 from hpcflow.worker.format import records
 from hpcflow.worker.supervision import placement
@@ -53,24 +53,28 @@ def host_of(path: str) -> str:
     while not os.path.lexists(path):
         path = os.path.dirname(path)
     device = os.lstat(os.path.realpath(path) if os.path.exists(path) else path).st_dev
-    kind = _file_systems().get(f"{os.major(device)}:{os.minor(device)}")
+    if _mounts().kinds.get(f"{os.major(device)}:{os.minor(device)}") not in _OF_ONE_NODE:
+        return ""
     run = str(records.run_folder())
     # A node's private /tmp may be a folder of the run folder's disk, as in the sandbox.
     is_apart = device != os.stat(run).st_dev or _mount_point(path) == "/tmp" != _mount_point(run)
-    return placement.host() if kind in _OF_ONE_NODE and is_apart else ""
+    return placement.host() if is_apart else ""
 
 
 def _mount_point(path: str) -> str:
-    return max(lineage(os.path.realpath(path)) & _mount_points(), key=len, default="/")
+    return max(lineage(os.path.realpath(path)) & _mounts().points, key=len, default="/")
+
+
+class _Mounts(NamedTuple):
+    kinds: Dict[str, str]  # of the file systems, by device
+    points: Set[str]
 
 
 @functools.lru_cache(maxsize=None)
-def _mount_points() -> Set[str]:
-    with open("/proc/self/mountinfo", errors="replace") as mounts:
-        return {re.sub(r"\\([0-7]{3})", lambda code: chr(int(code.group(1), 8)), line.split()[4]) for line in mounts}
-
-
-@functools.lru_cache(maxsize=None)
-def _file_systems() -> Dict[str, str]:
-    with open("/proc/self/mountinfo", errors="replace") as mounts:
-        return {line.split()[2]: line.partition(" - ")[2].split()[0] for line in mounts}
+def _mounts() -> _Mounts:
+    with open("/proc/self/mountinfo", errors="replace") as file:
+        lines = file.readlines()
+    return _Mounts(
+        {line.split()[2]: line.partition(" - ")[2].split()[0] for line in lines},
+        {re.sub(r"\\([0-7]{3})", lambda code: chr(int(code.group(1), 8)), line.split()[4]) for line in lines},
+    )
